@@ -11,18 +11,18 @@ from PIL import Image
 
 from benchmarks.harness import SPAWN, daemon
 from prefetchd import ImageData
-from prefetchd_client.feed import Feed
-from prefetchd_client.launch import Target
-from prefetchd_client.status import read_status
+from prefetchd_client.session.launch import Target
+from prefetchd_client.session.requests import DaemonSession
+from prefetchd_client.session.status import read_status
 from prefetchd_client.wire.messages import Work, encode
 from prefetchd_client.wire.ordering import Asked
 
 
 def take_batches(socket, folder):
-    """Below PrefetchClient, which would bundle batches this cheap."""
-    feed = Feed(Target.of(socket, 30))
+    """Below PrefetchClient, so that the daemon is the limit."""
+    feed = DaemonSession(Target.of(socket, 30))
     handle = feed.open(ImageData(folder, [])._describe(Asked())[0], None)
-    work, owed = encode([Work([0], [0])]), collections.deque()
+    work, owed = encode(Work([0], [0])), collections.deque()
     while True:
         while len(owed) < feed.depth:
             owed.append(feed.request(handle, work, 1))

@@ -10,8 +10,8 @@ from torchvision.datasets import CocoDetection
 
 from benchmarks.harness import SPAWN, daemon, sampled
 from prefetchd import Lazy, PrefetchClient
-from prefetchd.bench.footprint import footprint
-from prefetchd.memory import pss_anon
+from prefetchd.cli.bench.footprint import footprint
+from prefetchd.system.memory import pss_anon
 
 RANKS, GIB = 2, 2**30
 

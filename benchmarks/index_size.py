@@ -10,9 +10,9 @@ import psutil
 
 from benchmarks.harness import MIB, daemon, in_fresh_process, sampled
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.bench.footprint import footprint
-from prefetchd.memory import pss_anon
-from prefetchd_client.status import read_status
+from prefetchd.cli.bench.footprint import footprint
+from prefetchd.system.memory import pss_anon
+from prefetchd_client.session.status import read_status
 
 COLUMNS = ("File, GB", "Images", "CPU, s", "CPU, s/GB", "Peak, MiB", "Index, MiB")
 SERVING = ("Daemon's processes, MiB", "Rank's growth, MiB", "Order, MiB")

@@ -11,9 +11,9 @@ import time
 
 from benchmarks.harness import MIB, SPAWN, daemon, interleave, ratio, sampled
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.bench.footprint import footprint
-from prefetchd.memory import pss_anon
-from prefetchd_client.status import read_status
+from prefetchd.cli.bench.footprint import footprint
+from prefetchd.system.memory import pss_anon
+from prefetchd_client.session.status import read_status
 
 RANKS = 4
 

@@ -12,12 +12,13 @@ import numpy as np
 from benchmarks.data import annotation_file, laid_out
 from benchmarks.harness import CPUS, daemon, interleave, ratio
 from benchmarks.ranks import run_ranks
-from prefetchd import ImageData, PrefetchClient, linux, recipes
+from prefetchd import ImageData, PrefetchClient, recipes
+from prefetchd.system import linux
+from prefetchd.system.linux import create_memory
 from prefetchd.worker.images import ImageProducer
 from prefetchd_client.wire import layout
 from prefetchd_client.wire.messages import Work
 from prefetchd_client.wire.ordering import Asked
-from prefetchd_client.wire.ring import create_memory
 
 BATCH, WARM_UP, SECONDS = 16, 2.0, 4.0
 RECIPES = {"classify_train": recipes.classify_train(), "letterbox": recipes.letterbox()}

@@ -10,8 +10,8 @@ from benchmarks import loaders
 from benchmarks.data import laid_out
 from benchmarks.harness import MIB, in_fresh_process, sampled
 from benchmarks.ranks import run_ranks, service
-from prefetchd.bench.footprint import footprint
-from prefetchd_client.status import read_status
+from prefetchd.cli.bench.footprint import footprint
+from prefetchd_client.session.status import read_status
 
 WORLDS, BATCH, GIB = (1, 2, 4, 8), 8, 2**30
 STEPS, PAUSE = 32, 0.25

@@ -7,7 +7,7 @@ import os
 import warnings
 
 from benchmarks.harness import daemon
-from prefetchd_client.status import read_status
+from prefetchd_client.session.status import read_status
 
 FORK = multiprocessing.get_context("fork")
 

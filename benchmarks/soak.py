@@ -12,8 +12,8 @@ import torch
 
 from benchmarks.harness import MIB, daemon, sampled
 from prefetchd import ImageData, Lazy, PrefetchClient, recipes
-from prefetchd.bench.footprint import footprint
-from prefetchd_client.status import read_status
+from prefetchd.cli.bench.footprint import footprint
+from prefetchd_client.session.status import read_status
 
 BUDGET = 1536 * MIB
 CONTEXT = multiprocessing.get_context("forkserver")

@@ -10,10 +10,9 @@ if TYPE_CHECKING:
     from prefetchd.data import ops, recipes
     from prefetchd.data.image_data import ImageData
     from prefetchd.data.recipe import Keep, Recipe
-    from prefetchd_client.batch import Batch
+    from prefetchd_client.batches.batch import Batch
     from prefetchd_client.client import PrefetchClient
     from prefetchd_client.datasets.lazy import Lazy
-    from prefetchd_client.output import Output
     from prefetchd_client.wire.errors import (
         BudgetError,
         DaemonUnavailable,
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
         SampleError,
         Stalled,
     )
+    from prefetchd_client.wire.output import Output
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,11 +43,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Batch": "prefetchd_client.batch",
+    "Batch": "prefetchd_client.batches.batch",
     "ImageData": "prefetchd.data.image_data",
     "Keep": "prefetchd.data.recipe",
     "Lazy": "prefetchd_client.datasets.lazy",
-    "Output": "prefetchd_client.output",
+    "Output": "prefetchd_client.wire.output",
     "PrefetchClient": "prefetchd_client.client",
     "Recipe": "prefetchd.data.recipe",
 }

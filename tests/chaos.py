@@ -22,7 +22,7 @@ import psutil
 import torch
 
 from prefetchd import ImageData, Lazy, PrefetchClient, recipes
-from prefetchd_client.status import read_status
+from prefetchd_client.session.status import read_status
 from tests.support import RunningDaemon, is_gone, make_coco, wait_until
 from tests.toys import Noisy
 

@@ -21,17 +21,19 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_environment():
+def private_environment(pytestconfig):
     """Nothing that a test does may reach the user's own daemon or cache."""
     home = tempfile.mkdtemp(prefix="prefetchd-test-")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith("PREFETCHD_") or name in ("RANK", "WORLD_SIZE", "SLURM_JOB_ID"):
                 patch.delenv(name)
+        # The kernels take 8 s to compile, so one copy serves all runs in this checkout.
+        patch.setenv("XDG_CACHE_HOME", str(kernels := pytestconfig.cache.mkdir("kernels")))
+        subprocess.run([sys.executable, "-m", "prefetchd.data.seek"], check=True)
+        shutil.copytree(kernels, home, dirs_exist_ok=True)
         patch.setenv("XDG_CACHE_HOME", home)
         patch.setenv("XDG_RUNTIME_DIR", home)
-        # Or each template that crops would begin to compile the kernels, and not live to finish.
-        subprocess.run([sys.executable, "-m", "prefetchd.data.seek"], check=True)
         yield
     shutil.rmtree(home, ignore_errors=True)
 

@@ -14,7 +14,7 @@ import psutil
 from PIL import Image
 
 from prefetchd import DaemonUnavailable
-from prefetchd_client.status import read_status
+from prefetchd_client.session.status import read_status
 
 SHARED = Path(__file__).parents[2] / "shared"
 PREFETCHD = [sys.executable, "-m", "prefetchd"]

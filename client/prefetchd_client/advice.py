@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 import warnings
 
-from prefetchd_client.sampling import Sampling
-from prefetchd_client.world import current_world
+from prefetchd_client.order.ranks import current_world
+from prefetchd_client.order.sampling import Sampling
 
 _FRAMEWORKS = {
     "lightning.pytorch": "Lightning",

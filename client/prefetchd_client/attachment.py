@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from prefetchd_client.arguments import Arguments, is_batched, own_collate
 from prefetchd_client.binding import Binding
-from prefetchd_client.datasets.builtin import BuiltIn, Described, beneath_subsets, describe
+from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, beneath_subsets, describe
 from prefetchd_client.datasets.lazy import Lazy
-from prefetchd_client.feed import Feed
-from prefetchd_client.launch import Target
+from prefetchd_client.session.launch import Target
+from prefetchd_client.session.requests import DaemonSession
 from prefetchd_client.wire.datasets import check_map_style, identity_of
 from prefetchd_client.wire.ordering import Asked
 
@@ -24,9 +24,9 @@ class Attachment:
     def __init__(self, arguments: Arguments, dataset: Any, asked: Asked, target: Target) -> None:
         self._arguments, self.asked, self._target = arguments, asked, target
         self.dataset = self._checked(dataset)
-        self.feed = Feed(target)
+        self.feed = DaemonSession(target)
         weakref.finalize(self, self.feed.close)
-        self._binding: Binding[Described | Snapshot] | None = None
+        self._binding: Binding[BuiltInDataset | Snapshot] | None = None
 
     def __reduce__(self) -> Any:
         return Attachment, (self._arguments, self.dataset, self.asked, self._target)
@@ -42,7 +42,7 @@ class Attachment:
         """Whether the dataset is the same in every epoch."""
         return self.remote or self._arguments.persistent_workers
 
-    def binding(self, refresh: bool = False) -> Binding[Described | Snapshot]:
+    def binding(self, refresh: bool = False) -> Binding[BuiltInDataset | Snapshot]:
         """With `refresh`, a dataset that may have changed is looked at again."""
         with self.feed.lock:
             if self._binding is None or (refresh and not self.fixed):
@@ -75,9 +75,9 @@ class Attachment:
             return identity_of(self.dataset)
         return self.binding().served.info.identity
 
-    def described(self) -> Described | None:
+    def described(self) -> BuiltInDataset | None:
         served = self.binding().served if self._is_built_in(self.dataset) else None
-        return served if isinstance(served, Described) else None
+        return served if isinstance(served, BuiltInDataset) else None
 
     def _checked(self, dataset: Any) -> Any:
         if not isinstance(dataset, Lazy):
@@ -95,7 +95,7 @@ class Attachment:
         plain = isinstance(dataset, BuiltIn) and dataset._is_plain() and is_batched(given)
         return plain and not own_collate(given) and not given.worker_init_fn
 
-    def _serve(self, dataset: Any) -> Described | Snapshot:
+    def _serve(self, dataset: Any) -> BuiltInDataset | Snapshot:
         if self._is_built_in(dataset):
             return describe(dataset, self.asked)
         from prefetchd_client.datasets.snapshot import Snapshot

@@ -12,8 +12,8 @@ from prefetchd_client.advice import warn_if_unsharded
 from prefetchd_client.arguments import Arguments, Options, is_batched, overrides
 from prefetchd_client.attachment import Attachment
 from prefetchd_client.epochs import Epochs
-from prefetchd_client.launch import Target
-from prefetchd_client.stream import Stream
+from prefetchd_client.iteration.iterator import Stream
+from prefetchd_client.session.launch import Target
 from prefetchd_client.wire.errors import SampleError
 
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")

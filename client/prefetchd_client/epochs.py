@@ -14,17 +14,17 @@ import numpy as np
 
 from prefetchd_client.arguments import Arguments, Options, is_batched, overrides
 from prefetchd_client.attachment import Attachment
-from prefetchd_client.checkpoint import SamplerState, State
-from prefetchd_client.order import Cursor, Plan, Step
-from prefetchd_client.replacement import Replacements
-from prefetchd_client.sampling import Sampling
-from prefetchd_client.stream import Record, Stream
-from prefetchd_client.window import Window
+from prefetchd_client.iteration.iterator import Record, Stream
+from prefetchd_client.iteration.queue import Window
+from prefetchd_client.iteration.replacement import Replacements
+from prefetchd_client.order.checkpoint import SamplerState, State
+from prefetchd_client.order.plan import Cursor, Plan, Step
+from prefetchd_client.order.ranks import current_world, sharding_world
+from prefetchd_client.order.sampling import Sampling
 from prefetchd_client.wire.ordering import Asked, Ordering
-from prefetchd_client.world import current_world, sharding_world
 
 if TYPE_CHECKING:
-    from prefetchd_client.device import Mover
+    from prefetchd_client.batches.device import Mover
 
 
 class Epochs:
@@ -41,7 +41,7 @@ class Epochs:
             self.seed = _draw(arguments.generator)
         self.mover: Mover | None = None
         if options.device is not None:
-            from prefetchd_client import device
+            from prefetchd_client.batches import device
 
             self.mover = device.Mover(options.device)
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()

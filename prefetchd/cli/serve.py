@@ -12,7 +12,7 @@ import typer
 from prefetchd import __version__
 from prefetchd.daemon.logs import LogFormat, start_logging
 from prefetchd.daemon.settings import DEFAULT_SAMPLE_TIMEOUT, Settings
-from prefetchd.daemon.web import Endpoint
+from prefetchd.daemon.telemetry.web import Endpoint
 from prefetchd_client.wire.address import EXIT_ALREADY_SERVING
 from prefetchd_client.wire.errors import PrefetchError
 from prefetchd_client.wire.text import parse_size

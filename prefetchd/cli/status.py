@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from prefetchd_client.status import read_status
+from prefetchd_client.session.status import read_status
 from prefetchd_client.wire.errors import DaemonUnavailable
 from prefetchd_client.wire.messages import Status
 

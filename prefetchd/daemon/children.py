@@ -13,7 +13,7 @@ import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from prefetchd import linux
+from prefetchd.system import linux
 
 OnExit = Callable[[int], None]
 
@@ -34,11 +34,11 @@ class Children:
     def spawn(
         self, command: Sequence[str], env: Mapping[str, str], on_exit: OnExit
     ) -> tuple[int, socket.socket]:
-        """Run a command in a session of its own, with one end of a socket as its stdin."""
+        """Run a command with one end of a socket as its stdin. It must start its own session."""
         ours, theirs = socket.socketpair()
         with theirs:
             actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-            pid = os.posix_spawn(command[0], list(command), env, file_actions=actions, setsid=True)
+            pid = os.posix_spawn(command[0], list(command), env, file_actions=actions)
         self.on_exit[pid] = on_exit
         return pid, ours
 

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from prefetchd.daemon.pool import Pool, Process
 from prefetchd.daemon.settings import Settings
 from prefetchd.daemon.templates import Templates
-from prefetchd.linux import COMPILER
-from prefetchd.logbook import read_logbook
-from prefetchd.memory import Gauge, children_named, rss_anon, rss_unreclaimable
 from prefetchd.scheduling.budget import MAX_GROWTH, MIB, MIN_NEED, Budget, Evict, Usage
 from prefetchd.scheduling.effects import Spill
 from prefetchd.scheduling.scheduler import Scheduler
+from prefetchd.system.linux import COMPILER
+from prefetchd.system.memory import Gauge, children_named, rss_anon, rss_unreclaimable
+from prefetchd.system.worker_status import read_worker_status
 from prefetchd_client.wire.errors import Failure
 from prefetchd_client.wire.text import format_size, size_flag
 
@@ -176,7 +176,7 @@ class Governor:
         meter.gauge.read()
         self._budget.read(worker, meter.gauge.size)
         if meter.gauge.size > before:
-            slot = read_logbook(self._pool.processes[worker].logbook).slot
+            slot = read_worker_status(self._pool.processes[worker].status_file).slot
             if slot != meter.slot:
                 meter.slot, meter.before_slot = slot, before
 
@@ -211,7 +211,7 @@ class Governor:
         self._scheduler.counters["evicted workers"] += 1
         failure = None
         if alone and meter:
-            entry, size = read_logbook(process.logbook), meter.gauge.size
+            entry, size = read_worker_status(process.status_file), meter.gauge.size
             what = (
                 f"took {format_size(size)} and was still growing, which is all that the "
                 f"{format_size(self._settings.memory)} budget has for workers."

@@ -14,8 +14,8 @@ from typing import Protocol
 from prefetchd.daemon.children import Children, describe_exit
 from prefetchd.daemon.loop import Link, Loop
 from prefetchd.daemon.templates import Template
-from prefetchd.logbook import STACK_SIGNAL, create_logbook, read_logbook
 from prefetchd.scheduling.scheduler import Scheduler
+from prefetchd.system.worker_status import STACK_SIGNAL, create_status_file, read_worker_status
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.errors import Failure
 
@@ -31,7 +31,7 @@ class Process:
     id: int
     template: Template | None
     number: int  # What `get_worker_info()` calls its id.
-    logbook: io.FileIO
+    status_file: io.FileIO
     link: Link = field(init=False)
     pid: int | None = None  # Unknown until it has started. Its first task waits in its socket.
     busy: bool = False
@@ -70,12 +70,12 @@ class Pool:
         siblings = (p for p in self.processes.values() if p.template is template)
         taken = {process.number for process in siblings if process.killed_at is None}
         number = next(number for number in count() if number not in taken)
-        process = self.processes[worker] = Process(worker, template, number, create_logbook())
+        process = self.processes[worker] = Process(worker, template, number, create_status_file())
         ours, theirs = socket.socketpair()
         with theirs:
             if template:
                 fork = m.Fork(number, max(most, number + 1))
-                template.link.send(fork, [theirs.fileno(), process.logbook.fileno()])
+                template.link.send(fork, [theirs.fileno(), process.status_file.fileno()])
                 self.observer.spawned(worker, template.id)
         process.link = Link(
             self._loop,
@@ -114,7 +114,7 @@ class Pool:
                 if now - process.stuck_at > _STACK_GRACE:
                     self.kill(process.id)
             elif process.busy:
-                slot = read_logbook(process.logbook).slot
+                slot = read_worker_status(process.status_file).slot
                 if slot != process.slot:
                     process.slot, process.since = slot, now
                 elif now - process.since > self._timeout:
@@ -169,8 +169,8 @@ class Pool:
         process.link.close()
         del self.processes[process.id]
         self.observer.gone(process.id)
-        with process.logbook:
-            entry = read_logbook(process.logbook)
+        with process.status_file:
+            entry = read_worker_status(process.status_file)
         if process.stuck_at is not None:
             how = f"made no progress in {self._timeout:g} s (--sample-timeout) and was ended"
         if process.killed_at is None or process.stuck_at is not None:

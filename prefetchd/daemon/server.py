@@ -14,21 +14,21 @@ import time
 from prefetchd.daemon.children import Children
 from prefetchd.daemon.gate import Gate, Session
 from prefetchd.daemon.governor import Governor
-from prefetchd.daemon.limits import usable_cpus
 from prefetchd.daemon.loop import Loop
-from prefetchd.daemon.monitor import Monitor
 from prefetchd.daemon.pool import Pool
-from prefetchd.daemon.reports import Reporter, explain
 from prefetchd.daemon.settings import Settings
+from prefetchd.daemon.telemetry.monitor import Monitor
+from prefetchd.daemon.telemetry.reports import Reporter, explain
+from prefetchd.daemon.telemetry.web import Endpoint, HttpServer
 from prefetchd.daemon.templates import Opening, Templates
-from prefetchd.daemon.web import Endpoint, HttpServer
 from prefetchd.scheduling import effects as fx
 from prefetchd.scheduling.allocator import Block
 from prefetchd.scheduling.scheduler import Scheduler
+from prefetchd.system.limits import usable_cpus
+from prefetchd.system.linux import create_memory
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Files
 from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.ring import create_memory
 from prefetchd_client.wire.sides import mount_namespace
 from prefetchd_client.wire.text import format_size, size_flag
 
@@ -103,7 +103,7 @@ class Daemon:
         return self._reporter.status(self._gate.open_sessions, self._now)
 
     def _serve_metrics(self, endpoint: Endpoint) -> None:
-        from prefetchd.daemon.metrics import Metrics  # Its imports take time and memory.
+        from prefetchd.daemon.telemetry.metrics import Metrics  # Its imports take time and memory.
 
         server = HttpServer(self._loop, endpoint, Metrics(self.status).routes)
         log.info("Metrics are at http://%s/metrics", server.endpoint)

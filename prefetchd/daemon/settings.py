@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from prefetchd.daemon.limits import memory_limit
-from prefetchd.daemon.web import Endpoint
+from prefetchd.daemon.telemetry.web import Endpoint
+from prefetchd.system.limits import memory_limit
 from prefetchd_client.wire.address import default_directory
 from prefetchd_client.wire.errors import BudgetError
 from prefetchd_client.wire.text import format_size, size_flag

@@ -13,10 +13,9 @@ from itertools import count
 from prefetchd.daemon.children import Children, describe_exit
 from prefetchd.daemon.gate import Gate, Session
 from prefetchd.daemon.loop import Link, Loop
-from prefetchd.memory import cpu_ticks
-from prefetchd_client.launch import child_environment
+from prefetchd.system.memory import cpu_ticks
 from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.address import DAEMONS_CACHE, cache_directory
+from prefetchd_client.wire.address import DAEMONS_CACHE, cache_directory, child_environment
 from prefetchd_client.wire.channel import Files
 from prefetchd_client.wire.errors import Failure
 

@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, Any
 from prefetchd.data.ops.op import Op
 from prefetchd.data.origin import Location, Origin, describe
 from prefetchd.data.recipe import Function, Recipe
-from prefetchd_client.batch import Batch
+from prefetchd_client.batches.batch import Batch
 from prefetchd_client.datasets.builtin import BuiltIn
-from prefetchd_client.output import Output
 from prefetchd_client.wire.messages import Record, Spec, Work, encode
 from prefetchd_client.wire.ordering import Asked
+from prefetchd_client.wire.output import Output
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from prefetchd.data.compose import Composer
     from prefetchd.data.index.catalog import Catalog
+    from prefetchd.data.pipeline.compose import Composer
 
 
 class Description(Record, frozen=True):
@@ -102,10 +102,10 @@ class ImageData(BuiltIn):
 
     @cached_property
     def _composer(self) -> Composer:
-        from prefetchd.data.compose import Composer
         from prefetchd.data.images.decoder import Decoder
-        from prefetchd.data.samples import Samples
-        from prefetchd_client.progress import LoadingBar
+        from prefetchd.data.pipeline.compose import Composer
+        from prefetchd.data.pipeline.samples import Samples
+        from prefetchd_client.session.progress import LoadingBar
 
         with LoadingBar() as bar:
             samples = Samples(self._origin, self.recipe, bar.update)

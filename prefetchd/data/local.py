@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from prefetchd.data.compose import Composer
 from prefetchd.data.images.image_file import BadImage
-from prefetchd_client.assembly import Packed
-from prefetchd_client.batch import Batch
+from prefetchd.data.pipeline.compose import Composer
+from prefetchd_client.batches.assembly import Packed
+from prefetchd_client.batches.batch import Batch
 from prefetchd_client.wire import layout
 from prefetchd_client.wire.messages import Work
 

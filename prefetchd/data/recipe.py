@@ -14,8 +14,8 @@ import msgspec
 from prefetchd.data import ops as all_ops
 from prefetchd.data.ops import Call
 from prefetchd.data.ops.op import MAX_SIDE, Op, check_within
-from prefetchd_client.output import Output, plain_fields
 from prefetchd_client.wire.messages import Decoder, ProtocolError, encode
+from prefetchd_client.wire.output import Output, plain_fields
 
 MAX_IMAGES = 64
 """In one sample. Each op that mixes multiplies them."""

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from prefetchd.data import ops
 from prefetchd.data.ops.op import Op, Partners, Size, width_and_height
 from prefetchd.data.recipe import Keep, Recipe
-from prefetchd_client.output import Output
+from prefetchd_client.wire.output import Output
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

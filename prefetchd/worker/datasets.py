@@ -7,8 +7,7 @@ import importlib
 import io
 import os
 import sys
-import time
-from collections.abc import Callable, Sized
+from collections.abc import Sized
 from typing import Any
 
 import torch
@@ -18,11 +17,10 @@ from torch.utils.data._utils import worker as torch_worker
 from prefetchd.producer import Sink, retrying
 from prefetchd.worker import collate
 from prefetchd.worker.inputs import Inputs
-from prefetchd.worker.seeding import Watch, seed_all, seed_torch
+from prefetchd.worker.seeding import seed_all
 from prefetchd_client.datasets.builtin import beneath_subsets
 from prefetchd_client.datasets.canonical import CanonicalUnpickler
 from prefetchd_client.datasets.lazy import Lazy
-from prefetchd_client.order import seeds_at
 from prefetchd_client.wire import objects
 from prefetchd_client.wire.datasets import (
     DatasetInfo,
@@ -32,9 +30,7 @@ from prefetchd_client.wire.datasets import (
     identity_of,
 )
 from prefetchd_client.wire.messages import Work, encode
-
-# Batches of this many samples this cheap are first tried with less seeding.
-_MANY, _CHEAP_SECONDS = 32, 100e-6
+from prefetchd_client.wire.seeds import seeds_at
 
 
 class DatasetProducer:
@@ -42,7 +38,6 @@ class DatasetProducer:
         decode_description(description).adopt()
         torch.set_num_threads(1)
         collate.keep_out_of_dev_shm()
-        self._watch, self._cheap = Watch(), False
         with Inputs() as self._inputs:
             self._payload, self._known = _read(snapshot)
             torch.set_default_dtype(self._payload.default_dtype)
@@ -92,22 +87,14 @@ class DatasetProducer:
         self._packer.pack(batch, sink.reserve)
 
     def _fetch_each(self, indices: Any, seeds: list[int], sink: Sink) -> list[Any]:
-        def fetch_all(seeder: Callable[[int], None]) -> list[Any]:
-            samples = []
-            for slot, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
-                sink.note(slot)
-                samples.append(retrying(self._fetch, index, seeder, seed))
-            return samples
-
-        begun, samples = time.perf_counter(), None
-        if self._cheap and len(seeds) >= _MANY and not self._watch.tripped:
-            samples = self._watch.attempt(lambda: fetch_all(seed_torch))
-        samples = samples or fetch_all(seed_all)
-        self._cheap = time.perf_counter() - begun < _CHEAP_SECONDS * len(seeds)
+        samples = []
+        for slot, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
+            sink.note(slot)
+            samples.append(retrying(self._fetch, index, seed))
         return samples
 
-    def _fetch(self, index: Any, seeder: Callable[[int], None], seed: int) -> Any:
-        seeder(seed)
+    def _fetch(self, index: Any, seed: int) -> Any:
+        seed_all(seed)
         return self._dataset[index]
 
     def _fetch_batch(self, indices: Any, seed: int, sink: Sink) -> Any:

@@ -8,13 +8,13 @@ import os
 import cv2
 import numpy as np
 
-from prefetchd.data.compose import Composer
 from prefetchd.data.image_data import Description
 from prefetchd.data.images.cache import Cache
 from prefetchd.data.images.decoder import Decoder as PixelDecoder
+from prefetchd.data.pipeline.compose import Composer
+from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.recipe import Recipe
 from prefetchd.data.render.photo import Read
-from prefetchd.data.samples import Samples
 from prefetchd.producer import Report, Sink
 from prefetchd.worker.inputs import Inputs
 from prefetchd.worker.seeding import seed_all

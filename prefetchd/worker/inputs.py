@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from prefetchd.stamps import Stamp, all_unchanged, stamp
+from prefetchd.data.storage.stamps import Stamp, all_unchanged, stamp
 
 _MAX_PATHS = 10_000
 _EVENTS = ("open", "os.listdir", "os.scandir")

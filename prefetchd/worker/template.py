@@ -15,8 +15,8 @@ import traceback
 from collections.abc import Iterator
 from typing import NoReturn
 
-from prefetchd import linux
 from prefetchd.producer import Producer, Report
+from prefetchd.system import linux
 from prefetchd.worker.worker import Worker
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Channel, Files
@@ -28,6 +28,7 @@ _REPORT_EVERY = 0.1
 
 
 def main(daemon: int) -> None:
+    os.setsid()
     linux.die_with_parent(daemon)
     linux.set_process_name("prefetchd-tmpl")
     channel = Channel(socket.socket(fileno=os.dup(0)), m.to_child)

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from prefetchd.logbook import Logbook
-from prefetchd.memory import rss_anon
 from prefetchd.producer import Producer
+from prefetchd.system.memory import rss_anon
+from prefetchd.system.worker_status import WorkerStatus
 from prefetchd_client.wire import layout
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Channel, Files
@@ -28,12 +28,12 @@ class Worker:
     """Also the `Sink` of the batch in hand."""
 
     def __init__(
-        self, producer: Producer, ring: mmap.mmap, sock: io.FileIO, logbook: io.FileIO
+        self, producer: Producer, ring: mmap.mmap, sock: io.FileIO, status_file: io.FileIO
     ) -> None:
         with sock:
             self._channel = Channel(socket.socket(fileno=os.dup(sock.fileno())), m.to_child)
         self._producer, self._ring = producer, ring
-        self._logbook = Logbook(logbook)
+        self._status = WorkerStatus(status_file)
         self._space: layout.Bytes | None = None
         self._size = 0
 
@@ -51,18 +51,18 @@ class Worker:
             self.note(None)
             result = unfit or self._compute(task)
             self._space = None
-            self._logbook.rest()
+            self._status.rest()
             if result:
                 self._channel.send(result)
 
     def note(self, slot: int | None, file: str | None = None) -> None:
-        self._logbook.note(slot, file)
+        self._status.note(slot, file)
 
     def reserve(self, header: bytes, sizes: Sequence[int]) -> list[layout.Bytes]:
         self._size = layout.block_size(header, sizes)
         if self._space is None or len(self._space) < self._size:
-            slot, file = self._logbook.slot, self._logbook.file
-            self._logbook.rest()
+            slot, file = self._status.slot, self._status.file
+            self._status.rest()
             self._channel.send(m.Need(self._size))
             answer, files = self._channel.receive()
             self.note(slot, file)
@@ -73,26 +73,15 @@ class Worker:
 
     def _compute(self, task: m.Task) -> m.Message | None:
         try:
-            self._produce(m.decode_work(task.work))
+            self._producer.produce(m.decode_work(task.work), self)
         except _Dropped:
             return None
         except (Exception, SystemExit) as error:
             named = getattr(error, "filename", None)
             file = os.fsdecode(named) if isinstance(named, str | bytes | os.PathLike) else None
-            slot, file = self._logbook.slot, self._logbook.file or file
+            slot, file = self._status.slot, self._status.file or file
             return m.Failed(Failure.of(error, "sample", slot, file))
         return m.Done(self._size)
-
-    def _produce(self, works: list[m.Work]) -> None:
-        if len(works) == 1:
-            self._producer.produce(works[0], self)
-            return
-        blocks = []
-        for work in works:
-            self._producer.produce(work, heap := layout.HeapBlock())
-            blocks.append(heap.block)
-        for buffer, block in zip(self.reserve(b"", list(map(len, blocks))), blocks, strict=True):
-            buffer[:] = block
 
     def _map(self, space: m.Space, files: Files) -> layout.Bytes:
         memory = map_memory(files[0]) if space.offset is None else self._ring

@@ -5,9 +5,9 @@ import tarfile
 import pytest
 
 from prefetchd import ImageData, recipes
-from prefetchd.bench.footprint import footprint
-from prefetchd.bench.peer import PillowImages, collate
-from prefetchd.bench.report import as_table
+from prefetchd.cli.bench.footprint import footprint
+from prefetchd.cli.bench.peer import PillowImages, collate
+from prefetchd.cli.bench.report import as_table
 from tests.support import PREFETCHD, make_folders, picture, python
 
 QUICK = ["--rounds", "1", "--seconds", "0.2", "--workers", "1", "--size", "32", "--batch-size", "4"]

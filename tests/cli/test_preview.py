@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from prefetchd import PrefetchError
 from prefetchd.cli import app
-from prefetchd.data.sheet import _colour
+from prefetchd.cli.preview.sheet import _colour
 from tests.data.drawn import write_coco
 from tests.support import make_coco, make_folders
 

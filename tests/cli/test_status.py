@@ -13,7 +13,7 @@ import time
 import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd_client.status import read_status
+from prefetchd_client.session.status import read_status
 from tests.support import PREFETCHD, make_folders, picture, wait_until
 
 

@@ -7,7 +7,7 @@ import torch
 from torchvision import tv_tensors
 
 from prefetchd import ImageData, PrefetchClient, SampleError, recipes
-from prefetchd_client.device import Mover
+from prefetchd_client.batches.device import Mover
 from tests.data.drawn import marked
 from tests.support import digest, in_ring, make_coco, wait_until
 

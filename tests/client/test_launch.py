@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from prefetchd import DaemonUnavailable, ImageData, PrefetchClient, recipes
-from prefetchd_client.status import read_status
+from prefetchd_client.session.status import read_status
 from tests.support import is_gone, python, wait_until
 
 

@@ -2,8 +2,9 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from prefetchd_client.order import Cursor, Plan, seeds_at
+from prefetchd_client.order.plan import Cursor, Plan
 from prefetchd_client.wire.ordering import Ordering
+from prefetchd_client.wire.seeds import seeds_at
 
 sizes, batch_sizes, worlds = st.integers(0, 70), st.integers(1, 9), st.integers(1, 9)
 

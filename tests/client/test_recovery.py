@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from prefetchd import DaemonUnavailable, ImageData, PrefetchClient, PrefetchError, Stalled, recipes
-from prefetchd_client import patience
-from prefetchd_client.connection import Connection
-from prefetchd_client.status import read_status
+from prefetchd_client.session import watchdog
+from prefetchd_client.session.connection import Connection
+from prefetchd_client.session.status import read_status
 from tests.support import digest, is_gone, make_coco, python, wait_until
 
 RECIPE = recipes.classify_train(96)
@@ -131,7 +131,7 @@ def test_an_interrupt_that_loses_messages_loses_no_batch(daemon, coco, expected,
 def test_a_wait_for_a_stopped_daemon_is_logged_and_ends(
     start_daemon, coco, expected, monkeypatch, caplog
 ):
-    monkeypatch.setattr(patience, "EXPLAIN_EVERY", 0.2)
+    monkeypatch.setattr(watchdog, "EXPLAIN_EVERY", 0.2)
     daemon = start_daemon()
     with loader_on(coco, daemon.directory) as loader:
         daemon.process.send_signal(signal.SIGSTOP)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from prefetchd.daemon.bottleneck import Evidence, diagnose
-from prefetchd.daemon.monitor import STATES
+from prefetchd.daemon.telemetry.bottleneck import Evidence, diagnose
+from prefetchd.daemon.telemetry.monitor import STATES
 
 
 @pytest.mark.parametrize(

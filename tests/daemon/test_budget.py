@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.harness import sampled
 from prefetchd import BudgetError, ImageData, Lazy, PrefetchClient, SampleError, recipes
-from prefetchd.bench.footprint import footprint
+from prefetchd.cli.bench.footprint import footprint
 from tests.support import is_gone, wait_until
 from tests.toys import Computed, Faulty, Leaky, Listed
 

@@ -12,8 +12,8 @@ import pytest
 
 from prefetchd import DaemonUnavailable, DataError, ImageData, PrefetchClient, PrefetchError
 from prefetchd.daemon.gate import MAX_CLIENTS
-from prefetchd_client.connection import Connection
-from prefetchd_client.launch import Target
+from prefetchd_client.session.connection import Connection
+from prefetchd_client.session.launch import Target
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.address import make_private_directory
 from prefetchd_client.wire.channel import Channel
@@ -110,7 +110,7 @@ def test_another_user_is_refused(start_daemon, opened_up):
     code = f"""
         import os, socket, sys
         from prefetchd import DaemonUnavailable
-        from prefetchd_client.status import read_status
+        from prefetchd_client.session.status import read_status
         from prefetchd_client.wire.sides import release
         release()  # That user may be unable to read this Python's modules.
         os.setuid({NOBODY})

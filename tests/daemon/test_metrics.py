@@ -14,7 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from prefetchd import DataError, ImageData, PrefetchClient, recipes
-from prefetchd.daemon.web import MAX_PEERS, Endpoint
+from prefetchd.daemon.telemetry.web import MAX_PEERS, Endpoint
 from tests.support import PREFETCHD, RunningDaemon, wait_until
 
 

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from prefetchd import BudgetError
-from prefetchd.daemon.limits import memory_limit, usable_cpus
 from prefetchd.daemon.settings import Settings
+from prefetchd.system.limits import memory_limit, usable_cpus
 from prefetchd_client.wire.text import parse_size
 
 

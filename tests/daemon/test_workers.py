@@ -1,7 +1,7 @@
 import pytest
 
 from prefetchd import DataError, Lazy, PrefetchClient, SampleError
-from prefetchd_client import patience
+from prefetchd_client.session import watchdog
 from tests.support import RunningDaemon
 from tests.toys import Faulty, Noisy, assert_same
 
@@ -47,7 +47,7 @@ def test_a_sample_that_always_fails_is_named(socket, undisturbed, fault, cause):
 def test_a_slow_batch_that_makes_progress_passes_no_deadline_and_says_where_it_is(
     socket, monkeypatch, caplog
 ):
-    monkeypatch.setattr(patience, "EXPLAIN_EVERY", 1.0)
+    monkeypatch.setattr(watchdog, "EXPLAIN_EVERY", 1.0)
     ((indices, _, _),) = PrefetchClient(Noisy(8, seconds=0.4), 8, socket=socket)
     assert len(indices) == 8
     assert any("for samples [0, 1, 2" in line and "has been on" in line for line in caplog.messages)

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from prefetchd.data.pipeline.staging import Stage
 from prefetchd.data.scene import Blend, Scene
-from prefetchd.data.staging import Stage
 from prefetchd_client.wire.layout import HeapBlock
 
 

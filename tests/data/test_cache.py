@@ -6,11 +6,11 @@ import time
 import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.cache_counts import read_counts
 from prefetchd.data.images.cache import Cache
 from prefetchd.data.images.decoder import Decoder
 from prefetchd.data.images.image_file import ImageFile
-from prefetchd_client.wire.ring import create_memory
+from prefetchd.system.linux import create_memory
+from prefetchd_client.wire.cache_counts import read_counts
 from tests.support import digest, picture
 
 ALL = slice(None)

@@ -4,7 +4,7 @@ import pytest
 
 from prefetchd import ImageData, PrefetchClient
 from prefetchd.data.index import spool
-from prefetchd_client import progress
+from prefetchd_client.session import progress
 from tests.data.datasets import read
 from tests.support import make_coco, make_folders, picture, python
 

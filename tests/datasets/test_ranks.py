@@ -35,7 +35,7 @@ SCRIPT = """
         (kind, _, _), = next(iter(loader))
         assert kind is Kind.A
         dist.barrier()
-        from prefetchd_client.status import read_status
+        from prefetchd_client.session.status import read_status
         count = len(read_status().templates)
         dist.barrier()
         loader.close()

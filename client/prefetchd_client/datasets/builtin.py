@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from prefetchd_client.assembly import Packed
-from prefetchd_client.batch import Batch
-from prefetchd_client.leases import Parts
-from prefetchd_client.output import Output
+from prefetchd_client.batches.assembly import Packed
+from prefetchd_client.batches.batch import Batch
+from prefetchd_client.order.ranks import current_world
 from prefetchd_client.wire.errors import SampleError
 from prefetchd_client.wire.images import ImageInfo
+from prefetchd_client.wire.layout import Parts
 from prefetchd_client.wire.messages import Decoder, Spec
 from prefetchd_client.wire.ordering import Asked, Ordering
+from prefetchd_client.wire.output import Output
 from prefetchd_client.wire.text import printable
-from prefetchd_client.world import current_world
 
 log = logging.getLogger("prefetchd")
 
@@ -47,17 +47,17 @@ def beneath_subsets(dataset: Any) -> tuple[Any, list[Any]]:
     return dataset, layers
 
 
-def describe(dataset: Any, asked: Asked) -> Described:
+def describe(dataset: Any, asked: Asked) -> BuiltInDataset:
     """The daemon picks a Subset's images, so that mosaics and mixes stay inside it too."""
     data, layers = beneath_subsets(dataset)
     chosen = None
     for layer in layers:
         indices = np.asarray(layer, "<i4")
         chosen = indices if chosen is None else indices[chosen]
-    return Described(*data._describe(asked, None if chosen is None else chosen.tobytes()))
+    return BuiltInDataset(*data._describe(asked, None if chosen is None else chosen.tobytes()))
 
 
-class Described:
+class BuiltInDataset:
     file: io.FileIO | None = None
     info: ImageInfo
     ordering: Ordering

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 
-from prefetchd_client.launch import child_environment
+from prefetchd_client.wire.address import child_environment
 from prefetchd_client.wire.datasets import Description
 from prefetchd_client.wire.messages import Runtime
 from prefetchd_client.wire.sides import python_version

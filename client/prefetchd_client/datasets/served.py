@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 from typing import Any, Protocol
 
-from prefetchd_client.leases import Parts
 from prefetchd_client.wire.errors import SampleError
+from prefetchd_client.wire.layout import Parts
 from prefetchd_client.wire.messages import Spec
 
 

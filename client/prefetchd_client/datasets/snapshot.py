@@ -18,11 +18,11 @@ from prefetchd_client.datasets import environment
 from prefetchd_client.datasets.blame import path_to
 from prefetchd_client.datasets.canonical import CanonicalPickler
 from prefetchd_client.datasets.lazy import Lazy
-from prefetchd_client.leases import Parts
 from prefetchd_client.wire import objects
 from prefetchd_client.wire.address import cache_directory
 from prefetchd_client.wire.datasets import DatasetInfo, Payload, decode_info
 from prefetchd_client.wire.errors import DataError, SampleError
+from prefetchd_client.wire.layout import Parts
 from prefetchd_client.wire.messages import Spec, encode
 
 _PILLOW = (("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS"))

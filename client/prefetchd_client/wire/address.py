@@ -80,3 +80,11 @@ class Address:
 
     def close(self) -> None:
         os.close(self._fd)
+
+
+def child_environment() -> dict[str, str]:
+    """Ours, for a process that starts in another directory."""
+    env = dict(os.environ)
+    if paths := env.get("PYTHONPATH"):
+        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    return env

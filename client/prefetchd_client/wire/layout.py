@@ -19,6 +19,8 @@ from prefetchd_client.wire.messages import Decoder, Record, encode
 
 Bytes = NDArray[np.uint8]
 Arrays = dict[str, NDArray[Any]]
+Parts = tuple[bytes, list[Bytes]]
+"""A block's header and buffers."""
 _ALIGN = 64
 
 

@@ -18,7 +18,7 @@ from prefetchd_client.wire.errors import Failure, PrefetchError
 from prefetchd_client.wire.report import Bottleneck, CacheStatus, RankStatus
 from prefetchd_client.wire.text import format_size
 
-VERSION = 2
+VERSION = 3
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_JOBS = 4096
 """Batches that one client may have requested and not released."""
@@ -64,10 +64,7 @@ class Spec(Record, frozen=True):
 
 
 class Work(Record, frozen=True):
-    """One batch to compute. A `Request` holds a list of these, which the daemon passes on unread.
-
-    A list of several is a bundle: its block has no header, and each buffer is one batch's block.
-    """
+    """One batch to compute. A `Request` holds it encoded, and the daemon passes it on unread."""
 
     indices: list[int] | bytes
     seeds: list[int]
@@ -249,7 +246,7 @@ class Verify(Message, frozen=True):
 
 
 class Fork(Message, frozen=True):
-    """Start a worker. Comes with the descriptors of its socket and its logbook."""
+    """Start a worker. Comes with the descriptors of its socket and its status_file."""
 
     number: int
     count: int
@@ -360,4 +357,4 @@ to_child: Decoder[Message] = Decoder(Load | Verify | Fork | Task | Space | Drop)
 from_child: Decoder[Message] = Decoder(
     Progress | Notice | Loaded | Verified | Started | Need | Done | Failed
 )
-decode_work: Decoder[list[Work]] = Decoder(list[Work])
+decode_work: Decoder[Work] = Decoder(Work)

@@ -33,7 +33,7 @@ class Bottleneck(Struct, frozen=True):
 
 
 COUNTERS = {
-    "batches": "Batches delivered. A bundle of very cheap ones counts once.",
+    "batches": "Batches delivered.",
     "samples": "Samples delivered.",
     "failed": "Batches that ended in an error.",
     "spills": "Awaited batches that found no room in the ring.",

@@ -16,9 +16,9 @@ import struct
 
 import numpy as np
 
-from prefetchd.cache_counts import LAYOUT
 from prefetchd.data.images.image_file import ImageFile, Pixels
 from prefetchd.data.render.photo import Read
+from prefetchd_client.wire.cache_counts import LAYOUT
 
 _HITS, _MISSES, _IMAGES, _USED = range(4)
 _RECORD = struct.Struct("16sII")  # The key, the height and the width.

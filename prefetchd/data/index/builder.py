@@ -20,7 +20,7 @@ from prefetchd.data.index.cleaning import Annotations, Cleaner, Shape
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import Journal, Spool, Texts
 from prefetchd.data.origin import Origin
-from prefetchd.stamps import StampDigest
+from prefetchd.data.storage.stamps import StampDigest
 from prefetchd_client.wire.layout import Arrays
 
 _OBJECT_COLUMNS: dict[str, tuple[Any, ...]] = {

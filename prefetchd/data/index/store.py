@@ -20,8 +20,8 @@ from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import replay, writing_cache
 from prefetchd.data.origin import Origin
 from prefetchd.data.sources.source import Source
+from prefetchd.data.storage.stamps import StampDigest
 from prefetchd.producer import Report
-from prefetchd.stamps import StampDigest
 from prefetchd_client.wire import layout
 from prefetchd_client.wire.address import cache_directory
 from prefetchd_client.wire.errors import DataError

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import msgspec
 
 from prefetchd.data.scene import Scene, Shares
-from prefetchd_client.output import plain, plain_fields
+from prefetchd_client.wire.output import plain, plain_fields
 
 if TYPE_CHECKING:
     from prefetchd.data.images.image_file import Pixels

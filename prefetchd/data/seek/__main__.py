@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from prefetchd import linux
+from prefetchd.system import linux
 
 
 def main(parent: int | None) -> None:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from prefetchd.data.seek import machine
 from prefetchd.data.seek.splicer import Kernels
-from prefetchd_client.launch import child_environment
+from prefetchd_client.wire.address import child_environment
 
 _LOOK_EVERY = 0.25
 _CHECK_BYTES = 32

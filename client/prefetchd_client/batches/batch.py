@@ -1,0 +1,121 @@
+"""A batch of built-in data, as the training loop sees it."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from prefetchd_client.batches.arrays import filled
+from prefetchd_client.batches.restore import Restorer
+from prefetchd_client.wire.output import Output
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+_TENSORS = ("images", "indices", "sizes", "matrices", "original_sizes")
+
+
+@dataclass(eq=False, repr=False)
+class Batch:
+    """It also unpacks as `images, labels` or `images, targets`.
+
+    With `Output(arrays="numpy")`, each tensor is an ndarray.
+    """
+
+    images: Tensor
+    """[B, 3, H, W]: uint8 RGB, unless the recipe's `Output` says otherwise."""
+    labels: Tensor | None
+    """For classification, int64 [B]; or float32 [B, classes] if the recipe mixes samples."""
+    targets: list[dict[str, Tensor]] | None
+    """For detection, each image's `boxes` (float32 pixel xyxy), `labels`, `iscrowd` and `area`,
+    and on request `masks` (uint8 [n, H, W]) and `keypoints` (float32 [n, K, 3]).
+    """
+    indices: Tensor
+    """int64 [B]: positions in the dataset."""
+    image_ids: list[int | str]
+    """The annotation file's own ids, or for folders the paths below the top one."""
+    sizes: Tensor
+    """int64 [B, 2]: the unpadded (h, w)."""
+    matrices: Tensor
+    """float32 [B, 2, 3]: from original pixels to output pixels."""
+    original_sizes: Tensor
+    """int64 [B, 2]: each image's own (h, w)."""
+    _output: Output
+    _crowds: bool  # Whether there are any, known without asking a GPU.
+    _mirrored: list[int] | None  # Each keypoint's twin.
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.images, self.labels if self.targets is None else self.targets))
+
+    def __repr__(self) -> str:
+        objects = sum(len(target["boxes"]) for target in self.targets or ())
+        what = "labels" if self.targets is None else f"{objects} boxes"
+        return f"<Batch of {self.images.dtype} images {list(self.images.shape)} with {what}>"
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Batch:
+        return self if self._output.arrays == "numpy" else self._map(lambda own: own.pin_memory())
+
+    def padded(self, max_objects: int | None = None, **form: Any) -> Tensor:
+        """Boxes and labels as float32 [B, N, 5], without crowds, which it has no way to flag.
+
+        The form is the recipe's, but for any `box_format`, `label_column` or `no_object` given.
+        """
+        if unknown := form.keys() - {"box_format", "label_column", "no_object"}:
+            raise TypeError(f"padded() takes no argument {min(unknown)!r}.")
+        form |= {} if max_objects is None else {"max_objects": max_objects}
+        output = Output(**msgspec.structs.asdict(self._output) | form) if form else self._output
+        kept = [
+            (t["boxes"][t["iscrowd"] == 0], t["labels"][t["iscrowd"] == 0])
+            if self._crowds
+            else (t["boxes"], t["labels"])
+            for t in self._detected("padded")
+        ]
+        length = output.max_objects or max(1, *(len(labels) for _, labels in kept))
+        rows: Tensor = filled((len(kept), length, 5), output.no_object, self.images, "float32")
+        label, x = (0, 1) if output.label_column == "first" else (4, 0)
+        for own, (boxes, labels) in zip(rows, kept, strict=True):
+            count, low, high = min(len(labels), length), boxes[:length, :2], boxes[:length, 2:]
+            own[:count, label] = labels[:length]
+            own[:count, x : x + 2] = (low + high) / 2 if output.box_format == "cxcywh" else low
+            own[:count, x + 2 : x + 4] = high if output.box_format == "xyxy" else high - low
+        if cut := sum(max(0, len(labels) - length) for _, labels in kept):
+            message = f"padded() has {length} rows an image, so it cut {cut} objects from a batch."
+            warnings.warn(f"{message} Pass a larger max_objects.", stacklevel=2)
+        return rows
+
+    def to_original(self, found: Sequence[Any] | Tensor | None = None) -> list[Any]:
+        """Predictions, or by default the targets, in each image's own pixels.
+
+        Each is a dict with `boxes`, `keypoints` or `masks`, or rows that begin with xyxy, or None.
+        """
+        each = self._detected("to_original") if found is None else list(found)
+        if len(each) != len(self.images):
+            raise ValueError(f"to_original takes {len(self.images)} items, not {len(each)}.")
+        places = zip(self.matrices.tolist(), self.original_sizes.tolist(), each, strict=True)
+        return [Restorer(np.array(to), h, w, self._mirrored)(own) for to, (h, w), own in places]
+
+    def _detected(self, method: str) -> list[dict[str, Tensor]]:
+        if self.targets is None:
+            raise ValueError(f"{method}() needs boxes, and this batch has only class labels.")
+        return self.targets
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Batch:
+        if self._output.arrays == "numpy":
+            raise TypeError('This batch holds NumPy arrays, as its recipe has arrays="numpy".')
+        changed: dict[str, Any] = {name: change(getattr(self, name)) for name in _TENSORS}
+        return dataclasses.replace(
+            self,
+            labels=None if self.labels is None else change(self.labels),
+            targets=self.targets and [{k: change(v) for k, v in t.items()} for t in self.targets],
+            **changed,
+        )

@@ -1,0 +1,42 @@
+"""`on_error="replace"`: which sample stands in for a bad one, and the record of doing so."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from prefetchd_client.order.plan import Step
+from prefetchd_client.wire.errors import SampleError
+from prefetchd_client.wire.seeds import seeds_at
+
+log = logging.getLogger("prefetchd")
+
+MAX_DRAWS = 32
+"""Stand-ins tried for one sample."""
+
+
+class Replacements:
+    def __init__(self, limit: int) -> None:
+        self.errors: dict[str, SampleError] = {}  # The first for each culprit.
+        self._limit = limit
+
+    def replace(
+        self, step: Step, slot: int, error: SampleError, name: str, pool: Sequence[Any], draw: int
+    ) -> Step:
+        """The choice depends only on the sample's seed and on how many stand-ins have failed."""
+        if name not in self.errors:
+            if len(self.errors) >= self._limit:
+                raise _gave_up(error, f"max_errors={self._limit} samples have been replaced")
+            self.errors[name] = error
+            log.warning("%s It is being replaced.", str(error).partition("\n")[0])
+        if draw >= MAX_DRAWS:
+            raise _gave_up(error, f"{MAX_DRAWS} stand-ins in a row were bad too")
+        (choice,) = seeds_at(step.seeds[slot], [draw + 1])
+        indices = [*step.indices[:slot], pool[choice % len(pool)], *step.indices[slot + 1 :]]
+        return step._replace(indices=indices, given=None)
+
+
+def _gave_up(error: SampleError, why: str) -> SampleError:
+    message = f"{why}, so this one is not. {error.args[0]}"
+    return SampleError(message, error.index, error.file, error.traceback)

@@ -1,0 +1,85 @@
+"""The format of `state_dict()`. Every later release must read what this one writes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from prefetchd_client.order.plan import Cursor
+from prefetchd_client.order.sampling import Start
+from prefetchd_client.wire.errors import DataError
+
+VERSION = 1
+
+
+class SamplerState(Struct, frozen=True, kw_only=True):
+    world: int
+    trace: int | None
+    epoch: int | None
+    generator: str | None
+    ended: int | None
+
+
+class State(Struct, frozen=True, kw_only=True):
+    """`sampler` is None for the client's own order, which any rank of any world can resume."""
+
+    version: int = VERSION
+    data: str
+    seed: int | None
+    shuffle: bool
+    rank: int
+    shards: int  # Into how many parts `shard` split each epoch.
+    epoch: int
+    position: Annotated[int, Meta(ge=0)]
+    last: bool
+    sampler: SamplerState | None
+    grouped: int = 0  # With `group_by_aspect`, the global batch, on which the order then depends.
+    repeat_threshold: float = 0.0
+
+    def cursor(self, rank: int) -> Cursor:
+        """Ranks step together, so another rank's state serves too, but its checksum does not."""
+        if self.sampler is None:
+            return Cursor(self.epoch, self.position, self.last)
+        start = Start(self.sampler.epoch, self.sampler.generator, self.sampler.ended)
+        trace = self.sampler.trace if self.rank == rank else None
+        return Cursor(self.epoch, self.position, self.last, trace, start)
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain
+
+    @classmethod
+    def from_dict(cls, plain: Mapping[str, Any]) -> State:
+        version = plain.get("version") if isinstance(plain, Mapping) else None
+        if not isinstance(version, int):
+            raise DataError("This is not the state_dict() of a PrefetchClient: it has no version.")
+        if version != VERSION:
+            raise DataError(
+                f"This state has version {version}, and this prefetchd reads version {VERSION}. "
+                "Upgrade prefetchd."
+            )
+        try:
+            return msgspec.convert(plain, cls)
+        except msgspec.ValidationError as error:
+            raise DataError(f"This state is damaged: {error}.") from None
+
+    def check_fits(self, present: State) -> None:
+        """`present` is the state of the client that is to resume from this one."""
+        if self.data != present.data:
+            raise DataError(f"This state is of other data: {self.data}, not {present.data}.")
+        midway = bool(self.position) and not self.last
+        if (saved := self._order(midway)) != (now := present._order(midway)):
+            raise DataError(f"This state was saved with {saved}, and cannot resume {now}.")
+
+    def _order(self, midway: bool) -> str:
+        if self.sampler:
+            return f"a sampler in a world of {self.sampler.world}"
+        parts = [f"shuffle={self.shuffle}"]
+        if midway and self.grouped:
+            parts.append(f"group_by_aspect in global batches of {self.grouped}")
+        if midway and self.repeat_threshold:
+            parts.append(f"repeat_threshold={self.repeat_threshold}")
+        return f"{', '.join(parts)} and no sampler"

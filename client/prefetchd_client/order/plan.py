@@ -1,0 +1,131 @@
+"""Which samples a rank gets at each step of an epoch, and their seeds. Pure.
+
+An epoch is one sequence of positions for the whole world. Rank r of W takes positions r, r + W,
+..., so step k of all ranks together covers the same positions for any W with the same global batch.
+Changing anything here changes what users' seeds and checkpoints mean.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefetchd_client.wire.ordering import REPEAT_UNIT, Ordering
+from prefetchd_client.wire.seeds import hash_of, seeds_at
+
+
+class Cursor(NamedTuple):
+    """A place between two steps.
+
+    In a plan, `position` counts the whole world's samples. With a sampler it counts this rank's
+    steps, `trace` is a checksum of their indices, and `start` is how the sampler stood at first.
+    """
+
+    epoch: int
+    position: int = 0
+    last: bool = False  # The epoch has no further step.
+    trace: int | None = None
+    start: Any = None
+
+
+class Step(NamedTuple):
+    indices: list[Any]
+    seeds: list[int]
+    after: Cursor
+    given: Any = None  # What a batch sampler gave, if that was no list.
+    nearby: list[Any] | None = None  # Other indices of a sampler's, to stand in for bad ones.
+    shared: tuple[int, int] = (0, 0)  # A key and the step's number, the same on all ranks.
+
+
+def shared_key(epoch: int) -> int:
+    """Without the seed, which ranks need not agree on."""
+    return hash_of("steps", epoch)
+
+
+@dataclass(frozen=True)
+class Plan:
+    size: int  # Of an epoch, which with repeats is more than the dataset's.
+    batch_size: int
+    shuffle: bool
+    drop_last: bool
+    even: bool
+    seed: int
+    rank: int
+    world: int
+    ordering: Ordering = Ordering()  # noqa: RUF009 (it is frozen)
+
+    def __len__(self) -> int:
+        return self._steps_in(self.positions())
+
+    def positions(self, start: int = 0) -> range:
+        """This rank's part of the epoch from `start` on."""
+        end = self.size
+        if self.even:
+            left = max(0, end - start)
+            end += -(left % self.world) if self.drop_last else -left % self.world
+        return range(start + self.rank, end, self.world)
+
+    def steps(self, cursor: Cursor) -> Iterator[Step]:
+        positions = self.positions(cursor.position)
+        order = self._order(cursor.epoch)
+        key = hash_of("samples", self.seed, cursor.epoch)
+        stride, shared = self.batch_size * self.world, shared_key(cursor.epoch)
+        # What it takes for some rank to have another step.
+        least = 1 if not self.drop_last else stride - (0 if self.even else self.world - 1)
+        for step in range(self._steps_in(positions)):
+            batch = positions[step * self.batch_size : (step + 1) * self.batch_size]
+            wrapped = [position % self.size for position in batch]
+            indices = wrapped if order is None else order[wrapped].tolist()
+            reached = min(self.size, cursor.position + (step + 1) * stride)
+            after = Cursor(cursor.epoch, reached, self.size - reached < least)
+            number = cursor.position // stride + step
+            yield Step(indices, seeds_at(key, batch), after, shared=(shared, number))
+
+    def _steps_in(self, positions: range) -> int:
+        whole, rest = divmod(len(positions), self.batch_size)
+        return whole + bool(rest and not self.drop_last)
+
+    def _order(self, epoch: int) -> NDArray[Any] | None:
+        """The index at each position. None where they are the same."""
+        ordering = self.ordering
+        if not self.shuffle and ordering == Ordering():
+            return None
+        # NumPy promises that RandomState's stream never changes; Generator's may.
+        key = hash_of("order", self.seed, epoch)
+        rng = np.random.RandomState([key >> 32, key & 0xFFFFFFFF])
+        order: NDArray[Any] = np.arange(
+            self.size, dtype=np.int32 if self.size < 2**31 else np.int64
+        )
+        if ordering.packed_repeats:
+            order = _repeated(ordering.repeats(), self.size, rng).astype(order.dtype)
+        if self.shuffle:
+            rng.shuffle(order)
+        if ordering.packed_groups:
+            _group(order, ordering.groups(), self.batch_size * self.world)
+        return order
+
+
+def _repeated(factors: NDArray[np.uint32], size: int, rng: np.random.RandomState) -> NDArray[Any]:
+    """Each index as often as its factor, rounded by chance, but so that there are always `size`."""
+    counts, parts = np.divmod(factors.astype(np.int64), REPEAT_UNIT)
+    lined_up = rng.permutation(np.flatnonzero(parts))
+    if extra := size - int(counts.sum()):
+        # Marks one unit apart fall on each index's part with a chance of just that part.
+        ends = parts[lined_up].cumsum()
+        marks = (rng.randint(ends[-1]) + REPEAT_UNIT * np.arange(extra)) % ends[-1]
+        counts[lined_up[np.searchsorted(ends, marks, side="right")]] += 1
+    return np.repeat(np.arange(len(factors)), counts)
+
+
+def _group(order: NDArray[Any], groups: NDArray[np.uint8], stride: int) -> None:
+    """Rearrange it so that each step, over all ranks, draws on one group or on neighbouring ones.
+
+    The short last step stays as it is, or `drop_last` would always drop from the same group.
+    """
+    whole = order[: len(order) - len(order) % stride]
+    steps = np.argsort(groups[whole], kind="stable").reshape(-1, stride)
+    whole[:] = whole[steps[np.argsort(steps[:, 0])].ravel()]

@@ -1,0 +1,154 @@
+"""The order of a user's sampler, which stays in the rank and is drawn on the calling thread."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from prefetchd_client.order.plan import Cursor, Step, shared_key
+from prefetchd_client.wire.datasets import checksum
+from prefetchd_client.wire.errors import DataError
+from prefetchd_client.wire.seeds import hash_of, seeds_at
+
+_END = object()
+_Draw = tuple[list[Any], Any]
+
+
+@dataclass(frozen=True)
+class Start:
+    """What makes samplers repeat an epoch: their `epoch`, and the torch generator that they use."""
+
+    epoch: int | None = None
+    generator: str | None = None
+    ended: int | None = None  # After an epoch's last step, the `epoch` that it began with.
+
+
+@dataclass(frozen=True)
+class Sampling:
+    sampler: Any  # Yields lists of indices if `batched`, else single ones.
+    batched: bool
+    measure: Any  # What has the length: the sampler, or a wrapped loader with its own `__len__`.
+    cut: bool = False  # Whether an epoch ends at that length, though the sampler goes on.
+
+    def __len__(self) -> int:
+        return len(self.measure)
+
+    @property
+    def epoch(self) -> int | None:
+        epochs = (getattr(sampler, "epoch", None) for sampler in self.chain())
+        return next((epoch for epoch in epochs if type(epoch) is int), None)
+
+    def chain(self) -> list[Any]:
+        """The sampler, and those that it wraps."""
+        found = [self.sampler]
+        while (inner := _inner(found[-1])) is not None and not any(inner is s for s in found):
+            found.append(inner)
+        return found
+
+    def set_epoch(self, epoch: int) -> None:
+        for sampler in self.chain():
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+
+    def present_start(self) -> Start:
+        """For an epoch that has not begun. The global generator is the user's to restore."""
+        own = self._own_generator()
+        return Start(self.epoch, None if own is None else _state_of(own))
+
+    def restore(self, start: Start) -> None:
+        if start.epoch is not None:
+            self.set_epoch(start.epoch)
+            for sampler in self.chain():
+                if type(getattr(sampler, "__dict__", {}).get("epoch")) is int:
+                    sampler.epoch = start.epoch
+        if start.generator and (own := self._own_generator()) is not None:
+            _restore(own, start.generator)
+
+    def steps(self, cursor: Cursor, seed: int, rank: int) -> Iterator[Step]:
+        """Skips to the cursor by drawing indices alone. Draws one step ahead, to know the last."""
+        draws, ahead, start = self._begin(cursor)
+        # The sampler's epoch counts too, or a run that restores only that would repeat its seeds.
+        key = hash_of("samples", seed, cursor.epoch, rank, start.epoch)
+        number = position = trace = 0
+        behind: list[Any] = []
+        shared = shared_key(cursor.epoch if start.epoch is None else start.epoch)
+        while ahead is not None:
+            indices, given = ahead
+            number, position = number + 1, position + len(indices)
+            trace = checksum(indices, trace)
+            if number == cursor.position and cursor.trace not in (None, trace):
+                raise _no_repeat(cursor)
+            ahead = self._draw(draws)
+            if number > cursor.position:
+                after = Cursor(cursor.epoch, number, ahead is None, trace, start)
+                seeds = seeds_at(key, range(position - len(indices), position))
+                nearby = ahead[0] if ahead else behind
+                yield Step(indices, seeds, after, given, nearby, (shared, number - 1))
+            behind = indices
+        if number < cursor.position:
+            raise _no_repeat(cursor)
+
+    def _draw(self, draws: Iterator[Any]) -> _Draw | None:
+        """The indices are copied, since a sampler may refill the list that it gave."""
+        given: Any = next(draws, _END)
+        if given is _END:
+            return None
+        if not self.batched:
+            return [given], None
+        return list(given), None if isinstance(given, list | Iterator) else given
+
+    def _begin(self, cursor: Cursor) -> tuple[Iterator[Any], _Draw | None, Start]:
+        import torch
+
+        own = self._own_generator()
+        generator = own or torch.default_generator
+        with contextlib.ExitStack() as undo:
+            if cursor.position and cursor.start.generator:
+                if own is None:
+                    undo.callback(generator.set_state, generator.get_state())
+                _restore(generator, cursor.start.generator)
+            before = _state_of(generator)
+            epoch = self.epoch
+            draws = islice(self.sampler, len(self) if self.cut else None)
+            first = self._draw(draws)
+            used = before != _state_of(generator)
+        return draws, first, Start(epoch, before if used else None)
+
+    def _own_generator(self) -> Any:
+        import torch
+
+        found = (getattr(sampler, "generator", None) for sampler in self.chain())
+        return next(
+            (generator for generator in found if isinstance(generator, torch.Generator)), None
+        )
+
+
+def _inner(sampler: Any) -> Any:
+    inner = getattr(sampler, "batch_sampler", None)
+    return getattr(sampler, "sampler", None) if inner is None else inner
+
+
+def _state_of(generator: Any) -> str:
+    return base64.b64encode(zlib.compress(generator.get_state().numpy().tobytes(), 1)).decode()
+
+
+def _restore(generator: Any, state: str) -> None:
+    import torch
+
+    try:
+        data = bytearray(zlib.decompress(base64.b64decode(state)))
+        generator.set_state(torch.frombuffer(data, dtype=torch.uint8))
+    except (ValueError, RuntimeError, zlib.error) as error:
+        raise DataError(f"This state is damaged: its generator cannot be read ({error}).") from None
+
+
+def _no_repeat(cursor: Cursor) -> DataError:
+    return DataError(
+        f"Cannot resume at step {cursor.position} of epoch {cursor.epoch}: the sampler does not "
+        "give the indices that it gave then. Make it with the same seed, rank and epoch."
+    )

@@ -1,0 +1,1 @@
+"""Talking to the daemon: connecting, requesting batches, leases and recovery."""

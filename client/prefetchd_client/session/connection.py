@@ -1,0 +1,118 @@
+"""One life of a client's two sockets. After any break, a new connection takes its place."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import weakref
+from collections.abc import Sequence
+
+import zmq
+
+from prefetchd_client.session.launch import Target, reach, refusal
+from prefetchd_client.wire import messages as m
+from prefetchd_client.wire.channel import Channel, Files
+from prefetchd_client.wire.sides import mount_namespace, release
+
+
+class ConnectionLost(Exception):
+    """The daemon died or lost a dataset. Asking again on a new connection mends either."""
+
+
+class Lifeline:
+    """The daemon keeps a client's leases until this socket closes, with its last reference."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        weakref.finalize(self, channel.close).atexit = False
+        _lifelines.add(self)
+
+
+_lifelines: weakref.WeakSet[Lifeline] = weakref.WeakSet()
+
+
+def _close_in_child() -> None:
+    """A forked child's copy would hide its parent's death from the daemon."""
+    for lifeline in _lifelines:
+        lifeline.channel.close()
+
+
+os.register_at_fork(after_in_child=_close_in_child)
+
+
+class Connection:
+    def __init__(self, target: Target, rank: int) -> None:
+        hello = m.Hello(m.VERSION, rank, tuple(os.sched_getaffinity(0)), release(), os.getpid())
+        greeting = reach(target, hello, m.Welcome)
+        self.ring_file = greeting.files[0]
+        self.depth = greeting.answer.depth
+        self.apart = greeting.answer.mount_namespace != mount_namespace()
+        """Whether the daemon may see other files than this process does."""
+        self.lifeline = Lifeline(greeting.channel)
+        self._channel, self._address = greeting.channel, greeting.address
+        self._channel.socket.setblocking(False)
+        self._pid = os.getpid()
+        self._dealer: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        self._dealer.setsockopt(zmq.ROUTING_ID, greeting.answer.token)
+        self._dealer.setsockopt(zmq.LINGER, 0)
+        self._dealer.setsockopt(zmq.SNDHWM, 0)
+        self._dealer.setsockopt(zmq.RCVHWM, 0)
+        self._dealer.connect(f"ipc://{self._address.control}")
+        self._poller = zmq.Poller()
+        self._poller.register(self._dealer, zmq.POLLIN)
+        self._poller.register(self._channel.fileno(), zmq.POLLIN)
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child's copy, which is of no use."""
+        return os.getpid() != self._pid
+
+    def post(self, message: m.Message) -> None:
+        """Send over ZeroMQ."""
+        self._dealer.send(m.encode(message), zmq.NOBLOCK)
+
+    def tell(self, message: m.Message, fds: Sequence[int] = ()) -> None:
+        """Send over the lifeline."""
+        if (size := len(m.encode(message))) > m.MAX_MESSAGE_BYTES:
+            raise m.too_large(size)
+        with contextlib.suppress(EOFError):  # `receive` reports it.
+            self._channel.send(message, fds)
+
+    def receive(self, timeout: float) -> list[tuple[m.Message, Files]]:
+        """All that has arrived on both sockets, after waiting this long for the first of it."""
+        received: list[tuple[m.Message, Files]] = []
+        try:
+            if self._channel.backlog:
+                self._channel.flush()
+                timeout = min(timeout, 0.001)
+            ready = self._poller.poll(math.ceil(timeout * 1000))
+            while ready:
+                for source, _ in ready:
+                    if source is self._dealer:
+                        received.append((m.to_client(self._dealer.recv()), []))
+                    else:
+                        self._read_lifeline(received)
+                ready = self._poller.poll(0)
+        except EOFError:
+            raise ConnectionLost("the daemon died") from None
+        except m.ProtocolError as error:
+            raise ConnectionLost(f"the daemon sent {error}") from None
+        return received
+
+    def close(self, keep: Sequence[int] = ()) -> None:
+        """The daemon forgets all but the leases in `keep`, whose views hold on to the lifeline."""
+        if not self.inherited:
+            self.tell(m.Bye(list(keep)))
+        self._dealer.close()
+        self._address.close()
+        self.ring_file.close()
+
+    def _read_lifeline(self, received: list[tuple[m.Message, Files]]) -> None:
+        self._channel.fill()
+        while found := self._channel.take():
+            if isinstance(found[0], m.Reset):
+                raise ConnectionLost(found[0].reason)
+            if isinstance(found[0], m.Refused):
+                raise refusal(self._address.directory, found[0])
+            received.append(found)

@@ -1,0 +1,184 @@
+"""Reaches a daemon's lifeline: waits for a named daemon, or starts the default one."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from prefetchd_client.wire import messages as m
+from prefetchd_client.wire.address import (
+    EXIT_ALREADY_SERVING,
+    Address,
+    child_environment,
+    default_directory,
+    make_private_directory,
+    peer_uid,
+)
+from prefetchd_client.wire.channel import Channel, Files
+from prefetchd_client.wire.errors import DaemonUnavailable
+
+log = logging.getLogger("prefetchd")
+
+_LINGER = 5.0
+_RETRY_EVERY = 0.02
+_MENTION_AFTER = 1.0
+_LEAST_TIME_TO_ANSWER = 3.0
+
+Answer = TypeVar("Answer", bound=m.Message)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Which daemon a client wants, and how long it waits for it."""
+
+    directory: Path
+    may_start: bool
+    timeout: float
+
+    @classmethod
+    def of(cls, directory: str | os.PathLike[str] | None, timeout: float) -> Target:
+        named = directory or os.environ.get("PREFETCHD_SOCKET")
+        return cls(Path(named).absolute() if named else default_directory(), not named, timeout)
+
+
+@dataclass(frozen=True)
+class Greeting(Generic[Answer]):
+    address: Address
+    channel: Channel
+    answer: Answer
+    files: Files
+
+
+def reach(target: Target, hello: m.Hello | m.AskStatus, expected: type[Answer]) -> Greeting[Answer]:
+    begun = time.monotonic()
+    deadline = begun + target.timeout
+    mentioned = target.may_start
+    with contextlib.closing(_Starter(target.directory)) as starter:
+        while True:
+            if target.may_start:
+                make_private_directory(target.directory)
+            try:
+                timeout = max(deadline - time.monotonic(), _LEAST_TIME_TO_ANSWER)
+                return _greet(target.directory, hello, expected, timeout)
+            except PermissionError:
+                raise _wrong_user(target.directory, _owner(target.directory)) from None
+            except (OSError, EOFError) as error:
+                silent = isinstance(error, TimeoutError)
+            if time.monotonic() >= deadline:
+                problem = "is not answering (is it stopped?)" if silent else "is not running"
+                if isinstance(hello, m.Hello):
+                    problem += f"; rank {hello.rank} waited {target.timeout:g} s"
+                cure = "" if silent else f" Start one with: prefetchd --socket {target.directory}"
+                raise DaemonUnavailable(f"The daemon at {target.directory} {problem}.{cure}")
+            if target.may_start:
+                starter.advance()
+            if not mentioned and time.monotonic() - begun > _MENTION_AFTER:
+                mentioned = True
+                log.warning(
+                    "Waiting up to %g s for a daemon at %s", target.timeout, target.directory
+                )
+            time.sleep(_RETRY_EVERY)
+
+
+def _greet(
+    directory: Path, hello: m.Message, expected: type[Answer], timeout: float
+) -> Greeting[Answer]:
+    with contextlib.ExitStack() as undo:
+        address = undo.enter_context(contextlib.closing(Address(directory)))
+        sock = undo.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM))
+        sock.settimeout(timeout)
+        sock.connect(address.lifeline)
+        if os.geteuid() not in (0, owner := peer_uid(sock)):
+            raise _wrong_user(directory, owner)
+        channel = Channel(sock, m.to_client)
+        with contextlib.suppress(EOFError):  # A refusal may be there to read all the same.
+            channel.send(hello)
+        try:
+            answer, files = channel.receive()
+        except m.ProtocolError as error:
+            raise DaemonUnavailable(f"The daemon at {directory} sent {error}.") from None
+        if not isinstance(answer, expected):
+            raise refusal(directory, answer)
+        undo.pop_all()
+        return Greeting(address, channel, answer, files)
+
+
+def _owner(directory: Path) -> int | None:
+    """Of the socket, or else of the directory that bars the way to it."""
+    path = directory / "lifeline.sock"
+    for visible in (path, *path.parents):
+        with contextlib.suppress(OSError):
+            return visible.stat().st_uid
+    return None
+
+
+def _wrong_user(directory: Path, owner: int | None) -> DaemonUnavailable:
+    ours = os.geteuid()
+    cure = f"Run the trainer as uid {owner} or as root, or the daemon as uid {ours}."
+    if ours == 0:
+        cure = f"This root lacks CAP_DAC_OVERRIDE: give it that, or run it as uid {owner}."
+    return DaemonUnavailable(
+        f"uid {ours} may not use {directory}, which belongs to uid {owner}. A daemon runs its "
+        f"clients' code, so it serves only its own user and root. {cure}"
+    )
+
+
+def refusal(directory: Path, message: m.Message) -> DaemonUnavailable:
+    reason = message.reason if isinstance(message, m.Refused) else "it gave no reason"
+    return DaemonUnavailable(f"The daemon at {directory} refused this client: {reason}.")
+
+
+class _Starter:
+    """Of the ranks that find no daemon, the one that gets the lock starts it."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._log = directory / "daemon.log"
+        self._lock = contextlib.ExitStack()
+        self._locked = False
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def advance(self) -> None:
+        """Take one step. The caller tries to connect after each, so no daemon starts in vain."""
+        if not self._locked:
+            with contextlib.closing(Address(self._directory)) as address:
+                if lock := address.try_lock("start.lock"):
+                    self._lock.enter_context(lock)
+                    self._locked = True
+            return
+        status = self._process.poll() if self._process else 0
+        if status is None:
+            return
+        if status > 0 and status != EXIT_ALREADY_SERVING:
+            said = self._log.read_text(errors="replace")[-2000:].strip()
+            raise DaemonUnavailable(f"The daemon could not start. It said:\n{said}")
+        self._process = self._start()
+
+    def close(self) -> None:
+        self._lock.close()
+        if self._process:
+            threading.Thread(target=self._process.wait, name="prefetchd-reap", daemon=True).start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-m", "prefetchd", "--socket", str(self._directory)]
+        with contextlib.suppress(FileNotFoundError):
+            self._log.replace(self._log.with_suffix(".log.1"))
+        with self._log.open("ab") as output:
+            return subprocess.Popen(
+                [*command, "--exit-when-idle", str(_LINGER)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd="/",
+                env=child_environment(),
+                start_new_session=True,
+            )

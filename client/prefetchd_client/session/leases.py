@@ -1,0 +1,99 @@
+"""Turns leases on the ring into arrays, and knows when the last view of each has gone."""
+
+from __future__ import annotations
+
+import ctypes
+import io
+import mmap
+import os
+import weakref
+from collections import deque
+
+import numpy as np
+
+from prefetchd_client.session.connection import Lifeline
+from prefetchd_client.wire import layout
+from prefetchd_client.wire.layout import Parts
+from prefetchd_client.wire.ring import map_memory
+
+MAX_VIEWED = 2
+"""A loop holds two batches, the last and the next. One that keeps more is handed copies."""
+
+MIN_VIEW_BYTES = 64 * 1024
+"""Smaller buffers are copied, so that a kept label does not pin its whole batch."""
+
+
+class Leases:
+    def __init__(self, ring: io.FileIO, lifeline: Lifeline) -> None:
+        self._ring = map_memory(ring)
+        self._lifeline = lifeline
+        self._viewed: set[int] = set()
+        self._ended: deque[int] = deque()
+
+    @property
+    def viewed(self) -> list[int]:
+        """The jobs whose bytes may still be looked at."""
+        return list(self._viewed)
+
+    def ended(self) -> list[int]:
+        """The jobs whose last view has gone since the last call."""
+        jobs = [self._ended.popleft() for _ in range(len(self._ended))]
+        self._viewed.difference_update(jobs)
+        return jobs
+
+    def read(self, job: int, offset: int, size: int) -> Parts:
+        # The finalizer hangs on an array made directly on the map. NumPy makes that array the base
+        # of all its slices, and tensors hold their array, so it outlives every kind of view.
+        block = np.ndarray(size, np.uint8, self._ring, offset)
+        header, buffers = layout.read(block)
+        few = len(self._viewed) - len(self._ended) < MAX_VIEWED
+        self._viewed.add(job)
+        if not (few and MIN_VIEW_BYTES <= size <= len(self._ring) / MAX_VIEWED):
+            copies = [buffer.copy() for buffer in buffers]
+            self._ended.append(job)
+            return header, copies
+        weakref.finalize(block, _end, self._ended, job, self._lifeline).atexit = False
+        _blocks[id(block)] = block
+        return header, [b if len(b) >= MIN_VIEW_BYTES else b.copy() for b in buffers]
+
+
+def _end(ended: deque[int], job: int, lifeline: Lifeline) -> None:
+    """Runs on any thread at any moment, so it only appends. Until then it holds the lifeline."""
+    ended.append(job)
+
+
+def read_spill(file: io.FileIO, size: int) -> Parts:
+    """A spill is always copied, so that the room kept for spills comes straight back."""
+    header, buffers = layout.read(np.ndarray(size, np.uint8, map_memory(file)))
+    return header, [buffer.copy() for buffer in buffers]
+
+
+# A forked child holds no lease, so the batches that it inherits become its private copies.
+
+_MAP_FIXED = 0x10
+_blocks: weakref.WeakValueDictionary[int, layout.Bytes] = weakref.WeakValueDictionary()
+_copies: list[tuple[layout.Bytes, layout.Bytes]] = []
+
+
+def _copy_before_fork() -> None:
+    _copies.extend((block, block.copy()) for block in _blocks.values())
+
+
+def _make_private() -> None:
+    libc = ctypes.CDLL(None)
+    for block, copy in _copies:
+        address, size = ctypes.c_void_p(block.ctypes.data), ctypes.c_size_t(len(block))
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+        # Blocks are whole pages. If the map is refused, writing would reach the parent's ring.
+        if (
+            libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, ctypes.c_long(0))
+            != -1
+        ):
+            block[:] = copy
+    _copies.clear()
+    _blocks.clear()
+
+
+os.register_at_fork(
+    before=_copy_before_fork, after_in_parent=_copies.clear, after_in_child=_make_private
+)

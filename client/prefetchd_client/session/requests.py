@@ -1,0 +1,310 @@
+"""Gets batches from the daemon, and asks again for all that is owed when a connection breaks."""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import threading
+import time
+import weakref
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from prefetchd_client.order.ranks import current_world
+from prefetchd_client.session.connection import Connection, ConnectionLost
+from prefetchd_client.session.launch import Target
+from prefetchd_client.session.leases import MIN_VIEW_BYTES, Leases, read_spill
+from prefetchd_client.session.progress import LoadingBar
+from prefetchd_client.session.watchdog import WaitWatchdog
+from prefetchd_client.wire import messages as m
+from prefetchd_client.wire import sides
+from prefetchd_client.wire.errors import DaemonUnavailable, DataError, Failure, PrefetchError
+from prefetchd_client.wire.layout import Parts
+from prefetchd_client.wire.text import printable, some
+
+log = logging.getLogger("prefetchd")
+
+MAX_LOSSES = 8
+"""Connections that may break in a row, with no batch between them."""
+
+_POLL = 0.25
+_PULL_BYTES = m.MAX_MESSAGE_BYTES // 4
+_opened: Counter[str] = Counter()
+
+
+@dataclass(eq=False)
+class Handle:
+    """A dataset that this client has open."""
+
+    id: int
+    spec: m.Spec
+    file: io.FileIO | None
+    tag: str
+    info: bytes | None = None
+    answer: m.Opened | m.NotOpened | None = None  # On the present connection.
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    """A batch that is owed."""
+
+    job: int
+    handle: Handle
+    work: bytes
+    samples: int
+    answer: m.Ready | Failure | Parts | None = None
+    waited: bool = False
+    seconds: float = 0.0  # That its worker took.
+
+
+class DaemonSession:
+    """Callers hold `lock`. Only `abandoned` and `close` may be used without it."""
+
+    def __init__(self, target: Target) -> None:
+        self.lock = threading.RLock()
+        self.abandoned: deque[Ticket | Handle] = deque()
+        self.depth = 1
+        self._target = target
+        self._closed = False
+        self._ids = count()
+        self._handles: dict[int, Handle] = {}
+        self._tickets: dict[int, Ticket] = {}
+        self._unsent: dict[int, Ticket] = {}
+        self._link: tuple[Connection, Leases] | None = None
+        self._losses = 0
+        self._bar = LoadingBar()
+        self._patience: WaitWatchdog | None = None
+        _feeds.add(self)
+
+    def open(self, spec: m.Spec, file: io.FileIO | None) -> Handle:
+        self.flush()
+        _opened[spec.name] += 1
+        tag = f"{os.environ.get('MASTER_PORT')} {spec.name} {_opened[spec.name]}"
+        handle = Handle(next(self._ids), spec, file, tag)
+        self._handles[handle.id] = handle
+        try:
+            while True:
+                try:
+                    self._connect()
+                    self._losses = 0
+                    return handle
+                except ConnectionLost as loss:
+                    self._lost(loss)
+        except BaseException:
+            self._forget(handle)
+            raise
+
+    def request(self, handle: Handle, work: bytes, samples: int) -> Ticket:
+        """The request leaves with the next `flush` or `collect`."""
+        if len(work) > m.MAX_MESSAGE_BYTES - 1024:
+            raise m.too_large(len(work))
+        ticket = Ticket(next(self._ids), handle, work, samples)
+        self._tickets[ticket.job] = self._unsent[ticket.job] = ticket
+        return ticket
+
+    def flush(self) -> None:
+        if self._link and not self._link[0].inherited:
+            self._send(*self._link, None)
+
+    def post(self, message: m.Message) -> None:
+        """Send something that a new connection would have no need of."""
+        if self._link and not self._link[0].inherited:
+            self._link[0].post(message)
+
+    def collect(
+        self, ticket: Ticket, timeout: float | None, indices: Sequence[Any]
+    ) -> Parts | Failure | None:
+        """Wait for a batch. None means that the time ran out, and the ticket still stands."""
+        deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        if ticket.job not in self._tickets:  # It was collected, but an interrupt lost the batch.
+            ticket.job = next(self._ids)
+            self._tickets[ticket.job] = self._unsent[ticket.job] = ticket
+        while True:
+            try:
+                return self._collect(ticket, deadline, indices)
+            except ConnectionLost as loss:
+                self._lost(loss)
+            except BaseException:
+                self._disconnect()  # A KeyboardInterrupt may have lost a message half-way.
+                raise
+
+    def close(self) -> None:
+        self._closed = True  # A thread that waits for a batch sees this, and lets go of the lock.
+        with self.lock:
+            self._disconnect()
+            for handle in list(self._handles.values()):
+                self._forget(handle)
+
+    def _collect(
+        self, ticket: Ticket, deadline: float, indices: Sequence[Any]
+    ) -> Parts | Failure | None:
+        connection, leases = self._connect()
+        self._listen(connection, 0)
+        self._send(connection, leases, ticket.job if ticket.answer is None else None)
+        if ticket.answer is None:
+            ticket.waited = True
+            patience = WaitWatchdog(lambda: f"samples {some(indices)}", ticket.job)
+            if not self._await(connection, ticket, patience, deadline):
+                return None
+        self._losses = 0
+        answer, ticket.answer = ticket.answer, None
+        del self._tickets[ticket.job]
+        if not isinstance(answer, m.Ready):
+            return answer
+        assert answer.offset is not None
+        parts = leases.read(ticket.job, answer.offset, answer.size)
+        if answer.size >= MIN_VIEW_BYTES:
+            self._send(connection, leases, None)  # If it was copied, the ring has it back now.
+        return parts
+
+    def _await(
+        self, connection: Connection, owed: Ticket | Handle, patience: WaitWatchdog, deadline: float
+    ) -> bool:
+        self._patience = patience
+        while owed.answer is None:
+            self._check_open()
+            begun = time.monotonic()
+            if begun >= deadline:
+                return False
+            self._listen(connection, min(deadline - begun, _POLL))
+            patience.waited(min(time.monotonic() - begun, 2 * _POLL), connection)
+        return True
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise PrefetchError("This PrefetchClient is closed.")
+
+    def _connect(self) -> tuple[Connection, Leases]:
+        """A connection on which every handle is open."""
+        self._check_open()
+        if self._link and self._link[0].inherited:
+            self._disconnect()
+        if self._link is None:
+            self._sweep()
+            connection = Connection(self._target, current_world()[0])
+            self._link = connection, Leases(connection.ring_file, connection.lifeline)
+            self.depth = connection.depth
+        for handle in self._handles.values():
+            if handle.answer is None:
+                self._open(self._link[0], handle)
+        return self._link
+
+    def _open(self, connection: Connection, handle: Handle) -> None:
+        try:
+            message = m.Open(handle.id, handle.spec, handle.tag)
+            connection.tell(message, [handle.file.fileno()] if handle.file else [])
+            with LoadingBar() as self._bar:
+                patience = WaitWatchdog(lambda: handle.spec.name, None)
+                self._await(connection, handle, patience, float("inf"))
+                if isinstance(handle.answer, m.NotOpened):
+                    failure = handle.answer.failure
+                    if connection.apart:
+                        failure = sides.with_advice(failure, handle.spec)
+                    raise failure.error(current_world()[0])
+            assert handle.answer is not None
+            if connection.apart:
+                sides.check_same_code(handle.answer.code, handle.spec)
+            if handle.info not in (None, handle.answer.info):
+                raise DataError(
+                    f"{handle.spec.name} changed on disk while it was in use, and the daemon lost "
+                    "the old one. Make a new PrefetchClient to go on with the new data."
+                )
+            handle.info = handle.answer.info
+        except BaseException:
+            self._disconnect()  # So that no half-opened dataset is left behind.
+            raise
+
+    def _forget(self, handle: Handle) -> None:
+        self._handles.pop(handle.id, None)
+        if handle.file:
+            handle.file.close()
+
+    def _disconnect(self) -> None:
+        if self._link:
+            (connection, leases), self._link = self._link, None
+            leases.ended()
+            connection.close(keep=leases.viewed)
+        self._unsent = dict(self._tickets)
+        for ticket in self._tickets.values():
+            ticket.answer = None
+        for handle in self._handles.values():
+            handle.answer = None
+
+    def _lost(self, loss: ConnectionLost) -> None:
+        self._disconnect()
+        self._losses += 1
+        rank = current_world()[0]
+        if self._losses >= MAX_LOSSES:
+            self._losses = 0
+            raise DaemonUnavailable(
+                f"Rank {rank} asked {MAX_LOSSES} times and got no batch. The last time, {loss}. "
+                "The daemon's log may say why."
+            ) from None
+        log.warning("Rank %d is reconnecting: %s", rank, printable(str(loss)))
+
+    def _sweep(self) -> tuple[list[int], list[int]]:
+        """Forget what was abandoned. Returns the jobs and handles that the daemon knows of."""
+        jobs, handles = [], []
+        while self.abandoned:
+            item = self.abandoned.popleft()
+            if isinstance(item, Handle):
+                self.abandoned.extend(t for t in self._tickets.values() if t.handle is item)
+                self._forget(item)
+                handles.append(item.id)
+            elif self._tickets.pop(item.job, None) and not self._unsent.pop(item.job, None):
+                jobs.append(item.job)
+        return jobs, handles
+
+    def _send(self, connection: Connection, leases: Leases, waiting: int | None) -> None:
+        release, handles = self._sweep()
+        release += leases.ended()
+        requests: list[m.Request] = []
+        size = 0
+        for ticket in self._unsent.values():
+            if (requests or release) and size + len(ticket.work) > _PULL_BYTES:
+                connection.post(m.Pull(requests, release, None))
+                requests, release, size = [], [], 0
+            requests.append(m.Request(ticket.job, ticket.handle.id, ticket.work, ticket.samples))
+            size += len(ticket.work)
+        self._unsent.clear()
+        if requests or release or waiting is not None:
+            connection.post(m.Pull(requests, release, waiting))
+        for handle in handles:
+            connection.post(m.Close(handle))
+
+    def _listen(self, connection: Connection, timeout: float) -> None:
+        for message, files in connection.receive(timeout):
+            match message:
+                case m.Ready(job) if job in self._tickets:
+                    self.depth, self._tickets[job].seconds = message.depth, message.seconds
+                    if message.offset is None:
+                        self._tickets[job].answer = read_spill(files[0], message.size)
+                        connection.post(m.Pull([], [job], None))
+                    else:
+                        self._tickets[job].answer = message
+                case m.NotReady(job, failure) if job in self._tickets:
+                    self._tickets[job].answer = failure
+                case m.Opened(handle) | m.NotOpened(handle) if handle in self._handles:
+                    self._handles[handle].answer = message
+                case m.Progress(label, fraction):
+                    self._bar.update(label, fraction)
+                case m.Explained(reason) if self._patience:
+                    self._patience.explained(reason)
+                case m.Notice(text):
+                    log.warning("%s", printable(text))
+
+
+_feeds: weakref.WeakSet[DaemonSession] = weakref.WeakSet()
+
+
+def _unlock_in_child() -> None:
+    """The thread that held a lock at the fork does not exist in the child."""
+    for feed in _feeds:
+        feed.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)

@@ -1,1 +1,0 @@
-"""`prefetchd bench`: prefetchd beside a DataLoader, on the user's data and machine."""

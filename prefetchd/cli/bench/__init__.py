@@ -1,0 +1,66 @@
+"""`prefetchd bench`: prefetchd beside a DataLoader, on this machine and this data."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+
+def bench(
+    context: typer.Context,
+    path: Annotated[Path, typer.Argument(help="A dataset, as ImageData takes it.")],
+    images: Annotated[Path | None, typer.Option(help="The folder of PATH's images.")] = None,
+    format: Annotated[str | None, typer.Option(help="PATH's format, if it is unclear.")] = None,
+    split: Annotated[str | None, typer.Option(help="Which of PATH's splits.")] = None,
+    skip_missing: Annotated[
+        bool, typer.Option("--skip-missing", help="Leave out images whose files are missing.")
+    ] = False,
+    size: Annotated[
+        int | None,
+        typer.Option(min=1, max=16384, help="Output side. Default: 640 with boxes, else 224."),
+    ] = None,
+    batch_size: Annotated[int, typer.Option(min=1, help="For each rank.")] = 16,
+    ranks: Annotated[int, typer.Option(min=1, max=64, help="Processes that take batches.")] = 1,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="For all ranks together. Default: the usable CPUs.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0.1, max=3600, help="Timed, in each run.")] = 5.0,
+    rounds: Annotated[int, typer.Option(min=1, help="Runs of each loader, in turn.")] = 3,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Compare images/s and memory with a DataLoader's, on your data."""
+    from prefetchd.cli.bench import report, runner
+    from prefetchd.cli.bench.trial import Trial
+    from prefetchd.data.image_data import ImageData
+    from prefetchd.data.seek.start import compile_ahead
+    from prefetchd.system.limits import usable_cpus
+
+    assert context.parent is not None
+    given = context.parent.params  # As in: prefetchd --cache 2G bench
+    names = "memory", "ring", "cache", "sample_timeout"
+    options = {f"PREFETCHD_{n.upper()}": str(given[n]) for n in names if given[n] is not None}
+    data = ImageData(path, [], images=images, format=format, split=split, skip_missing=skip_missing)
+    boxes = data._catalog.has_boxes
+    size = size or (640 if boxes else 224)
+    workers = max(ranks, workers or given["workers"] or usable_cpus())
+    trial = Trial(data._origin, len(data), boxes, size, batch_size, ranks, workers, seconds)
+    print(report.describe(trial), file=sys.stderr)
+    if not boxes:  # Or each run would begin to compile, and be charged the CPU and the memory.
+        compile_ahead()
+    # prefetchd goes first: it explains a bad file, and a cold page cache is then its loss.
+    trials = [trial, replace(trial, loader="DataLoader")]
+    results: dict[str, list[runner.Result]] = {each.loader: [] for each in trials}
+    for number in range(rounds):
+        for place, each in enumerate(trials[::-1] if number % 2 else trials):
+            # Each run draws its own images, so that none reads what the last has just cached.
+            result = runner.run(replace(each, seed=2 * number + place), options)
+            results[each.loader].append(result)
+            rate = f"{result.images_per_second:,.0f} images/s"
+            print(f"Round {number + 1} of {rounds}: {each.loader}, {rate}", file=sys.stderr)
+    document = report.as_document(trial, results)
+    print(json.dumps(document) if as_json else f"\n{report.as_table(document)}")

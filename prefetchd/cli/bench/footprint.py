@@ -1,0 +1,46 @@
+"""The memory that the kernel cannot reclaim from some trees of processes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from prefetchd.system.memory import parent_of, pss_anon, rss_anon
+
+_TRIES = 10
+
+
+def footprint(*roots: int) -> int:
+    """Summed Pss_Anon, and each shared-memory file that any of them holds, once.
+
+    A fork or an exit between two processes' readings counts their shared pages twice, so a sum
+    during which the processes changed is taken again.
+    """
+    members = _members(roots)
+    for _ in range(_TRIES):
+        files = (file for pid in members for file in _shared_files(pid))
+        shared = {(file.st_dev, file.st_ino): file.st_blocks * 512 for file in files}
+        total = sum(map(pss_anon, members)) + sum(shared.values())
+        before, members = members, _members(roots)
+        if members == before:
+            break
+    return total
+
+
+def _members(roots: Iterable[int]) -> set[int]:
+    """The processes of these trees that have memory."""
+    parents = {int(name): parent_of(int(name)) for name in os.listdir("/proc") if name.isdecimal()}
+    members = list(roots)
+    for pid in members:  # It grows as children are found.
+        members += [child for child, parent in parents.items() if parent == pid]
+    return set(filter(rss_anon, members))
+
+
+def _shared_files(pid: int) -> Iterator[os.stat_result]:
+    with contextlib.suppress(OSError):
+        for fd in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                if os.readlink(fd).startswith(("/memfd:", "/dev/shm/")):
+                    yield fd.stat()

@@ -1,0 +1,140 @@
+"""`prefetchd check`: read a whole dataset, and say what is in it and what is amiss."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from prefetchd.system.limits import usable_cpus
+from prefetchd_client.wire.errors import DataError
+from prefetchd_client.wire.text import printable
+
+if TYPE_CHECKING:
+    from prefetchd.cli.check.survey import Survey
+
+_OUTCOMES = ("missing", "unreadable", "dropped", "mended")
+_FATAL = _OUTCOMES[:2]
+
+
+def check(
+    context: typer.Context,
+    path: Annotated[Path, typer.Argument(help="The dataset's file or top folder.", readable=False)],
+    images: Annotated[Path | None, typer.Option(help="The folder of PATH's images.")] = None,
+    format: Annotated[
+        str | None, typer.Option(help="coco, yolo, voc, webdataset, folders or images.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="One split. By default, all.")] = None,
+    masks: Annotated[
+        bool, typer.Option("--masks", help="Expect an outline of each object.")
+    ] = False,
+    keypoints: Annotated[bool, typer.Option("--keypoints", help="Check keypoints too.")] = False,
+    exif: Annotated[
+        bool, typer.Option(help="Apply EXIF rotation where the annotated size cannot tell.")
+    ] = True,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail also if anything is dropped or mended.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Read a whole dataset, and report its classes, image sizes and faults.
+
+    Exits with 0 if every image loads, 1 if some are missing or unreadable, and 2 if the dataset
+    cannot be read.
+    """
+    import cv2
+
+    from prefetchd.cli.check.survey import splits_of, survey
+    from prefetchd.data.origin import describe
+    from prefetchd_client.session.progress import LoadingBar
+
+    cv2.setNumThreads(0)
+    assert context.parent is not None
+    threads = max(1, context.parent.params["workers"] or usable_cpus())
+    whole = describe(
+        path, images=images, format=format, split=split, masks=masks, keypoints=keypoints, exif=exif
+    )
+    surveys, errors = [], []
+    try:
+        origins = splits_of(whole)
+    except DataError as error:
+        origins, errors = [], [str(error)]
+    for origin in origins:
+        try:
+            with LoadingBar() as bar:
+                surveys.append(survey(origin, threads, bar.update))
+        except DataError as error:
+            errors.append(f"Split {origin.split}: {error}" if len(origins) > 1 else str(error))
+    counts = Counter(found.kind.outcome for own in surveys for found in own.findings)
+    status = 2 if errors else int(any(counts[o] for o in (_OUTCOMES if strict else _FATAL)))
+    if as_json:
+        report = {"path": whole.path, "ok": not status, "errors": errors}
+        report |= {outcome: counts[outcome] for outcome in _OUTCOMES}
+        print(json.dumps(report | {"splits": [_plain(own) for own in surveys]}, indent=2))
+    else:
+        for own in surveys:
+            _show(_lines(whole.path, own))
+        if surveys:
+            _show(_verdict(counts))
+        for message in errors:
+            print(f"prefetchd: {message}", file=sys.stderr)
+    raise typer.Exit(status)
+
+
+def _plain(survey: Survey) -> dict[str, object]:
+    findings = [
+        {"outcome": kind.outcome, "kind": kind.name.lower(), "file": file, "detail": detail}
+        for kind, file, detail in survey.findings
+    ]
+    return dataclasses.asdict(dataclasses.replace(survey, findings=[])) | {"findings": findings}
+
+
+def _show(lines: Iterator[str]) -> None:
+    """A name may hold a newline, or letters that the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        text = printable(line).replace("\n", "\\n")
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _lines(path: str, survey: Survey) -> Iterator[str]:
+    yield f"{path} ({survey.format}{f', split {survey.split}' if survey.split else ''})"
+    yield f"  Images:  {survey.images:,}"
+    if survey.objects is not None:
+        yield f"  Objects: {survey.objects:,} ({survey.crowds:,} crowd or difficult)"
+        yield f"  Images with no objects: {survey.images_without_objects:,}"
+    if sizes := survey.sizes:
+        for name, (least, median, most) in (("Width: ", sizes.widths), ("Height:", sizes.heights)):
+            yield f"  {name}  {least}" + (f" to {most}, median {median}" if most > least else "")
+        common = ", ".join(f"{w}x{h} ({count:,})" for w, h, count in sizes.commonest)
+        rest = sizes.distinct - len(sizes.commonest)
+        yield f"  Sizes:   {common}" + (f" and {rest:,} more" if rest else "")
+    if survey.classes:
+        yield ""
+        objects = "" if survey.objects is None else f"{'objects':>11}"
+        yield f"  {'label':>6}{'id':>8}{'images':>11}{objects}  class"
+        for own in survey.classes:
+            objects = "" if own.objects is None else f"{own.objects:>11,}"
+            yield f"  {own.label:>6} {own.category_id:>7}{own.images:>11,}{objects}  {own.name}"
+    counts = Counter(found.kind for found in survey.findings)
+    # The worst come last, where a long report leaves the terminal.
+    for kind in sorted(counts, key=lambda kind: -_OUTCOMES.index(kind.outcome)):
+        yield ""
+        yield f"  {kind.text[0].upper()}{kind.text[1:]}: {counts[kind]:,}"
+        for _, file, detail in (found for found in survey.findings if found.kind is kind):
+            yield f"    {file.removeprefix(f'{path}/')}{f': {detail}' if detail else ''}"
+    yield ""
+
+
+def _verdict(counts: Counter[str]) -> Iterator[str]:
+    yield ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in _OUTCOMES) + "."
+    if counts["missing"]:
+        yield "To train without the missing images, pass skip_missing=True to ImageData."
+    if counts["unreadable"]:
+        yield 'To train past the unreadable ones, pass on_error="replace" to PrefetchClient.'

@@ -1,0 +1,1 @@
+"""What the daemon says about itself: status, the bottleneck and metrics."""

@@ -1,0 +1,99 @@
+"""Keeps the last few seconds of what the ranks got and what the workers did.
+
+Workers are looked at ten times a second, like a sampling profiler's threads. That costs a batch
+nothing, and sees a read that never returns.
+"""
+
+from __future__ import annotations
+
+import random
+from collections import deque
+from dataclasses import dataclass
+
+from prefetchd.daemon.pool import Pool
+from prefetchd.scheduling.scheduler import Scheduler
+from prefetchd.system.memory import is_runnable
+from prefetchd.system.worker_status import read_worker_status
+
+WINDOW = 10.0
+"""Seconds that rates are taken over."""
+
+STATES = (
+    "computing",  # On a CPU, or in line for one.
+    "blocked",  # Asleep inside a batch, as on a read.
+    "no_room",  # Unused though batches are queued, since the ring has no room for them.
+    "no_memory",  # Unused since the budget has shrunk the pool.
+    "unasked",  # Unused while a rank waits, since no further batch has been asked for.
+    "idle",
+)
+_LOOK_EVERY = 0.1
+_MARK_EVERY = 1.0
+_MOST_LOOKED_AT = 16
+
+
+@dataclass(frozen=True, slots=True)
+class _Mark:
+    """Running totals at one moment."""
+
+    time: float
+    worker_seconds: dict[str, float]
+    clients: dict[int, tuple[int, float]]  # Samples, and seconds waited.
+
+
+class Monitor:
+    def __init__(self, scheduler: Scheduler, pool: Pool) -> None:
+        self.due = 0.0
+        self.worker_seconds = dict.fromkeys(STATES, 0.0)
+        self._scheduler, self._pool = scheduler, pool
+        self._looked_at = 0.0
+        self._marks = deque([self._mark(0.0)], maxlen=round(WINDOW / _MARK_EVERY))
+
+    def look(self, now: float, most_slots: int) -> None:
+        for state, workers in self._states(most_slots).items():
+            self.worker_seconds[state] += workers * (now - self._looked_at)
+        self._looked_at = now
+        mark = self._mark(now)
+        if not any(client.jobs or client.samples for client in self._scheduler.clients.values()):
+            self._marks.clear()  # The time before a job began says nothing about it.
+        if not self._marks or now - self._marks[-1].time >= _MARK_EVERY:
+            self._marks.append(mark)
+        # At uneven times, or the looks could fall in step with a regular loop.
+        self.due = now + _LOOK_EVERY * random.uniform(0.5, 1.5)
+
+    def window(self, now: float) -> float:
+        return now - self._marks[0].time
+
+    def workers_by_state(self) -> dict[str, float]:
+        """How many were in each, on average."""
+        first = self._marks[0]
+        seconds = max(self._looked_at - first.time, _LOOK_EVERY / 2)
+        return {s: (self.worker_seconds[s] - first.worker_seconds[s]) / seconds for s in STATES}
+
+    def rates(self, client: int, now: float) -> tuple[float, float]:
+        """Its samples a second, and the part of the time that it waited."""
+        begun, (samples, waited) = self._marks[0].time, self._marks[0].clients.get(client, (0, 0))
+        state = self._scheduler.clients[client]
+        seconds = max(now - max(begun, state.first_request or 0.0), _LOOK_EVERY)
+        return (state.samples - samples) / seconds, min(1.0, (state.waited(now) - waited) / seconds)
+
+    def _mark(self, now: float) -> _Mark:
+        clients = {c.id: (c.samples, c.waited(now)) for c in self._scheduler.clients.values()}
+        return _Mark(now, dict(self.worker_seconds), clients)
+
+    def _states(self, most_slots: int) -> dict[str, float]:
+        scheduler = self._scheduler
+        states = dict.fromkeys(STATES, 0.0)
+        busy = [process for process in self._pool.processes.values() if process.busy]
+        chosen = random.sample(busy, min(len(busy), _MOST_LOOKED_AT))
+        for process in chosen:
+            if process.pid is None or is_runnable(process.pid):
+                state = "computing"
+            else:  # One that has finished sleeps too, until the daemon reads its message.
+                state = "blocked" if read_worker_status(process.status_file).working else "idle"
+            states[state] += len(busy) / len(chosen)
+        free = max(0, scheduler.slots - len(busy))
+        states["no_room"] = min(free, scheduler.held_back())
+        waiting = any(client.awaited for client in scheduler.clients.values())
+        states["unasked" if waiting else "idle"] += free - states["no_room"]
+        states["no_memory"] = max(0, most_slots - max(scheduler.slots, len(busy)))
+        return states

@@ -1,0 +1,122 @@
+"""Answers to questions about the daemon: how it is doing, and why a batch is late."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from prefetchd.daemon.gate import Session
+from prefetchd.daemon.governor import Governor
+from prefetchd.daemon.pool import Pool
+from prefetchd.daemon.settings import Settings
+from prefetchd.daemon.telemetry.bottleneck import Evidence, diagnose
+from prefetchd.daemon.telemetry.monitor import Monitor
+from prefetchd.daemon.templates import Templates
+from prefetchd.scheduling.scheduler import Scheduler
+from prefetchd.system.limits import usable_cpus
+from prefetchd.system.worker_status import read_worker_status
+from prefetchd_client.wire.cache_counts import read_counts
+from prefetchd_client.wire.messages import Status
+from prefetchd_client.wire.report import CacheStatus, RankStatus
+from prefetchd_client.wire.ring import touched_bytes
+from prefetchd_client.wire.sides import release
+
+_MAX_NAME = 1000
+_FULL = 0.9
+
+
+@dataclass(frozen=True)
+class Reporter:
+    settings: Settings
+    scheduler: Scheduler
+    pool: Pool
+    templates: Templates
+    governor: Governor
+    monitor: Monitor
+    ring: io.FileIO
+    cache: io.FileIO
+
+    def status(self, sessions: Collection[Session], now: float) -> Status:
+        settings, scheduler, templates = (
+            self.settings,
+            self.scheduler,
+            self.templates.by_id.values(),
+        )
+        ranks = [self._rank(s, now) for s in sorted(sessions, key=lambda s: (s.rank, s.id))]
+        asking = (rank for rank in ranks if rank.samples_per_second or rank.waiting)
+        cache = CacheStatus(settings.cache, **read_counts(self.cache)._asdict())
+        evidence = Evidence(
+            max((rank.waiting for rank in asking), default=None),
+            self.monitor.workers_by_state(),
+            usable_cpus(),
+            settings.ring,
+            loading=any(template.info is None for template in templates),
+            could_cache=cache.used >= _FULL * cache.size and any(t.built_in for t in templates),
+        )
+        shared = {
+            "ring": touched_bytes(self.ring),
+            "spills": scheduler.space.spilled,
+            "cache": touched_bytes(self.cache),
+        }
+        counters = {**scheduler.counters, "lost datasets": self.templates.lost}
+        return Status(
+            release=release(),
+            pid=os.getpid(),
+            uptime=now,
+            window=self.monitor.window(now),
+            bottleneck=diagnose(evidence),
+            budget=settings.memory,
+            memory=self.governor.memory(now) | shared,
+            ring=settings.ring,
+            leased=sum(client.held for client in scheduler.clients.values()),
+            cache=cache,
+            cpus=evidence.cpus,
+            slots=scheduler.slots,
+            templates=[template.pid for template in templates],
+            workers=[process.pid for process in self.pool.processes.values() if process.pid],
+            workers_by_state=dict(evidence.workers),
+            worker_seconds=self.monitor.worker_seconds,
+            counters={name: count for name, count in counters.items() if count},
+            clients=len(ranks),
+            ranks=ranks,
+        )
+
+    def _rank(self, session: Session, now: float) -> RankStatus:
+        client = self.scheduler.clients[session.id]
+        return RankStatus(
+            session.rank,
+            session.id,
+            session.pid,
+            [template.name[:_MAX_NAME] for template in self.templates.opened_by(session)],
+            client.samples,
+            client.waited(now),
+            *self.monitor.rates(session.id, now),
+            client.held,
+        )
+
+
+def explain(scheduler: Scheduler, pool: Pool, client: int, job: int | None, now: float) -> str:
+    if job is None:
+        return "the daemon is still loading it."
+    waited = scheduler.clients[client].jobs.get(job)
+    if waited is None:
+        return "the daemon has no request for them yet."
+    deaths = (
+        f" Workers that have died on this batch: {len(waited.deaths)}." if waited.deaths else ""
+    )
+    for worker in scheduler.workers.values():
+        if worker.job is waited and (process := pool.processes.get(worker.id)):
+            entry = read_worker_status(process.status_file)
+            what = (
+                "the batch as a whole" if entry.slot is None else f"sample {entry.slot + 1} of them"
+            )
+            what += f" ({entry.file})" if entry.file else ""
+            return (
+                f"worker {process.pid} has been on {what} for {now - process.since:.0f} s.{deaths}"
+            )
+    busy = sum(worker.job is not None for worker in scheduler.workers.values())
+    if busy >= scheduler.slots:
+        return f"all {busy} workers are busy with other batches.{deaths}"
+    return f"there is no room for the batch until others are released.{deaths}"

@@ -1,0 +1,1 @@
+"""From a batch's indices to its bytes: pick the samples, run the ops, paint."""

@@ -1,0 +1,116 @@
+"""Runs a recipe's ops for the samples of one batch, which gives their scenes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from prefetchd.data.images.image_file import Pixels
+from prefetchd.data.index.catalog import Entry
+from prefetchd.data.objects import Objects
+from prefetchd.data.ops.op import Draw, Partners
+from prefetchd.data.pipeline.samples import Samples
+from prefetchd.data.recipe import Recipe
+from prefetchd.data.render.photo import Photo, Read
+from prefetchd.data.render.renderer import Renderer
+from prefetchd.data.render.targets import objects_in, shares_in
+from prefetchd.data.scene import Scene, Shares, Shot
+from prefetchd.producer import Sink, retrying
+from prefetchd_client.wire.seeds import hash_of
+
+_TRIES = 16  # For a partner with objects.
+
+
+@dataclass
+class Stage:
+    samples: Samples
+    recipe: Recipe
+    read: Read
+    indices: Sequence[int]
+    step: tuple[int, int]
+    sink: Sink
+    entries: list[Entry] = field(init=False, default_factory=list)
+    originals: list[Scene] = field(init=False, default_factory=list)
+
+    def __post_init__(self) -> None:
+        for slot, index in enumerate(self.indices):
+            entry, scene = self.open(slot, index)
+            self.entries.append(entry)
+            self.originals.append(scene)
+
+    def scene(self, slot: int, seed: int) -> Scene:
+        self.sink.note(slot)
+        return _SampleDraw(self, slot, seed).run(self.originals[slot], len(self.recipe.ops))
+
+    def open(self, slot: int, index: int) -> tuple[Entry, Scene]:
+        """A failure of this image counts against the sample in `slot`."""
+        self.sink.note(slot)
+        entry = self.samples[index]
+
+        def blame(note: Callable[[int, str], None] = self.sink.note) -> None:
+            note(slot, entry.file)
+
+        blame()
+        image, target = retrying(entry.open), entry.target
+        own = target if isinstance(target, Objects) else {target: 1.0}
+        return entry, Scene.of(Shot(Photo(image, self.read, blame), image.size, own), *image.size)
+
+
+class _SampleDraw(Draw):
+    def __new__(cls, *_: object) -> _SampleDraw:
+        return super().__new__(cls)  # Before Python 3.11, it would take them for the seed.
+
+    def __init__(self, stage: Stage, slot: int, seed: int) -> None:
+        super().__init__(seed)
+        self._stage, self._slot = stage, slot
+        self._done = 0  # How many ops come before the one that is running.
+
+    def run(self, scene: Scene, count: int) -> Scene:
+        for done, op in enumerate(self._stage.recipe.ops[:count]):
+            chance = getattr(op, "p", 1)
+            if chance == 1 or self.random() < chance:
+                self._done = done
+                scene = op.apply(scene, self)
+        self._done = count
+        return scene
+
+    def shared(self, every: int) -> int:
+        key, number = self._stage.step
+        return hash_of("shared", key, number // every)
+
+    def partner(self, among: Partners) -> Scene:
+        return self.run(self._original(among, self._pick(among)), self._done)
+
+    def plain_partner(self, among: Partners) -> Scene:
+        stage = self._stage
+        for _ in range(_TRIES):
+            picked = self._pick(among)
+            target = stage.samples[stage.indices[picked] if among == "batch" else picked].target
+            if not isinstance(target, Objects) or len(target.boxes):
+                break
+        return self._original(among, picked)
+
+    def flatten(self, scene: Scene) -> tuple[Pixels, Objects | Shares]:
+        stage = self._stage
+        pixels = np.empty((scene.height, scene.width, 3), np.uint8)
+        Renderer(stage.recipe.output.fill, bgr=False, early=True).plan(scene)(pixels)
+        stage.sink.note(self._slot)
+        catalog = stage.samples.catalog
+        if catalog.has_boxes:
+            return pixels, objects_in(scene, catalog.mirrored_keypoints)
+        return pixels, shares_in(scene)
+
+    def _pick(self, among: Partners) -> int:
+        """Another slot, or any index. That is counted from the sample's own, so that the stand-in
+        for a sample with a bad partner gets other partners.
+        """
+        indices, size = self._stage.indices, len(self._stage.samples)
+        if among == "batch":
+            return (self._slot + 1 + self.up_to(len(indices) - 2)) % len(indices)
+        return (indices[self._slot] + self.up_to(size - 1)) % size
+
+    def _original(self, among: Partners, picked: int) -> Scene:
+        stage = self._stage
+        return stage.originals[picked] if among == "batch" else stage.open(self._slot, picked)[1]

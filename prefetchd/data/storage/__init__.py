@@ -1,0 +1,1 @@
+"""Bytes by name, wherever they lie."""

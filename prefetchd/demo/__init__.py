@@ -1,1 +1,0 @@
-"""What `prefetchd demo` runs: drawn images, a small detector and a training loop."""

@@ -1,0 +1,1 @@
+"""Every call that differs between machines: libc, /proc, cgroups and memory readings."""

@@ -1,0 +1,71 @@
+"""The libc calls that Python does not wrap, or that conda-forge's and uv's builds leave out."""
+
+import ctypes
+import fcntl
+import io
+import os
+import signal
+
+COMPILER = "prefetchd-jit"
+"""The name of the process that compiles the kernels, by which the daemon knows it."""
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_SEAL_SHRINK, _F_SEAL_GROW = 1033, 2, 4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
+
+def _checked(result: int) -> int:
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _prctl(option: int, argument: object) -> None:
+    _checked(_libc.prctl(option, argument, *[ctypes.c_ulong(0)] * 3))
+
+
+def memory_file(name: str) -> io.FileIO:
+    """An empty file in memory, which goes with its last holder."""
+    flags = _MFD_CLOEXEC | _MFD_ALLOW_SEALING
+    return io.FileIO(_checked(_libc.memfd_create(name.encode(), flags)), "r+")
+
+
+def create_memory(name: str, size: int) -> io.FileIO:
+    """Sealed at its size, so that no holder can shrink it and fault the others."""
+    file = memory_file(name)
+    file.truncate(size)
+    fcntl.fcntl(file, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
+    return file
+
+
+def die_with_parent(parent: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def set_process_name(name: str) -> None:
+    """What `top` shows, up to 15 bytes."""
+    _prctl(_PR_SET_NAME, name.encode())
+
+
+def trim_heap() -> None:
+    """Return freed memory to the kernel. Only glibc needs or offers this."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+
+
+def keep_heap_warm() -> None:
+    """Reuse freed image buffers, where glibc would unmap them and fault each page in again."""
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)

@@ -1,0 +1,68 @@
+"""A worker's note of what it is doing, which the daemon can read even after the worker's death.
+
+| slot (i32) | length (u32) | file name ... | stacks, from faulthandler ...
+0            4              8               1024
+
+The slot is -1 while it works on no one sample, and -2 while it waits for the daemon.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import io
+import mmap
+import os
+import signal
+import struct
+from dataclasses import dataclass
+
+from prefetchd.system.linux import memory_file
+
+STACK_SIGNAL = signal.SIGUSR2
+_HEAD = struct.Struct("<iI")
+_STACKS = 1024
+_RESTING = -2
+
+
+def create_status_file() -> io.FileIO:
+    file = memory_file("prefetchd-status")
+    file.write(_HEAD.pack(-1, 0).ljust(_STACKS, b"\0"))
+    return file
+
+
+class WorkerStatus:
+    """The worker's side."""
+
+    def __init__(self, file: io.FileIO) -> None:
+        self.slot: int | None = None
+        self.file: str | None = None
+        self._page = mmap.mmap(file.fileno(), _STACKS)
+        faulthandler.enable(file)
+        faulthandler.register(STACK_SIGNAL, file, chain=True)
+
+    def note(self, slot: int | None, file: str | None = None) -> None:
+        self.slot, self.file = slot, file
+        name = b""
+        if file:
+            name = os.fsencode(file)[_HEAD.size - _STACKS :]
+            self._page[_HEAD.size : _HEAD.size + len(name)] = name
+        _HEAD.pack_into(self._page, 0, -1 if slot is None else slot, len(name))
+
+    def rest(self) -> None:
+        _HEAD.pack_into(self._page, 0, _RESTING, 0)
+
+
+@dataclass(frozen=True)
+class StatusSnapshot:
+    slot: int | None
+    file: str | None
+    stacks: str
+    working: bool
+
+
+def read_worker_status(file: io.FileIO) -> StatusSnapshot:
+    data = os.pread(file.fileno(), 2**15, 0)
+    slot, length = _HEAD.unpack_from(data)
+    name = os.fsdecode(data[_HEAD.size :][:length])
+    stacks = data[_STACKS:].decode(errors="replace").partition("\nExtension modules:")[0]
+    return StatusSnapshot(None if slot < 0 else slot, name or None, stacks, slot != _RESTING)
