@@ -8,13 +8,14 @@ from typing import Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
+from prefetchd.data.storage import host_of
 from prefetchd_client.wire.messages import Record
 
 Location = str | os.PathLike[str]
 
 
 class Origin(Record, frozen=True):
-    """Paths are absolute, since the daemon has its own working directory.
+    """Paths are URLs or absolute, since the daemon has its own working directory.
 
     With `parts`, it is those datasets end to end, and `path` only names them in messages.
     """
@@ -114,4 +115,4 @@ def _absolute(path: object, name: str) -> str:
     text = os.fsdecode(path)
     if not text or "\0" in text:
         raise ValueError(f"{name} is {text!r}, which is not a path.")
-    return os.path.abspath(os.path.expanduser(text))
+    return text if host_of(text) else os.path.abspath(os.path.expanduser(text))

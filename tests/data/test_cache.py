@@ -7,8 +7,8 @@ import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.data.images.cache import Cache
-from prefetchd.data.images.decoder import Decoder
 from prefetchd.data.images.image_file import ImageFile
+from prefetchd.data.seek.regions import RegionDecoder
 from prefetchd.system.linux import create_memory
 from prefetchd_client.wire.cache_counts import read_counts
 from tests.support import digest, picture
@@ -25,7 +25,7 @@ def images(tmp_path):
 
 def new_cache(size):
     file = create_memory("test-cache", size)
-    return file, Cache(file, Decoder(crops=False).read)
+    return file, Cache(file, RegionDecoder(crops=False).read)
 
 
 def check(cache, images, reduction=1, bgr=False):

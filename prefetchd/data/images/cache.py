@@ -16,8 +16,7 @@ import struct
 
 import numpy as np
 
-from prefetchd.data.images.image_file import ImageFile, Pixels
-from prefetchd.data.render.photo import Read
+from prefetchd.data.images.image_file import ImageFile, Pixels, Read
 from prefetchd_client.wire.cache_counts import LAYOUT
 
 _HITS, _MISSES, _IMAGES, _USED = range(4)

@@ -12,7 +12,7 @@ import io
 import os
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import cv2
@@ -25,6 +25,8 @@ from prefetchd.data.images import jpeg
 from prefetchd_client.wire.errors import PrefetchError
 
 Pixels = NDArray[np.uint8]
+Read = Callable[["ImageFile", int, bool, slice, slice], Pixels]
+"""Any way to `image.decode(reduction, bgr)[rows, columns]`, given those five."""
 
 MAX_PIXELS = 2**27
 UNMEASURED = (-1, -1)

@@ -1,1 +1,44 @@
-"""Bytes by name, wherever they lie."""
+"""Bytes by name, wherever they lie. A name is a local path, or a URL whose scheme picks a storage.
+
+Sources handle names as `path.DataPath`, and leave all reading to the `interface.Storage`.
+"""
+
+from __future__ import annotations
+
+import re
+
+from prefetchd.data.storage.interface import Storage
+from prefetchd.data.storage.local_disk import LocalDisk
+from prefetchd_client.wire.errors import DataError
+
+STORAGES: dict[str, Storage] = {
+    "": LocalDisk(),
+}
+"""By scheme, such as "s3". Ranks import this, so a storage loads its library on first use."""
+
+_HOST = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://[^/]*")
+
+
+def host_of(name: str) -> str:
+    """The `s3://bucket` of a URL, or "" for a local path."""
+    match = None if name.startswith("/") else _HOST.match(name)
+    return match[0] if match else ""
+
+
+def storage_of(name: str) -> Storage:
+    """The storage that holds a name. Raises `DataError` for a scheme that has none."""
+    scheme = "" if name.startswith("/") else host_of(name).partition(":")[0].lower()
+    if scheme not in STORAGES:
+        known = "".join(f", or a {own}:// URL" for own in STORAGES if own)
+        raise DataError(f"{scheme}:// URLs cannot be read. Give a local path{known}.")
+    return STORAGES[scheme]
+
+
+def join(folder: str, name: str) -> str:
+    """As `os.path.join`, but within the folder's storage: a dataset cannot name another host."""
+    host = host_of(folder)
+    if name.startswith("/"):
+        return host + name
+    if host and name.startswith(f"{host}/"):
+        return name
+    return folder + name if folder.endswith("/") else f"{folder}/{name}"

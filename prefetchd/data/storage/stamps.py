@@ -1,19 +1,20 @@
 """Tells whether files and folders have changed, without reading them."""
 
 import hashlib
-import os
 from collections.abc import Iterable
 
-Stamp = tuple[str, int, int, int]
+from prefetchd.data.storage import storage_of
+
+Stamp = tuple[str, int, object]
 
 
 def stamp(path: str) -> Stamp:
     """Changes when the file does, or when a folder gains or loses an entry."""
     try:
-        found = os.stat(path)
+        found = storage_of(path).stat(path)
     except (OSError, ValueError):
-        return path, -1, 0, 0
-    return path, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        return path, -1, None
+    return path, found.size, found.version
 
 
 def all_unchanged(stamps: Iterable[Stamp]) -> bool:

@@ -1,0 +1,137 @@
+"""What a storage must do: list a folder, describe a name, and read a range of a file."""
+
+from __future__ import annotations
+
+import io
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import IO, TYPE_CHECKING, Literal, Protocol
+
+from msgspec import Struct
+
+from prefetchd.data.storage.scratch import ScratchFile
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+FileType = Literal["file", "folder", "other"]
+
+_SMALLEST_RANGE = 2**16
+_COPIED_AT_ONCE = 2**23
+
+
+class Stat(Struct, frozen=True, gc=False):
+    """What a storage knows of a file or folder without reading it.
+
+    `version`, such as an ETag, changes when the file does or when the folder gains or loses an
+    entry. Its `repr` is the same on every node. `inode` is shared by all names of one file.
+    """
+
+    type: FileType
+    size: int
+    version: object
+    inode: object = None
+
+
+class Listed(Protocol):
+    """One entry of a folder: a `Child`, or the local disk's `os.DirEntry`."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def path(self) -> str: ...
+    def is_dir(self) -> bool: ...
+    def is_file(self) -> bool: ...
+
+
+class Child(Struct, frozen=True, gc=False):
+    """An entry of a folder, for a storage whose listings say which entries are folders."""
+
+    path: str
+    type: FileType
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def is_dir(self) -> bool:
+        return self.type == "folder"
+
+    def is_file(self) -> bool:
+        return self.type == "file"
+
+
+class Storage(ABC):
+    """Where the bytes behind some names lie, such as the local disk for plain paths.
+
+    A name is whole, as `/data/a.jpg` and `s3://bucket/a.jpg` are. Failures are `OSError`s with
+    `strerror` and `filename` set, and `FileNotFoundError` for what is absent. Several threads may
+    call at once. Only the first three methods are required; the others make a storage faster.
+    """
+
+    @abstractmethod
+    def list(self, folder: str) -> Iterable[Listed]:
+        """The folder's own entries, in any order."""
+
+    @abstractmethod
+    def stat(self, name: str) -> Stat:
+        """Describe a file or folder, following links."""
+
+    @abstractmethod
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, Stat]:
+        """`size` bytes from `offset`, or all up to the end, with the `Stat` of the file read."""
+
+    def expect(self, name: str, offset: int = 0, size: int | None = None) -> None:  # noqa: B027
+        """A hint that this range or folder will soon be asked for, so that waits can overlap.
+
+        It returns at once and raises nothing.
+        """
+
+    def open(self, name: str) -> IO[bytes]:
+        """The file as a seekable stream, of which only the parts that are read are fetched."""
+        return io.BufferedReader(_RangeStream(self, name), _SMALLEST_RANGE)
+
+    def map(self, name: str) -> bytes | mmap.mmap:
+        """The whole file, in memory that the kernel can reclaim."""
+        with self.open(name) as file, ScratchFile() as copy:
+            while data := file.read(_COPIED_AT_ONCE):
+                copy.write(data)
+            return copy.map()
+
+    def resolve(self, name: str) -> str:
+        """The name with its links followed."""
+        return name
+
+
+class _RangeStream(io.RawIOBase):
+    """Turns a stream's reads into a storage's reads of ranges."""
+
+    def __init__(self, storage: Storage, name: str) -> None:
+        self._storage, self._name, self._at = storage, name, 0
+        self._size = storage.stat(name).size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        view = memoryview(buffer)
+        data = self._take(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def _take(self, most: int) -> bytes:
+        size = min(most, self._size - self._at)
+        data = self._storage.read(self._name, self._at, size)[0] if size > 0 else b""
+        self._at += len(data)
+        return data

@@ -1,0 +1,94 @@
+"""Files without a name, for what is too large for memory. A killed process leaves none behind."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import mmap
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import IO, TypeVar
+
+from prefetchd_client.wire.address import cache_directory
+from prefetchd_client.wire.errors import DataError
+
+log = logging.getLogger("prefetchd")
+
+T = TypeVar("T")
+
+_in_cache = ContextVar("in_cache", default=True)
+
+
+class NoRoom(Exception):
+    """Prefetchd's own files cannot be written. Not a `DataError`, which sources may pass over."""
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
+    """Tells a failure to write prefetchd's own files from a failure to read the dataset's."""
+    try:
+        yield
+    except OSError as error:
+        raise NoRoom(error.strerror) from None
+
+
+def wherever_there_is_room(work: Callable[[bool], T]) -> T:
+    """`work(True)` in the cache folder, or failing that, `work(False)` in the temporary folder.
+
+    That one comes second because it may be memory.
+    """
+    try:
+        return work(True)
+    except NoRoom as error:
+        problem = f"Cannot write an index in {cache_directory()}: {error}"
+    advice = "Set XDG_CACHE_HOME, for the daemon, to a writable folder with free space."
+    log.warning("%s. The temporary folder is used, and nothing is kept. %s", problem, advice)
+    token = _in_cache.set(False)
+    try:
+        return work(False)
+    except NoRoom as error:
+        raise DataError(f"{problem}, nor in the temporary folder: {error}. {advice}") from None
+    finally:
+        _in_cache.reset(token)
+
+
+def map_file(file: IO[bytes]) -> bytes | mmap.mmap:
+    """The whole file, read-only. The map outlives `file`."""
+    empty = not os.fstat(file.fileno()).st_size
+    return b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+class ScratchFile:
+    """Bytes that are appended on disk and then mapped. Every failure is `NoRoom`."""
+
+    def __init__(self) -> None:
+        with writing():
+            folder = cache_directory() if _in_cache.get() else None
+            if folder:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def __enter__(self) -> ScratchFile:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def write(self, data: bytes | bytearray | memoryview | mmap.mmap) -> None:
+        with writing():
+            self._file.write(data)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def map(self) -> bytes | mmap.mmap:
+        with writing():
+            self._file.flush()
+            os.close(os.dup(self._file.fileno()))  # NFS reports a full disk only on a close.
+            return map_file(self._file)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
