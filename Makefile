@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/.installed
 	$(BIN)/prefetchd demo $(DATA)
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# Needs micromamba on the PATH.
+test-slow: .venv/.installed-slow
+	$(BIN)/pytest -n 2 --dist loadfile --durations 10 tests/slow
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -26,3 +30,9 @@ $(BIN)/pip:
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/.installed
+
+# Ultralytics asks for opencv-python, which would overwrite cv2. The extra has the rest of its needs.
+.venv/.installed-slow: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e '.[slow]'
+	$(BIN)/pip install --no-deps ultralytics
+	touch $@ .venv/.installed-dev .venv/.installed

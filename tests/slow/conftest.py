@@ -1,0 +1,15 @@
+"""Tests that need frameworks, conda, the dependency floors or an S3 server: `make test-slow`.
+
+A missing tool is a failure here, never a skip.
+"""
+
+import contextlib
+
+from tests.slow.offline import offline
+
+
+def pytest_configure(config):
+    # Not a fixture: the libraries read their settings when a test module imports them.
+    stack = contextlib.ExitStack()
+    stack.enter_context(offline())
+    config.add_cleanup(stack.close)
