@@ -9,11 +9,10 @@ import contextlib
 import errno
 import hashlib
 import io
-import os
 import struct
 import warnings
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import cv2
 import numpy as np
@@ -22,6 +21,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from prefetchd.data.geometry import Affine
 from prefetchd.data.images import jpeg
+from prefetchd.data.storage import HEAD_BYTES, storage_of
 from prefetchd_client.wire.errors import PrefetchError
 
 Pixels = NDArray[np.uint8]
@@ -31,7 +31,6 @@ Read = Callable[["ImageFile", int, bool, slice, slice], Pixels]
 MAX_PIXELS = 2**27
 UNMEASURED = (-1, -1)
 """The annotated size of an image whose header could not be read for the index."""
-_HEAD_BYTES = 2**18  # The whole of most training images, and the header of nearly all others.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 # The GRAYSCALE flags only set the scale; the COLOR ones add BGR, which cannot be mixed with RGB.
 _REDUCTIONS = {
@@ -54,14 +53,10 @@ class Member(NamedTuple):
     size: int
 
 
-def key_of(found: os.stat_result, member: Member | None = None) -> bytes:
-    """Names a file's present content, on this node, by whichever path it is reached."""
-    parts = found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-    return repr((*parts, member.offset) if member else parts).encode()
-
-
 class ImageFile:
-    """`width` and `height` are as stored. `turn` maps that to the annotated frame, of `size`.
+    """One image in any storage, with its header read and its pixels not yet decoded.
+
+    `width` and `height` are as stored. `turn` maps that to the annotated frame, of `size`.
 
     With a `member`, `path` is only its name. `lacks_end` is known once it has been decoded.
     """
@@ -73,12 +68,11 @@ class ImageFile:
         exif: bool = True,
         member: Member | None = None,
     ) -> None:
-        self.path, self._member, self.lacks_end = path, member, False
-        with open(member.archive if member else path, "rb") as file:
-            self.key = key_of(os.fstat(file.fileno()), member)
-            if member:
-                file.seek(member.offset)
-            self._head = file.read(min(member.size, _HEAD_BYTES) if member else _HEAD_BYTES)
+        self.path, self.lacks_end = path, False
+        name, offset, length = self._range = member or (path, 0, None)
+        self._storage = storage_of(name)
+        first = HEAD_BYTES if length is None else min(length, HEAD_BYTES)
+        self._head, self._stat = self._storage.read(name, offset, first)
         if not self._head:
             raise BadImage("the file is empty.")
         header = jpeg.read_header(self._head)
@@ -86,13 +80,20 @@ class ImageFile:
         if header:
             self.width, self.height, tags = header
         else:
-            with _opened(self.data() if member else path) as image:
+            partial = not member and len(self._head) == HEAD_BYTES
+            with _opened(self._storage.open(path) if partial else self.data()) as image:
                 (self.width, self.height), tags = image.size, image.info.get("exif", b"")
         if self.width * self.height > MAX_PIXELS:
             raise _too_large(f"{self.width} × {self.height}")
         self._orientation = _orientation(tags)
         self.turn, *size = self._frame(annotated, exif)
         self.size = size[0], size[1]
+
+    @property
+    def key(self) -> bytes:
+        """Names the file's present content, on this node, by whichever path it is reached."""
+        (name, offset, _), found = self._range, self._stat
+        return ascii((found.inode or name, found.size, found.version, offset)).encode()
 
     def _frame(self, annotated: tuple[int, int] | None, exif: bool) -> tuple[Affine, int, int]:
         """The map from stored pixels to those that were annotated, and that frame's size.
@@ -124,12 +125,9 @@ class ImageFile:
 
     def data(self) -> bytes:
         """The encoded image."""
-        if len(self._head) < _HEAD_BYTES:
+        if len(self._head) < HEAD_BYTES:
             return self._head
-        archive, offset, size = self._member or (self.path, 0, -1)
-        with open(archive, "rb") as file:
-            file.seek(offset)
-            return file.read(size)
+        return self._storage.read(*self._range)[0]
 
     def decode(self, reduction: int, bgr: bool) -> Pixels:
         """Pixels [h, w, 3] as stored, each side divided by `reduction` and rounded up.
@@ -162,15 +160,15 @@ class ImageFile:
 
 
 @contextlib.contextmanager
-def _opened(source: str | bytes) -> Iterator[Image.Image]:
+def _opened(source: IO[bytes] | bytes) -> Iterator[Image.Image]:
     """Pillow has many kinds of error for damaged content. Here they are all BadImage."""
-    file = source if isinstance(source, str) else io.BytesIO(source)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image = Image.open(file, formats=_FORMATS)
-        with image:
-            yield image
+        with io.BytesIO(source) if isinstance(source, bytes) else source as file:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+                image = Image.open(file, formats=_FORMATS)
+            with image:
+                yield image
     except UnidentifiedImageError:
         raise BadImage(
             f"it is damaged, or none of {', '.join(_FORMATS)}. A JPEG must be 8-bit."

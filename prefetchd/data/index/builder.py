@@ -8,7 +8,6 @@ import os
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from prefetchd.data.index.cleaning import Annotations, Cleaner, Shape
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import Journal, Spool, Texts
 from prefetchd.data.origin import Origin
+from prefetchd.data.storage.path import DataPath
 from prefetchd.data.storage.stamps import StampDigest
 from prefetchd_client.wire.layout import Arrays
 
@@ -51,7 +51,7 @@ class Builder:
 
     def __init__(self, origin: Origin) -> None:
         self.masks, self.keypoints, self._origin = origin.masks, origin.keypoints, origin
-        self.root = Path()
+        self.root = DataPath()
         self.has_boxes = False
         self.classes: list[str] = []
         self.category_ids: list[int | str] = []
@@ -72,12 +72,12 @@ class Builder:
     def __len__(self) -> int:
         return len(self._id_is_text)
 
-    def watch(self, path: str | Path) -> None:
+    def watch(self, path: str | os.PathLike[str]) -> None:
         """Call before reading a file or listing a folder: the index is rebuilt when it changes."""
         self.watched.log(str(path))
         self.stamps.add(str(path))
 
-    def note(self, kind: Kind, file: str | Path | int, detail: str = "") -> None:
+    def note(self, kind: Kind, file: str | os.PathLike[str] | int, detail: str = "") -> None:
         """`file` is an image's position, or a path, which may be relative to `root`."""
         self.counts[kind.name] += 1
         self.findings.log((kind.name, file if isinstance(file, int) else str(file), detail))

@@ -2,41 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
-import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import Any
 
 import msgpack
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from prefetchd_client.wire.address import cache_directory
-from prefetchd_client.wire.errors import DataError
+from prefetchd.data.storage.scratch import ScratchFile
 from prefetchd_client.wire.layout import Bytes
 from prefetchd_client.wire.messages import encode
 
 _HELD_BYTES = 2**20
-
-
-@contextlib.contextmanager
-def writing_cache() -> Iterator[None]:
-    try:
-        cache_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-        yield
-    except OSError as error:
-        raise DataError(
-            f"Cannot write an index in {cache_directory()}: {error.strerror}. Set XDG_CACHE_HOME, "
-            "for the daemon, to a writable folder with free space."
-        ) from None
-
-
-def scratch_file() -> IO[bytes]:
-    """It has no name, so a killed build leaves nothing. It is not in /tmp, which may be memory."""
-    with writing_cache():
-        return tempfile.TemporaryFile(dir=cache_directory())
 
 
 class Spool:
@@ -45,13 +24,8 @@ class Spool:
     def __init__(self, dtype: DTypeLike = np.uint8, *row: int) -> None:
         self._dtype, self._row = np.dtype(dtype), row
         self._held = bytearray()
-        self._file: IO[bytes] | None = None
+        self._file: ScratchFile | None = None
         self.bytes = 0
-
-    def __del__(self) -> None:
-        if self._file:
-            with contextlib.suppress(OSError):
-                self._file.close()
 
     def add(self, rows: ArrayLike) -> None:
         self.write(np.asarray(rows, self._dtype).tobytes())
@@ -73,14 +47,12 @@ class Spool:
         data: bytes | mmap.mmap = bytes(self._held)
         if self._file:
             self._flush()
-            data = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+            data = self._file.map()
         return np.frombuffer(data, self._dtype).reshape(-1, *self._row)
 
     def _flush(self) -> None:
-        self._file = self._file or scratch_file()
-        with writing_cache():
-            self._file.write(self._held)
-            self._file.flush()
+        self._file = self._file or ScratchFile()
+        self._file.write(self._held)
         self._held.clear()
 
 

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import hashlib
 import mmap
-import os
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 import numpy as np
 
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
-from prefetchd.data.index.spool import replay, writing_cache
+from prefetchd.data.index.shared_file import map_shared, publish, taking_turns
+from prefetchd.data.index.spool import replay
 from prefetchd.data.origin import Origin
-from prefetchd.data.sources.source import Source
+from prefetchd.data.storage.scratch import map_file, unnamed_file, wherever_there_is_room, writing
 from prefetchd.data.storage.stamps import StampDigest
 from prefetchd.producer import Report
 from prefetchd_client.wire import layout
@@ -27,6 +25,9 @@ from prefetchd_client.wire.address import cache_directory
 from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.images import ImageInfo
 from prefetchd_client.wire.messages import ProtocolError, Record, encode
+
+if TYPE_CHECKING:
+    from prefetchd.data.sources.source import Source
 
 VERSION = 5
 """Part of the file's name: raise it when the layout or a cleaning rule changes."""
@@ -48,6 +49,8 @@ class Summary(Record, frozen=True):
 
 @dataclass(frozen=True)
 class Index:
+    """One dataset's annotations, mapped. It is `fresh` until a file it was read from changes."""
+
     summary: Summary
     columns: layout.Arrays
 
@@ -56,36 +59,36 @@ class Index:
 
 
 def open_index(source: Source, origin: Origin, report: Report) -> Index:
+    """The source's index from the cache folder, built first if it is absent, stale or damaged."""
     key = source, origin.masks, origin.keypoints, origin.exif
     name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
     path = cache_directory() / f"{name}.v{VERSION}.index"
     if index := _read_if_fresh(path):
         return index
-    with _locked(path):
+    with taking_turns(path):
         if index := _read_if_fresh(path):  # Built while we waited for the lock.
             return index
-        _build(path, source, origin, report)
-        with writing_cache():
-            return _read(path)
+        return wherever_there_is_room(
+            lambda in_cache: _read(_build(path if in_cache else None, source, origin, report))
+        )
 
 
 def _read_if_fresh(path: Path) -> Index | None:
     try:
-        index = _read(path)
+        index = _read(map_shared(path))
         return index if index.fresh() else None
-    except (OSError, ValueError, TypeError, KeyError, struct.error, ProtocolError):
+    except (OSError, ValueError, TypeError, KeyError, struct.error, ProtocolError, DataError):
         return None
 
 
-def _read(path: Path) -> Index:
-    with path.open("rb") as file:
-        block = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-    header, buffers = layout.read(block)
+def _read(content: bytes | mmap.mmap) -> Index:
+    header, buffers = layout.read(np.frombuffer(content, np.uint8))
     table = layout.decode_table(header)
     return Index(msgspec.convert(table.note, Summary), table.view(buffers))
 
 
-def _build(path: Path, source: Source, origin: Origin, report: Report) -> None:
+def _build(path: Path | None, source: Source, origin: Origin, report: Report) -> bytes | mmap.mmap:
+    """Without a `path`, the index lasts only as long as its map."""
     builder = Builder(origin)
     try:
         source.read(builder, report)
@@ -95,8 +98,16 @@ def _build(path: Path, source: Source, origin: Origin, report: Report) -> None:
     summary = _summarise(builder, columns)
     # These hold absolute paths, so they are no part of the digest.
     columns |= {"findings": builder.findings.array(), "watched": builder.watched.array()}
-    with writing_cache():
-        _write(path, layout.Table.of(columns, summary).header(), _buffers(columns))
+
+    def write(file: BinaryIO) -> None:
+        layout.write(file, layout.Table.of(columns, summary).header(), _buffers(columns))
+        file.flush()
+
+    if path:
+        return publish(path, write)
+    with writing(), unnamed_file() as file:
+        write(file)
+        return map_file(file)
 
 
 def _summarise(builder: Builder, columns: layout.Arrays) -> Summary:
@@ -127,26 +138,3 @@ def _summarise(builder: Builder, columns: layout.Arrays) -> Summary:
 
 def _buffers(columns: layout.Arrays) -> list[layout.Bytes]:
     return [column.reshape(-1).view(np.uint8) for column in columns.values()]
-
-
-def _write(path: Path, header: bytes, buffers: list[layout.Bytes]) -> None:
-    """The file appears whole or not at all."""
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            layout.write(file, header, buffers)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    with writing_cache():
-        lock = path.with_suffix(".lock").open("ab")
-    with lock:
-        with writing_cache():
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -15,9 +13,10 @@ from prefetchd.data.sources import coco, folders, shards, voc, yolo
 from prefetchd.data.sources.files import IMAGE_SUFFIXES, files_in, subfolders
 from prefetchd.data.sources.source import Source
 from prefetchd.data.sources.splits import is_split_name
+from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
-FORMATS: dict[str, Callable[[Origin, Path], Source | None]] = {
+FORMATS: dict[str, Callable[[Origin, DataPath], Source | None]] = {
     "coco": coco.find,
     "voc": voc.find,
     "yolo": yolo.find,
@@ -43,7 +42,7 @@ def find_source(origin: Origin) -> tuple[str, Source]:
     try:
         for path in filter(None, (origin.path, origin.images)):
             if not shards.is_pattern(path):
-                os.stat(path)
+                DataPath(path).stat()
         for name, place, insist in _attempts(origin):
             if source := FORMATS[name](origin if insist else replace(origin, format=None), place):
                 return "images" if isinstance(source, folders.Plain) else name, source
@@ -57,12 +56,12 @@ def find_source(origin: Origin) -> tuple[str, Source]:
     )
 
 
-def _attempts(origin: Origin) -> list[tuple[str, Path, bool]]:
+def _attempts(origin: Origin) -> list[tuple[str, DataPath, bool]]:
     """Each format to try, where, and whether it is to take what it would not recognise.
 
     Unpacking leaves a dataset inside folders that hold nothing else, so those are entered.
     """
-    places = [Path(origin.path)]
+    places = [DataPath(origin.path)]
     if origin.format in _UNANNOTATED:
         return [(origin.format, places[0], True)]
     while places[-1].is_dir() and len(places) < 5:
@@ -79,5 +78,5 @@ def _attempts(origin: Origin) -> list[tuple[str, Path, bool]]:
     return [*attempts, ("folders", bare[-1] if bare else places[0], False)]
 
 
-def _has_own_images(place: Path) -> bool:
+def _has_own_images(place: DataPath) -> bool:
     return place.is_dir() and bool(files_in(place, *IMAGE_SUFFIXES))

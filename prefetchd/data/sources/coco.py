@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -24,6 +22,7 @@ from prefetchd.data.sources.files import files_in, subfolders
 from prefetchd.data.sources.large_json import LargeJson
 from prefetchd.data.sources.locator import Locator, local_path
 from prefetchd.data.sources.splits import choose_split, is_split_name
+from prefetchd.data.storage.path import DataPath
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
 
@@ -55,8 +54,8 @@ class _Posed(_Category, gc=False):
     skeleton: list[list[int]] | None = None
 
 
-def find(origin: Origin, path: Path) -> Coco | None:
-    images = Path(origin.images) if origin.images else None
+def find(origin: Origin, path: DataPath) -> Coco | None:
+    images = DataPath(origin.images) if origin.images else None
     if path.is_file():
         if origin.format is None and path.suffix.lower() != ".json":
             return None
@@ -92,9 +91,9 @@ def _collector_paused() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Coco:
-    file: Path
-    images: Path | None
-    others: tuple[Path, ...] = ()  # The other splits give their categories, so that labels agree.
+    file: DataPath
+    images: DataPath | None
+    others: tuple[DataPath, ...] = ()  # Other splits give their categories, so that labels agree.
 
     @_collector_paused()
     def read(self, builder: Builder, report: Report) -> None:
@@ -166,16 +165,17 @@ class Coco:
         chunks = document.records("images", _Image)
         return Locator(builder, (image.name for chunk, _ in chunks for image in chunk), self.file)
 
-    def _image_folder(self, names: list[str]) -> Path:
+    def _image_folder(self, names: list[str]) -> DataPath:
         """Of the usual places, the one that has the most of these files."""
         here, above = self.file.parent, self.file.parent.parent
         tag = self.file.stem.rpartition("_")[2]  # instances_train2017.json goes with train2017/
         first = self.file.stem.split("_")[0]
         places = [tag, f"images/{tag}", f"{tag}/images", "images", "", "data", first]
-        usual = [top / sub for top in (here, above) for sub in places if os.path.isdir(top / sub)]
+        usual = [top / sub for top in (here, above) for sub in places]
+        usual = [folder for folder in dict.fromkeys(usual) if folder.probe() == "folder"]
         for parts in (0, 2, 1):  # The whole path, and then ever less of its end.
             tails = ["/".join(name.split("/")[-parts:]) for name in names]
-            hits = [sum(os.path.isfile(folder / tail) for tail in tails) for folder in usual]
+            hits = [sum((folder / tail).probe() == "file" for tail in tails) for folder in usual]
             if any(hits):
                 return usual[hits.index(max(hits))]
         return above if here.name.lower() == "annotations" else here
@@ -205,7 +205,7 @@ def _read_poses(categories: list[_Category], builder: Builder) -> list[int]:
     return [len(own.keypoints or ()) if isinstance(own, _Posed) else 0 for own in categories]
 
 
-def _json_files(folder: Path) -> list[Path]:
+def _json_files(folder: DataPath) -> list[DataPath]:
     inner = subfolders(folder)
     # More folders than splits could account for are classes, and too many to list each time.
     places = [folder, *inner] if len(inner) <= 32 else [folder]
@@ -215,10 +215,9 @@ def _json_files(folder: Path) -> list[Path]:
     return sorted(file for files in found if len(files) <= 256 for file in files)
 
 
-def _looks_like_coco(file: Path) -> bool:
+def _looks_like_coco(file: DataPath) -> bool:
     """A list is a model's results. An export that broke off is taken, so that it is refused."""
-    with file.open("rb") as opened:
-        head = opened.read(_PEEK_BYTES).replace(b"\0", b"")
+    head = file.head(_PEEK_BYTES).replace(b"\0", b"")
     broken = len(head) < _PEEK_BYTES // 4 and not head.rstrip().endswith(b"}")
     likely = any(key in head for key in _KEYS) or (broken and bool(_USUAL_NAME.search(file.stem)))
     return likely and not head.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"[")

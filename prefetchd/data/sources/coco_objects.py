@@ -8,7 +8,6 @@ import operator
 import re
 import struct
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -20,6 +19,7 @@ from prefetchd.data.index import shapes
 from prefetchd.data.index.cleaning import NO_BOX, UNLISTED, Annotations, Shape
 from prefetchd.data.objects import Runs
 from prefetchd.data.sources import text
+from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
 Id = int | float | str
@@ -54,7 +54,7 @@ class Chunk:
 
     def __init__(
         self,
-        file: Path,
+        file: DataPath,
         first: int,
         records: list[Annotation],
         positions: dict[Id | None, int],

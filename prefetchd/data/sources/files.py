@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import os
+import posixpath
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from prefetchd.data.file_names import as_text, composed
+from prefetchd.data.storage import expect, storage_of
+from prefetchd.data.storage.interface import Listed
+from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
 IMAGE_SUFFIXES = (
@@ -33,40 +35,39 @@ def folded(name: str) -> str:
 
 
 def stem(name: str) -> str:
-    return os.path.splitext(name)[0]
+    return posixpath.splitext(name)[0]
 
 
-def entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as scan:
-        return sorted((e for e in scan if not is_litter(e.name)), key=lambda entry: entry.name)
+def entries(folder: DataPath) -> list[Listed]:
+    return sorted((e for e in folder.listing() if not is_litter(e.name)), key=lambda e: e.name)
 
 
-def subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: DataPath) -> list[DataPath]:
     return _select(folder, lambda entry: entry.is_dir())
 
 
-def files_in(folder: Path, *suffixes: str) -> list[Path]:
+def files_in(folder: DataPath, *suffixes: str) -> list[DataPath]:
     return _select(folder, lambda entry: entry.name.lower().endswith(suffixes) and entry.is_file())
 
 
-def _select(folder: Path, wanted: Callable[[os.DirEntry[str]], bool]) -> list[Path]:
-    with os.scandir(folder) as scan:
-        names = [entry.name for entry in scan if wanted(entry) and not is_litter(entry.name)]
+def _select(folder: DataPath, wanted: Callable[[Listed], bool]) -> list[DataPath]:
+    names = [e.name for e in folder.listing() if wanted(e) and not is_litter(e.name)]
     return [folder / name for name in sorted(names)]
 
 
 def walk(
-    top: Path, watch: Callable[[str], None] = lambda _: None, depth: int = 100
-) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    top: DataPath, watch: Callable[[str], None] = lambda _: None, depth: int = 100
+) -> Iterator[tuple[str, Listed]]:
     """All but the folders, in order of name, each with its path below `top`."""
 
-    def below(
-        folder: str, prefix: str, above: frozenset[str]
-    ) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        if (real := os.path.realpath(folder)) in above:
+    def below(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, Listed]]:
+        if (real := storage_of(folder).resolve(folder)) in above:
             raise DataError(f"{folder} is a link to a folder that contains it.")
         watch(folder)
-        for entry in entries(folder):
+        found = entries(DataPath(folder))
+        for inner in [entry for entry in found if entry.is_dir() and len(above) < depth]:
+            expect(inner.path)
+        for entry in found:
             if not entry.is_dir():
                 yield prefix + entry.name, entry
             elif len(above) < depth:
@@ -75,5 +76,5 @@ def walk(
     return below(str(top), "", frozenset())
 
 
-def holds_images(folder: Path) -> bool:
+def holds_images(folder: DataPath) -> bool:
     return any(is_image(name) for name, _ in walk(folder))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from prefetchd.data.file_names import as_text, composed
 from prefetchd.data.index.builder import Builder
@@ -21,6 +20,7 @@ from prefetchd.data.sources.files import (
 )
 from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import choose_split, is_split_name, split_in
+from prefetchd.data.storage.path import DataPath
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
 
@@ -28,7 +28,7 @@ from prefetchd_client.wire.errors import DataError
 _ANNOTATIONS = {"labels", "annotations", "jpegimages"}
 
 
-def find(origin: Origin, top: Path) -> Folders | Plain | None:
+def find(origin: Origin, top: DataPath) -> Folders | Plain | None:
     if not top.is_dir():
         return None
     splits = _splits(origin, top) or {"": top}
@@ -49,7 +49,7 @@ def find(origin: Origin, top: Path) -> Folders | Plain | None:
     return Folders(root, _siblings(root, splits.values()))
 
 
-def _splits(origin: Origin, top: Path) -> dict[str, Path]:
+def _splits(origin: Origin, top: DataPath) -> dict[str, DataPath]:
     """A lone "train" beside other folders is a class, like "car", unless a split is asked for.
 
     So is "bullet_train", unless most folders are named like it, as "seg_train" and "seg_test" are.
@@ -64,7 +64,7 @@ def _splits(origin: Origin, top: Path) -> dict[str, Path]:
     return {f.name: f for f in folders if f in named or (named and f.name == origin.split)}
 
 
-def _unwrapped(split: Path) -> Path:
+def _unwrapped(split: DataPath) -> DataPath:
     """Unpacking leaves train/train/, and exports have train/images/. Neither is a class."""
     inner = subfolders(split)
     if len(inner) != 1:
@@ -73,7 +73,7 @@ def _unwrapped(split: Path) -> Path:
     return inner[0] if name in (split.name.lower(), "images", "data") else split
 
 
-def _siblings(root: Path, splits: Iterable[Path]) -> tuple[Path, ...]:
+def _siblings(root: DataPath, splits: Iterable[DataPath]) -> tuple[DataPath, ...]:
     """A split that shares no class, such as test/unknown, is laid out some other way."""
     own, siblings = _class_folders(root).keys(), []
     for split in splits:
@@ -89,7 +89,7 @@ def _siblings(root: Path, splits: Iterable[Path]) -> tuple[Path, ...]:
     return tuple(siblings)
 
 
-def find_plain(origin: Origin, top: Path, chosen: bool = False) -> Plain | None:
+def find_plain(origin: Origin, top: DataPath, chosen: bool = False) -> Plain | None:
     """Every image below a folder, when `format="images"` says that subfolders are no classes."""
     if not top.is_dir() or not (chosen or origin.format):
         return None
@@ -101,8 +101,8 @@ def find_plain(origin: Origin, top: Path, chosen: bool = False) -> Plain | None:
 
 @dataclass(frozen=True)
 class Folders:
-    root: Path
-    splits: tuple[Path, ...]  # All of them give their classes, so that labels agree.
+    root: DataPath
+    splits: tuple[DataPath, ...]  # All of them give their classes, so that labels agree.
 
     def read(self, builder: Builder, report: Report) -> None:
         builder.root = self.root
@@ -116,15 +116,19 @@ class Folders:
         for file in files_in(self.root, *IMAGE_SUFFIXES):
             builder.note(Kind.NO_CLASS, file)
         own = _class_folders(self.root)
-        classes = reporting(builder.classes, f"Indexing {self.root.name}", report)
-        for label, name in enumerate(classes):
-            for folder in own.get(composed(name), ()):
-                _add_images(builder, f"{folder}/", label)
+        folders = [
+            (folder, label)
+            for label, name in enumerate(builder.classes)
+            for folder in own.get(composed(name), ())
+        ]
+        title = f"Indexing {self.root.name}"
+        for folder, label in reporting(folders, title, report, lambda f: [str(self.root / f[0])]):
+            _add_images(builder, f"{folder}/", label)
 
 
 @dataclass(frozen=True)
 class Plain:
-    root: Path
+    root: DataPath
 
     def read(self, builder: Builder, report: Report) -> None:
         report(f"Indexing {self.root.name}", 0)
@@ -142,7 +146,7 @@ def _add_images(builder: Builder, prefix: str, label: int) -> None:
             builder.note(Kind.MISSING_IMAGE, prefix + name)
 
 
-def _class_folders(split: Path) -> dict[str, list[str]]:
+def _class_folders(split: DataPath) -> dict[str, list[str]]:
     classes: dict[str, list[str]] = {}
     for folder in subfolders(split):
         classes.setdefault(composed(folder.name), []).append(folder.name)

@@ -8,13 +8,13 @@ import json
 import mmap
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from prefetchd.data.index.spool import scratch_file
 from prefetchd.data.sources.text import bad_encoding
+from prefetchd.data.storage.path import DataPath
+from prefetchd.data.storage.scratch import ScratchFile
 from prefetchd_client.wire.errors import DataError
 
 T = TypeVar("T")
@@ -27,19 +27,17 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class LargeJson:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: DataPath) -> None:
         self.path = path
-        with path.open("rb") as file:
+        content = path.map()
+        try:
+            self._members = self._split(content)
+        except msgspec.DecodeError:
+            # Perhaps UTF-16, a byte-order mark, or the NaN that Python's json writes.
             try:
-                self._members = self._split(file)
-            except msgspec.DecodeError:
-                # Perhaps UTF-16, a byte-order mark, or the NaN that Python's json writes.
-                with scratch_file() as standard:
-                    self._standardise(file, standard)
-                    try:
-                        self._members = self._split(standard)
-                    except msgspec.DecodeError as error:
-                        raise DataError(f"{path} is not valid JSON: {error}.") from None
+                self._members = self._split(self._standardised(content))
+            except msgspec.DecodeError as error:
+                raise DataError(f"{path} is not valid JSON: {error}.") from None
 
     def __contains__(self, key: str) -> bool:
         return key in self._members and bytes(memoryview(self._members[key])[:4]) != b"null"
@@ -78,12 +76,12 @@ class LargeJson:
             start, length, skip, done = end + 1, _CHUNK, 1, done + len(records)
             yield records, start / len(text)
 
-    def _split(self, file: IO[bytes]) -> dict[str, Any]:
+    def _split(self, content: bytes | mmap.mmap) -> dict[str, Any]:
         """Check the syntax, and find each member's text without copying it."""
-        if not file.seek(0, 2):
+        if not content:
             raise DataError(f"{self.path} is empty.")
         try:
-            return _members.decode(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return _members.decode(content)
         except msgspec.ValidationError:
             raise DataError(f"{self.path} must hold one JSON object, in braces.") from None
         except RecursionError:
@@ -91,14 +89,13 @@ class LargeJson:
         except UnicodeDecodeError as error:
             raise bad_encoding(self.path, error) from None
 
-    def _standardise(self, file: IO[bytes], out: IO[bytes]) -> None:
-        """Copy as UTF-8, with null for each NaN and Infinity outside strings."""
-        file.seek(0)
-        decoder = codecs.getincrementaldecoder(json.detect_encoding(file.read(4)))()
-        file.seek(0)
-        rest = ""
+    def _standardised(self, content: bytes | mmap.mmap) -> bytes | mmap.mmap:
+        """A copy in UTF-8, with null for each NaN and Infinity outside strings."""
+        decoder = codecs.getincrementaldecoder(json.detect_encoding(content[:4]))()
+        at, rest, out = 0, "", ScratchFile()
         try:
-            while data := file.read(max(_CHUNK, len(rest))):
+            while data := content[at : at + max(_CHUNK, len(rest))]:
+                at += len(data)
                 text = rest + decoder.decode(data)
                 end = _after_last_string(text)
                 out.write(_without_nan(text[:end]).encode())
@@ -106,7 +103,7 @@ class LargeJson:
             out.write(_without_nan(rest + decoder.decode(b"", final=True)).encode())
         except UnicodeDecodeError as error:
             raise bad_encoding(self.path, error) from None
-        out.flush()
+        return out.map()
 
     def _bad_record(self, key: str, done: int, error: msgspec.ValidationError) -> DataError:
         problem, _, place = str(error).partition(" - at `$[")

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 
 from prefetchd.data.file_names import on_disk
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.sources.files import folded, walk
 from prefetchd.data.sources.splits import is_split_name, split_in
+from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
 _SEARCH_DEPTH = 4
@@ -29,7 +29,7 @@ class Locator:
     whatever their case and accents' encoding.
     """
 
-    def __init__(self, builder: Builder, names: Iterable[str], lister: Path) -> None:
+    def __init__(self, builder: Builder, names: Iterable[str], lister: DataPath) -> None:
         self._builder, self._lister = builder, lister
         self._listings: dict[str, dict[str, bool]] = {}  # For each file, whether it is listed.
         self._guesses: dict[str, str | None] = {}
@@ -62,12 +62,10 @@ class Locator:
 
     def _listing(self, folder: str) -> dict[str, bool]:
         if folder not in self._listings:
-            path = os.path.join(self._builder.root, folder)
+            path = self._builder.root / folder
             self._builder.watch(path)
-            self._listings[folder] = {}
-            if os.path.isdir(path):
-                with os.scandir(path) as scan:
-                    self._listings[folder] = {e.name: False for e in scan if e.is_file()}
+            found = path.listing() if path.probe() == "folder" else ()
+            self._listings[folder] = {entry.name: False for entry in found if entry.is_file()}
         return self._listings[folder]
 
     def _guess(self) -> None:
@@ -96,10 +94,12 @@ class Locator:
 
     def _unlisted_files(self, proven: set[str]) -> dict[str, list[str]]:
         root, by_end = self._builder.root, defaultdict(list)
-        listings = {os.path.normpath(root / folder): self._listings[folder] for folder in proven}
+        listings = {
+            str((root / own).normalised()).rstrip("/"): self._listings[own] for own in proven
+        }
         for file, entry in walk(root, self._builder.watch, _SEARCH_DEPTH):
             if (
-                not listings.get(os.path.dirname(entry.path), {}).get(entry.name)
+                not listings.get(entry.path.rpartition("/")[0], {}).get(entry.name)
                 and entry.is_file()
             ):
                 for end in _ends(file):
@@ -108,10 +108,10 @@ class Locator:
 
     def _of_its_split(self, name: str, files: list[str]) -> list[str]:
         """Splits often number their images alike."""
-        own = split_in(os.path.dirname(name)) or split_in(self._lister.stem)
+        own = split_in(posixpath.dirname(name)) or split_in(self._lister.stem)
         if not own and is_split_name(self._lister.parent.name):
             own = split_in(self._lister.parent.name)
-        return [file for file in files if not own or split_in(os.path.dirname(file)) in ("", own)]
+        return [file for file in files if not own or split_in(posixpath.dirname(file)) in ("", own)]
 
     def _only(self, name: str, matches: list[str]) -> str:
         if len(matches) > 1:

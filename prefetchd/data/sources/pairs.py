@@ -5,35 +5,34 @@ They lie as images/ beside labels/, with splits above those or below, or all in 
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from prefetchd.data.origin import Origin
 from prefetchd.data.sources.files import IMAGE_SUFFIXES, files_in, subfolders, walk
 from prefetchd.data.sources.splits import same_split, split_in
+from prefetchd.data.storage.path import DataPath
 
 IMAGE_FOLDERS = ("images", "JPEGImages", "imgs", "img", "image")
 
 
 class Pair(NamedTuple):
-    images: Path
-    labels: Path
+    images: DataPath
+    labels: DataPath
 
-    def label_files(self, suffix: str, deep: bool = False) -> Iterator[Path]:
+    def label_files(self, suffix: str, deep: bool = False) -> Iterator[DataPath]:
         """Files beside images in subfolders count only if `deep`: those may be class folders."""
         if self.labels == self.images and not deep:
             return iter(files_in(self.labels, suffix))
         found = (entry for name, entry in walk(self.labels) if name.lower().endswith(suffix))
-        return (Path(entry.path) for entry in found if entry.is_file())
+        return (DataPath(entry.path) for entry in found if entry.is_file())
 
 
-def find_pairs(origin: Origin, top: Path, label_folders: Sequence[str]) -> dict[str, Pair]:
+def find_pairs(origin: Origin, top: DataPath, label_folders: Sequence[str]) -> dict[str, Pair]:
     """Each split's folders. `top` may also be the images' folder, or the labels'."""
     if origin.images:
-        images = Path(origin.images)
+        images = DataPath(origin.images)
         found = _splits(origin, images, IMAGE_FOLDERS)
         return {
             name: Pair(found.get(name, images), labels)
@@ -46,16 +45,17 @@ def find_pairs(origin: Origin, top: Path, label_folders: Sequence[str]) -> dict[
     return {name: pair for name, pair in pairs.items() if pair.images not in taken}
 
 
-def pair_of(images: Path, label_folders: Sequence[str]) -> Pair:
+def pair_of(images: DataPath, label_folders: Sequence[str]) -> Pair:
     labels = counterpart(images, IMAGE_FOLDERS, label_folders) or child(images, label_folders)
     return Pair(images, labels or images)
 
 
-def child(folder: Path, names: Sequence[str]) -> Path | None:
-    return next((folder / own for own in _spellings(names) if os.path.isdir(folder / own)), None)
+def child(folder: DataPath, names: Sequence[str]) -> DataPath | None:
+    places = (folder / own for own in dict.fromkeys(_spellings(names)))
+    return next((place for place in places if place.probe() == "folder"), None)
 
 
-def counterpart(folder: Path, these: Sequence[str], those: Sequence[str]) -> Path | None:
+def counterpart(folder: DataPath, these: Sequence[str], those: Sequence[str]) -> DataPath | None:
     """As a/labels/b is of a/images/b, labels/valid of images/val, and b_labels of b_images."""
     parts, known = folder.parts, [name.lower() for name in these]
     words = re.split("([-_ ])", folder.name)
@@ -65,8 +65,10 @@ def counterpart(folder: Path, these: Sequence[str], those: Sequence[str]) -> Pat
             if twin := child(folder.parent, names):
                 return twin
     for at in reversed(range(len(parts))):
-        other = parts[at].lower() in known and child(Path(*parts[:at]), those)
-        if other and os.path.isdir(found := other.joinpath(*parts[at + 1 :])):
+        other = parts[at].lower() in known and child(
+            DataPath(parts[0]).joinpath(*parts[1:at]), those
+        )
+        if other and (found := other.joinpath(*parts[at + 1 :])).probe() == "folder":
             return found
         if other and at == len(parts) - 2:
             twins = [own for own in subfolders(other) if same_split(own.name, folder.name)]
@@ -79,8 +81,8 @@ def _spellings(names: Sequence[str]) -> Iterator[str]:
     return (own for name in names for own in (name, name.lower(), name.title(), name.upper()))
 
 
-def _splits(origin: Origin, top: Path, kinds: Sequence[str]) -> dict[str, Path]:
-    def is_split(folder: Path) -> bool:
+def _splits(origin: Origin, top: DataPath, kinds: Sequence[str]) -> dict[str, DataPath]:
+    def is_split(folder: DataPath) -> bool:
         return bool(split_in(folder.name)) or folder.name == origin.split
 
     inner = child(top, kinds)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import glob
+import fnmatch
 import json
-import mmap
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
@@ -27,6 +24,7 @@ from prefetchd.data.sources.files import (
 )
 from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import choose_split, split_in
+from prefetchd.data.storage.path import DataPath, common_folder
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
 
@@ -41,14 +39,14 @@ def is_pattern(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES) and bool(_RANGE.search(path) or "*" in path)
 
 
-def find(origin: Origin, path: Path) -> Shards | None:
+def find(origin: Origin, path: DataPath) -> Shards | None:
     files = _shard_files(path, named=origin.format is not None)
     if not files:
         return None
     if origin.images is not None:
         raise DataError(f"{path} holds tar shards, which need no images=.")
-    top = path if path.is_dir() else Path(os.path.commonpath([file.parent for file in files]))
-    splits: dict[str, list[Path]] = defaultdict(list)
+    top = path if path.is_dir() else common_folder(file.parent for file in files)
+    splits: dict[str, list[DataPath]] = defaultdict(list)
     for file in files:
         own = file.relative_to(top)
         whole = not path.is_dir() and origin.split is None  # The path has picked them already.
@@ -70,15 +68,15 @@ class _Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Shards:
-    top: Path
-    files: tuple[Path, ...]
-    others: tuple[Path, ...]  # The other splits give their classes, so that labels agree.
-    names: Path | None
+    top: DataPath
+    files: tuple[DataPath, ...]
+    others: tuple[DataPath, ...]  # The other splits give their classes, so that labels agree.
+    names: DataPath | None
 
     def read(self, builder: Builder, report: Report) -> None:
         builder.root = self.top
         classes = _Classes(builder, self.names)
-        examples: dict[bool, Path] = {}
+        examples: dict[bool, DataPath] = {}
         for file in reporting(self.files, f"Indexing {self.top.name}", report):
             builder.watch(file)
             samples, left_out = _read_shard(file)
@@ -107,7 +105,7 @@ class Shards:
 class _Classes:
     """Samples give numbers or names. A file of names fixes the numbering for both."""
 
-    def __init__(self, builder: Builder, names: Path | None) -> None:
+    def __init__(self, builder: Builder, names: DataPath | None) -> None:
         self._builder, self._file = builder, names
         if names:
             builder.watch(names)
@@ -117,7 +115,7 @@ class _Classes:
         self._highest = -1
         self._examples: dict[type, int | str] = {}
 
-    def label(self, given: int | str | None, shard: Path, key: str) -> int:
+    def label(self, given: int | str | None, shard: DataPath, key: str) -> int:
         if given is None:
             return -1
         if self._file:
@@ -140,11 +138,11 @@ class _Classes:
             self._builder.number_classes(self._highest + 1)
 
 
-def _read_shard(file: Path) -> tuple[list[_Sample], list[tuple[Kind, str]]]:
-    with tar.mapped(file) as data:
+def _read_shard(file: DataPath) -> tuple[list[_Sample], list[tuple[Kind, str]]]:
+    with file.stream() as stream:
         members = {
             name: span
-            for name, span in tar.members(data, file).items()
+            for name, span in tar.members(stream, file).items()
             if not any(is_litter(part) for part in name.split("/") if part != "..")
         }
         labels: dict[str, int | str | None] = {}
@@ -152,7 +150,7 @@ def _read_shard(file: Path) -> tuple[list[_Sample], list[tuple[Kind, str]]]:
         for suffix in _LABEL_SUFFIXES:
             for name, span in members.items():
                 if span and name.lower().endswith(suffix) and stem(name) not in labels:
-                    if (label := _label(data, span, f"{file}/{name}")) is None:
+                    if (label := _label(stream, span, f"{file}/{name}")) is None:
                         left_out.append((Kind.NOT_AN_IMAGE, name))
                     else:
                         labels[stem(name)] = None if label == -1 else label
@@ -176,13 +174,14 @@ def _read_shard(file: Path) -> tuple[list[_Sample], list[tuple[Kind, str]]]:
     return samples, left_out + [(Kind.NOT_AN_IMAGE, name) for name in unused]
 
 
-def _label(data: mmap.mmap, span: tar.Span, name: str) -> int | str | None:
+def _label(stream: IO[bytes], span: tar.Span, name: str) -> int | str | None:
     """None if the file gives no class, and -1 if it says that there is none, as in test sets."""
     offset, size = span
     try:
         if size > _MAX_LABEL_BYTES:
             raise ValueError("it is too large")
-        given = text.decode(data[offset : offset + size], name).strip()
+        stream.seek(offset)
+        given = text.decode(stream.read(size), name).strip()
         if name.lower().endswith(".json"):
             record = json.loads(given)
             fields = record if isinstance(record, dict) else {}
@@ -199,7 +198,7 @@ def _label(data: mmap.mmap, span: tar.Span, name: str) -> int | str | None:
         raise DataError(f"Cannot read a class from {name}: {error}.") from None
 
 
-def _shard_files(path: Path, named: bool) -> list[Path]:
+def _shard_files(path: DataPath, named: bool) -> list[DataPath]:
     if path.is_file():
         return [path] if named or path.name.lower().endswith(_SUFFIXES) else []
     if not path.is_dir():
@@ -213,12 +212,26 @@ def _shard_files(path: Path, named: bool) -> list[Path]:
     return [file for file in files if file.suffix.lower() == ".tar"] or files
 
 
-def _expand(pattern: str) -> Iterator[Path]:
+def _expand(pattern: str) -> Iterator[DataPath]:
     if match := _RANGE.search(pattern):
         for number in range(int(match[1]), int(match[2]) + 1):
             own = str(number).zfill(len(match[1]))
             yield from _expand(pattern[: match.start()] + own + pattern[match.end() :])
-    elif found := sorted(glob.glob(glob.escape(pattern).replace("[*]", "*"))):
-        yield from map(Path, found)
+    elif found := sorted(_matches(DataPath(pattern)), key=str):
+        yield from found
     else:
         raise DataError(f"There is no shard {pattern}.")
+
+
+def _matches(pattern: DataPath) -> list[DataPath]:
+    """What is there, with * for any part of a name, as in a shell."""
+    if "*" not in "".join(pattern.parts[1:]):
+        return [pattern] if pattern.probe() else []
+    name = re.sub(r"[?[]", r"[\g<0>]", pattern.name)
+    return [
+        folder / entry.name
+        for folder in _matches(pattern.parent)
+        if folder.is_dir()
+        for entry in folder.listing()
+        if fnmatch.fnmatchcase(entry.name, name) and (name[0] == "." or entry.name[0] != ".")
+    ]

@@ -2,46 +2,49 @@
 
 from __future__ import annotations
 
-import contextlib
-import mmap
+import io
 import posixpath
-import re
 import tarfile
-from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, cast
 
+from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
 Span = tuple[int, int]
 """Offset and size."""
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
-_NOT_ZERO = re.compile(rb"[^\0]")
+_MAX_READ = 2**24
 
 
-@contextlib.contextmanager
-def mapped(path: Path) -> Iterator[mmap.mmap]:
-    """Unlike a file, a map allocates nothing for a size that a damaged header makes up."""
-    with path.open("rb") as file:
-        if not (head := file.read(8)):
-            raise DataError(f"{path} is empty.")
-        if head.startswith(_COMPRESSED):
-            raise DataError(f"{path} is compressed, and shards are read in place. Decompress it.")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            data.madvise(mmap.MADV_RANDOM)  # Only the headers are read.
-            yield data
+class _Bounded:
+    """A stream for tarfile, which would allocate whatever size a damaged header makes up."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.seek, self.tell = stream, stream.seek, stream.tell
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _MAX_READ:
+            raise tarfile.ReadError("a header is too large")
+        return self._stream.read(size)
 
 
-def members(data: mmap.mmap, path: Path) -> dict[str, Span | None]:
+def members(stream: IO[bytes], path: DataPath) -> dict[str, Span | None]:
     """None for what has no bytes of its own here, such as a link out of the archive."""
+    if not (head := stream.read(8)):
+        raise DataError(f"{path} is empty.")
+    if head.startswith(_COMPRESSED):
+        raise DataError(f"{path} is compressed, and shards are read in place. Decompress it.")
+    size = stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    bounded = cast(IO[bytes], _Bounded(stream))
     found: dict[str, Span | None] = {}
     end = 0
     try:
-        with tarfile.TarFile(fileobj=cast(IO[bytes], data), encoding="utf-8") as archive:
+        with tarfile.TarFile(fileobj=bounded, encoding="utf-8") as archive:
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
-                if member.size < 0 or not end < archive.offset <= len(data):
+                if member.size < 0 or not end < archive.offset <= size:
                     raise tarfile.ReadError(f"{member.name!r} does not fit in it")
                 end, name = archive.offset, posixpath.normpath(member.name)
                 if name in found and not member.islnk():
@@ -55,6 +58,8 @@ def members(data: mmap.mmap, path: Path) -> dict[str, Span | None]:
     except (tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError) as error:
         raise DataError(f"{path} is damaged or cut short after byte {end}: {error}.") from None
     # tarfile takes a damaged header for the archive's end.
-    if len(data) < end + tarfile.BLOCKSIZE or _NOT_ZERO.search(data, end):
+    stream.seek(end)
+    rest = iter(lambda: stream.read(2**16), b"")
+    if size < end + tarfile.BLOCKSIZE or any(data.strip(b"\0") for data in rest):
         raise DataError(f"{path} is damaged or cut short after byte {end}.")
     return found

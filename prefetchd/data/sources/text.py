@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import json
 import math
-import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 from prefetchd.data.sources.files import files_in
+from prefetchd.data.storage import HEAD_BYTES, storage_of
+from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.text import format_size
 
@@ -24,11 +24,12 @@ _WORDS |= dict.fromkeys(("", "none", "null", "unknown", "unspecified"), math.nan
 _NAMES_FILES = ("classes.txt", "_classes.txt", "_darknet.labels", "labels.txt", "names.txt")
 
 
-def read_bytes(path: str | Path, limit: int = 2**24) -> bytes:
-    with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size > limit:
-            raise DataError(f"{path} is too large for its kind: the limit is {format_size(limit)}.")
-        return file.read()
+def read_bytes(path: str | DataPath, limit: int = 2**24) -> bytes:
+    name = str(path)
+    head, found = storage_of(name).read(name, 0, HEAD_BYTES)
+    if found.size > limit:
+        raise DataError(f"{path} is too large for its kind: the limit is {format_size(limit)}.")
+    return head if found.size <= HEAD_BYTES else storage_of(name).read(name)[0]
 
 
 def decode(data: bytes, name: object) -> str:
@@ -44,7 +45,7 @@ def bad_encoding(name: object, error: UnicodeDecodeError) -> DataError:
     return DataError(f"{name} is not valid {error.encoding} near {near!r}. Save it as UTF-8.")
 
 
-def read_lines(path: str | Path, limit: int = 2**24) -> list[tuple[int, str]]:
+def read_lines(path: str | DataPath, limit: int = 2**24) -> list[tuple[int, str]]:
     """Those that are not blank, stripped, each with its number."""
     lines = _LINE_END.split(decode(read_bytes(path, limit), path).rstrip("\x1a"))
     stripped = (line.replace("\ufeff", "").strip() for line in lines)
@@ -86,7 +87,7 @@ def class_number(text: str) -> int:
     return int(value)
 
 
-def find_names(folders: Iterable[Path]) -> Path | None:
+def find_names(folders: Iterable[DataPath]) -> DataPath | None:
     """The first file in these folders that lists class names, one to a line."""
     for folder in folders:
         for file in files_in(folder, ".names", *_NAMES_FILES):
@@ -95,7 +96,7 @@ def find_names(folders: Iterable[Path]) -> Path | None:
     return None
 
 
-def read_names(path: Path) -> list[str]:
+def read_names(path: DataPath) -> list[str]:
     """Tools disagree on whether a blank line takes a number, unless every line has one after it."""
     lines = read_lines(path)
     gaps = [(after - before, after - 1) for (before, _), (after, _) in itertools.pairwise(lines)]

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
@@ -18,13 +16,14 @@ from prefetchd.data.sources.pairs import IMAGE_FOLDERS, Pair, child, find_pairs
 from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import choose_split, split_in
 from prefetchd.data.sources.voc_xml import read_sheet
+from prefetchd.data.storage.path import DataPath
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
 
 _LABEL_FOLDERS = ("Annotations", "annotation", "annots", "xmls", "xml", "labels")
 
 
-def find(origin: Origin, top: Path) -> Voc | None:
+def find(origin: Origin, top: DataPath) -> Voc | None:
     if not top.is_dir():
         return None
     pairs = find_pairs(origin, top, _LABEL_FOLDERS)
@@ -42,22 +41,24 @@ def find(origin: Origin, top: Path) -> Voc | None:
 @dataclass(frozen=True)
 class Voc:
     pair: Pair
-    image_set: Path | None
-    others: tuple[Path, ...]  # The other splits give their classes, so that labels agree.
+    image_set: DataPath | None
+    others: tuple[DataPath, ...]  # The other splits give their classes, so that labels agree.
 
     def read(self, builder: Builder, report: Report) -> None:
         builder.root, builder.has_boxes = self.pair.images, True
         sheets, images = _sheets(self.pair.labels, builder), _Images(builder)
         wanted = self._listed(sheets, builder) if self.image_set else list(sheets)
         images.reserve(list(sheets))
-        for key in reporting(wanted, f"Indexing {self.pair.labels.name}", report):
+        title = f"Indexing {self.pair.labels.name}"
+        for key in reporting(wanted, title, report, lambda key: [sheets.get(key)]):
             self._add(key, sheets.get(key), images, builder)
         if not self.image_set:
             for file in images.unused():
                 builder.note(Kind.NOT_ANNOTATED, file)
         rest = [sheets[key] for key in sheets.keys() - set(wanted)]
         rest += [file for other in self.others for file in _sheets(other, builder).values()]
-        for file in reporting(sorted(rest), "Reading the classes of other splits", report):
+        title = "Reading the classes of other splits"
+        for file in reporting(sorted(rest), title, report, lambda file: [file]):
             builder.watch(file)
             read_sheet(file, builder.label_of)
 
@@ -122,7 +123,7 @@ class _Images:
         if not files:
             return None
         files = [file for file in files if stem(file) == key] or files
-        files = [file for file in files if os.path.basename(file) == stated] or files
+        files = [file for file in files if file.rpartition("/")[2] == stated] or files
         if len(files) > 1:
             raise DataError(f"The image of {lister} could be {files[0]!r} or {files[1]!r}.")
         if (other := self._used.setdefault(files[0], key)) != key:
@@ -136,7 +137,7 @@ class _Images:
         return [f for files in self._by_path.values() for f in files if f not in self._used]
 
 
-def _sheets(folder: Path, builder: Builder) -> dict[str, str]:
+def _sheets(folder: DataPath, builder: Builder) -> dict[str, str]:
     found = walk(folder, builder.watch)
     return {
         stem(name): e.path for name, e in found if name.lower().endswith(".xml") and e.is_file()
@@ -145,20 +146,19 @@ def _sheets(folder: Path, builder: Builder) -> dict[str, str]:
 
 def _holds_voc(pair: Pair, named: bool) -> bool:
     for file in itertools.islice(pair.label_files(".xml", deep=named), 20):
-        with file.open("rb") as opened:
-            head = opened.read(4096).replace(b"\0", b"").lower()
+        head = file.head(4096).replace(b"\0", b"").lower()
         if named or pair.labels != pair.images or b"annotation" in head or not head.strip():
             return True
     return False
 
 
-def _unsplit(top: Path) -> dict[str, Pair]:
+def _unsplit(top: DataPath) -> dict[str, Pair]:
     """Where only the images lie in split folders, the XML files make one dataset of them all."""
     images, labels = child(top, IMAGE_FOLDERS), child(top, _LABEL_FOLDERS)
     return {"": Pair(images, labels)} if images and labels and files_in(labels, ".xml") else {}
 
 
-def _image_sets(pair: Pair) -> dict[str, Path]:
+def _image_sets(pair: Pair) -> dict[str, DataPath]:
     top = pair.labels if pair.labels == pair.images else pair.labels.parent
     sets = child(top, ["ImageSets"])
     folder = (child(sets, ["Main"]) or sets) if sets else top

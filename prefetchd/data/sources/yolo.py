@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
+import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from prefetchd.data.images.image_file import UNMEASURED
 from prefetchd.data.index.builder import Builder
@@ -28,17 +27,19 @@ from prefetchd.data.sources.pairs import IMAGE_FOLDERS, Pair, child, find_pairs,
 from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import choose_split, is_split_name, split_in
 from prefetchd.data.sources.yolo_labels import LabelReader, holds_rows
+from prefetchd.data.storage import join
+from prefetchd.data.storage.path import DataPath, common_folder
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
 
 _LABEL_FOLDERS = ("labels", "label", "annotations")
 _LAYOUT_FOLDERS = {name.lower() for name in IMAGE_FOLDERS + _LABEL_FOLDERS}
 
-Split = tuple[Pair | Path, ...]
+Split = tuple[Pair | DataPath, ...]
 """Folders, and text files that list images."""
 
 
-def find(origin: Origin, path: Path) -> Yolo | None:
+def find(origin: Origin, path: DataPath) -> Yolo | None:
     given = path.is_file()
     if not (path.suffix.lower() in (*yolo_config.SUFFIXES, ".txt") if given else path.is_dir()):
         return None
@@ -50,7 +51,7 @@ def find(origin: Origin, path: Path) -> Yolo | None:
     else:
         splits = {n: (pair,) for n, pair in find_pairs(origin, top, _LABEL_FOLDERS).items()}
     if given and path.suffix.lower() in yolo_config.SUFFIXES:
-        config: Path | None = path
+        config: DataPath | None = path
     else:
         config = next(filter(None, map(yolo_config.find_config, above)), None)
     if config and config in (path, path / config.name) and not origin.images:
@@ -65,8 +66,8 @@ def find(origin: Origin, path: Path) -> Yolo | None:
     others = [split for split in splits.values() if split != chosen and origin.classes is None]
     names = [text.find_names([*_label_folders(split), *above]) for split in (chosen, *others)]
     names_files = tuple(dict.fromkeys(filter(None, names)))
-    if origin.images and isinstance(chosen[0], Path):
-        top = Path(origin.images)
+    if origin.images and isinstance(chosen[0], DataPath):
+        top = DataPath(origin.images)
     elif config:
         top = config.parent
     return Yolo(top, chosen, tuple(others), config, names_files)
@@ -74,20 +75,21 @@ def find(origin: Origin, path: Path) -> Yolo | None:
 
 @dataclass(frozen=True)
 class Yolo:
-    top: Path
+    top: DataPath
     split: Split
     others: tuple[Split, ...]  # Read only to count the classes, where nothing else does.
-    config: Path | None
-    names: tuple[Path, ...]
+    config: DataPath | None
+    names: tuple[DataPath, ...]
 
     def read(self, builder: Builder, report: Report) -> None:
         folders = [place.images for place in self.split if isinstance(place, Pair)]
-        builder.root = Path(os.path.commonpath([self.top, *folders]))
+        builder.root = common_folder([self.top, *folders])
         builder.has_boxes = True
         reader = self._read_classes(builder)
         highest = -1
         images = [image for place in self.split for image in _labelled_images(place, builder)]
-        for file, labels in reporting(images, f"Indexing {self.top.name}", report):
+        root, title = str(builder.root), f"Indexing {self.top.name}"
+        for file, labels in reporting(images, title, report, lambda i: (join(root, i[0]), i[1])):
             size = builder.measure(file)
             position = builder.add_image(file, file, measured=size)
             if labels is None:
@@ -99,7 +101,8 @@ class Yolo:
             highest = max([highest, *(row.label for row in rows)])
         if reader.labels is None:
             others = [file for split in self.others for file in _label_files(split, builder)]
-            for other in reporting(others, "Counting the classes of other splits", report):
+            title = "Counting the classes of other splits"
+            for other in reporting(others, title, report, lambda file: [str(file)]):
                 builder.watch(other)
                 with contextlib.suppress(DataError):  # It is reported when its own split is read.
                     highest = max([highest, *(row.label for row in reader.read(str(other)))])
@@ -136,7 +139,7 @@ class Yolo:
         return dict(enumerate(longest))
 
 
-def _upwards(folder: Path) -> Iterator[Path]:
+def _upwards(folder: DataPath) -> Iterator[DataPath]:
     """It, and those above it as far as the dataset's top."""
     yield folder
     for _ in range(2):
@@ -146,12 +149,12 @@ def _upwards(folder: Path) -> Iterator[Path]:
         yield folder
 
 
-def _lists(top: Path) -> dict[str, Split]:
+def _lists(top: DataPath) -> dict[str, Split]:
     """Darknet keeps all images together, and lists each split's in a file such as train.txt."""
     return {file.stem: (file,) for file in files_in(top, ".txt") if is_split_name(file.stem)}
 
 
-def _with_declared(on_disk: dict[str, Split], file: Path) -> dict[str, Split]:
+def _with_declared(on_disk: dict[str, Split], file: DataPath) -> dict[str, Split]:
     config = yolo_config.read_config(file)
     declared: dict[str, Split] = {}
     for name, places in yolo_config.declared_splits(config, file).items():
@@ -174,8 +177,8 @@ def _with_declared(on_disk: dict[str, Split], file: Path) -> dict[str, Split]:
     }
 
 
-def _is_labelled(place: Pair | Path, described: bool, deep: bool) -> bool:
-    if isinstance(place, Path) or not place.images.is_dir():
+def _is_labelled(place: Pair | DataPath, described: bool, deep: bool) -> bool:
+    if isinstance(place, DataPath) or not place.images.is_dir():
         return True
     apart = place.labels != place.images
     if described and (apart or place.images.name.lower() in _LAYOUT_FOLDERS):
@@ -185,24 +188,24 @@ def _is_labelled(place: Pair | Path, described: bool, deep: bool) -> bool:
     return any(verdicts) or (apart and (bool(verdicts) or not entries(place.labels)))
 
 
-def _label_folders(split: Split) -> list[Path]:
+def _label_folders(split: Split) -> list[DataPath]:
     pairs = [place for place in split if isinstance(place, Pair) and place.images.is_dir()]
     return [folder for pair in pairs for folder in itertools.islice(_upwards(pair.labels), 2)]
 
 
-def _label_files(split: Split, builder: Builder) -> Iterator[Path]:
+def _label_files(split: Split, builder: Builder) -> Iterator[DataPath]:
     for place in split:
-        if isinstance(place, Path):
+        if isinstance(place, DataPath):
             labels = _LabelFiles(builder, None)
             with contextlib.suppress(DataError):  # It is reported when its own split is read.
                 names = _listed(place, builder)
                 files = filter(None, map(Locator(builder, names, place).where, names))
-                yield from map(Path, filter(None, map(labels.of, files)))
+                yield from map(DataPath, filter(None, map(labels.of, files)))
         elif place.labels.is_dir():
             yield from filter(holds_rows, place.label_files(".txt", deep=True))
 
 
-def _labelled_images(place: Pair | Path, builder: Builder) -> Iterator[tuple[str, str | None]]:
+def _labelled_images(place: Pair | DataPath, builder: Builder) -> Iterator[tuple[str, str | None]]:
     """Each image's path from the root, with its label file."""
     labels = _LabelFiles(builder, place if isinstance(place, Pair) else None)
     if isinstance(place, Pair):
@@ -217,8 +220,8 @@ def _labelled_images(place: Pair | Path, builder: Builder) -> Iterator[tuple[str
                 builder.note(Kind.STRAY_LABELS, file)
 
 
-def _in_folder(folder: Path, builder: Builder) -> Iterator[str]:
-    prefix = os.path.relpath(folder, builder.root)
+def _in_folder(folder: DataPath, builder: Builder) -> Iterator[str]:
+    prefix = folder.seen_from(builder.root)
     for name, entry in walk(folder, builder.watch):
         file = name if prefix == "." else f"{prefix}/{name}"
         if is_image(name) and entry.is_file():
@@ -229,7 +232,7 @@ def _in_folder(folder: Path, builder: Builder) -> Iterator[str]:
             builder.note(Kind.NOT_AN_IMAGE, file)
 
 
-def _listed(listing: Path, builder: Builder) -> list[str]:
+def _listed(listing: DataPath, builder: Builder) -> list[str]:
     builder.watch(listing)
     names = []
     for number, line in text.read_lines(listing, limit=2**30):
@@ -238,8 +241,8 @@ def _listed(listing: Path, builder: Builder) -> list[str]:
         if not is_image(name := local_path(line.strip('"'))):
             raise DataError(f"In {listing}, line {number}: {line[:80]!r} is not an image's path.")
         # As Ultralytics has it, ./ is the list's own folder.
-        path = os.path.normpath(listing.parent / name if name.startswith("./") else name)
-        names.append(path.removeprefix(f"{builder.root}/"))
+        path = listing.parent / name if name.startswith("./") else DataPath(name)
+        names.append(path.normalised().seen_from(builder.root))
     return names
 
 
@@ -252,7 +255,7 @@ class _LabelFiles:
         self.used: set[str | None] = set()
 
     def of(self, image: str) -> str | None:
-        folder, name = os.path.split(image)
+        folder, name = posixpath.split(image)
         if folder not in self._folders:
             self._folders[folder] = self._list(self._builder.root / folder)
         files = self._folders[folder]
@@ -260,7 +263,7 @@ class _LabelFiles:
         self.used.add(found)
         return found
 
-    def _list(self, images: Path) -> dict[str, str]:
+    def _list(self, images: DataPath) -> dict[str, str]:
         folders = [images, pair_of(images, _LABEL_FOLDERS).labels]
         if self._pair and self._pair.labels != self._pair.images:
             folders.append(self._pair.labels / images.relative_to(self._pair.images))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -16,6 +14,7 @@ from prefetchd.data.sources import text
 from prefetchd.data.sources.files import files_in
 from prefetchd.data.sources.locator import local_path
 from prefetchd.data.sources.splits import split_in
+from prefetchd.data.storage.path import DataPath, as_written
 from prefetchd_client.wire.errors import DataError
 
 SUFFIXES = (".yaml", ".yml")
@@ -52,12 +51,12 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def find_config(folder: Path) -> Path | None:
+def find_config(folder: DataPath) -> DataPath | None:
     files = files_in(folder, *SUFFIXES)
     found = [file for file in files if file.stem.lower() == "data"] or [
         file
         for file in files
-        if file.stat().st_size <= _LIMIT
+        if file.stat().size <= _LIMIT
         and _DECLARES_CLASSES.search(file.read_bytes().replace(b"\0", b""))
     ]
     if len(found) > 1:
@@ -66,7 +65,7 @@ def find_config(folder: Path) -> Path | None:
     return found[0] if found else None
 
 
-def read_config(file: Path) -> Config:
+def read_config(file: DataPath) -> Config:
     content = text.decode(text.read_bytes(file, _LIMIT), file).rstrip("\x1a")
     try:
         given = yaml.load(content.expandtabs(4), _Loader) or {}
@@ -85,7 +84,7 @@ def read_config(file: Path) -> Config:
         raise DataError(f"{file} is not valid YAML: {str(error).splitlines()[0]}.") from None
 
 
-def class_names(config: Config, file: Path) -> dict[int, str]:
+def class_names(config: Config, file: DataPath) -> dict[int, str]:
     """By class number. Empty if the file gives no names."""
     given = config.names or []
     if isinstance(given, str):
@@ -108,7 +107,7 @@ def class_names(config: Config, file: Path) -> dict[int, str]:
     return dict(sorted(names.items()))
 
 
-def declared_splits(config: Config, file: Path) -> dict[str, list[Path]]:
+def declared_splits(config: Config, file: DataPath) -> dict[str, list[DataPath]]:
     """The folders and lists of images of each split that is on disk."""
     splits = {}
     for name in ("train", "val", "valid", "validation", "test"):
@@ -121,18 +120,18 @@ def declared_splits(config: Config, file: Path) -> dict[str, list[Path]]:
     return splits
 
 
-def _locate(place: str, config: Config, file: Path) -> Path | None:
+def _locate(place: str, config: Config, file: DataPath) -> DataPath | None:
     """As written, or else by as much of its end as lies beside the file.
 
     Roboflow writes ../train/images for train/images, so there the file's own folder comes first.
     """
-    here, written = file.parent, Path(os.path.expanduser(local_path(place)))
-    base = os.path.expanduser(local_path(config.path))
-    parts = [part for part in written.parts if part not in ("/", "..")]
+    here, written = file.parent, as_written(local_path(place))
+    base = as_written(local_path(config.path)) if config.path else ""
+    parts = [part for part in written.parts if part != ".." and not part.endswith("/")]
     # Cutting valid/images down to images would find another split's.
     last = max((at for at, part in enumerate(parts) if split_in(part)), default=len(parts) - 1)
     tails = [here.joinpath(*parts[at:]) for at in range(last + 1)]
     literal = [here / base / written, here.parent / base / written][: 2 if base else 1]
     own_first = written.parts[:1] == ("..",) and not base
     options = [*tails[:own_first], *literal, *tails]
-    return next((Path(os.path.normpath(p)) for p in options if os.path.exists(p)), None)
+    return next((option.normalised() for option in options if option.probe()), None)

@@ -6,11 +6,11 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from prefetchd.data.index.builder import Row
 from prefetchd.data.index.cleaning import NO_BOX
 from prefetchd.data.sources import text
+from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
 _BETWEEN = re.compile(r"\s*[;,]\s+|\s*;|\s+")
@@ -61,10 +61,9 @@ class LabelReader:
         )
 
 
-def holds_rows(file: Path) -> bool | None:
+def holds_rows(file: DataPath) -> bool | None:
     """Whether it opens with numbers, unlike a caption or a read-me. None if it is empty."""
-    with file.open("rb") as opened:
-        head = opened.read(4096).replace(b"\0", b"").decode("ascii", "ignore")
+    head = file.head(4096).replace(b"\0", b"").decode("ascii", "ignore")
     first = next(filter(None, map(_fields, head.splitlines())), None)
     if first is None:
         return None

@@ -16,6 +16,9 @@ STORAGES: dict[str, Storage] = {
 }
 """By scheme, such as "s3". Ranks import this, so a storage loads its library on first use."""
 
+HEAD_BYTES = 2**18
+"""A file's first read: the whole of most training images, and the header of nearly all others."""
+
 _HOST = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://[^/]*")
 
 
@@ -32,6 +35,11 @@ def storage_of(name: str) -> Storage:
         known = "".join(f", or a {own}:// URL" for own in STORAGES if own)
         raise DataError(f"{scheme}:// URLs cannot be read. Give a local path{known}.")
     return STORAGES[scheme]
+
+
+def expect(name: str) -> None:
+    """Tell its storage that a folder's listing, or a file's first bytes, will soon be asked for."""
+    storage_of(name).expect(name, 0, HEAD_BYTES)
 
 
 def join(folder: str, name: str) -> str:

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct
 
-from prefetchd.data.storage.scratch import ScratchFile
+from prefetchd.data.storage.scratch import mapped_copy
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 FileType = Literal["file", "folder", "other"]
 
 _SMALLEST_RANGE = 2**16
-_COPIED_AT_ONCE = 2**23
 
 
 class Stat(Struct, frozen=True, gc=False):
@@ -94,10 +93,8 @@ class Storage(ABC):
 
     def map(self, name: str) -> bytes | mmap.mmap:
         """The whole file, in memory that the kernel can reclaim."""
-        with self.open(name) as file, ScratchFile() as copy:
-            while data := file.read(_COPIED_AT_ONCE):
-                copy.write(data)
-            return copy.map()
+        with self.open(name) as file:
+            return mapped_copy(file)
 
     def resolve(self, name: str) -> str:
         """The name with its links followed."""

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING
 
 from prefetchd.data.storage import host_of, join, storage_of
-from prefetchd.data.storage.interface import FileType, Listed
+from prefetchd.data.storage.interface import FileType, Listed, Stat
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
@@ -85,12 +85,24 @@ class DataPath:
         top, *rest = self._path.split("/")
         return (top or f"{self._host}/", *filter(None, rest))
 
+    def joinpath(self, *names: str) -> DataPath:
+        return functools.reduce(DataPath.__truediv__, names, self)
+
     def relative_to(self, folder: str | os.PathLike[str]) -> pathlib.PurePosixPath:
         return pathlib.PurePosixPath(self).relative_to(folder)
+
+    def seen_from(self, folder: DataPath) -> str:
+        """The name that, joined to `folder`, leads here: a relative one if it lies below."""
+        if self == folder:
+            return "."
+        return str(self).removeprefix(f"{str(folder).rstrip('/')}/")
 
     def normalised(self) -> DataPath:
         """Without "..", whatever links it passes through."""
         return DataPath(self._host + posixpath.normpath(self._path))
+
+    def stat(self) -> Stat:
+        return storage_of(str(self)).stat(str(self))
 
     def exists(self) -> bool:
         return self._type() is not None
@@ -132,7 +144,7 @@ class DataPath:
 
     def _type(self) -> FileType | None:
         try:
-            return storage_of(str(self)).stat(str(self)).type
+            return self.stat().type
         except (FileNotFoundError, ValueError):
             return None
         except OSError as error:

@@ -9,7 +9,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import IO, TypeVar
+from typing import IO, BinaryIO, TypeVar
 
 from prefetchd_client.wire.address import cache_directory
 from prefetchd_client.wire.errors import DataError
@@ -18,6 +18,7 @@ log = logging.getLogger("prefetchd")
 
 T = TypeVar("T")
 
+_COPIED_AT_ONCE = 2**23
 _in_cache = ContextVar("in_cache", default=True)
 
 
@@ -54,10 +55,25 @@ def wherever_there_is_room(work: Callable[[bool], T]) -> T:
         _in_cache.reset(token)
 
 
+def unnamed_file() -> BinaryIO:
+    if not _in_cache.get():
+        return tempfile.TemporaryFile()
+    cache_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=cache_directory())
+
+
 def map_file(file: IO[bytes]) -> bytes | mmap.mmap:
     """The whole file, read-only. The map outlives `file`."""
     empty = not os.fstat(file.fileno()).st_size
     return b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def mapped_copy(file: IO[bytes]) -> bytes | mmap.mmap:
+    """The rest of a stream, mapped from a scratch file."""
+    copy = ScratchFile()
+    while data := file.read(_COPIED_AT_ONCE):
+        copy.write(data)
+    return copy.map()
 
 
 class ScratchFile:
@@ -65,23 +81,11 @@ class ScratchFile:
 
     def __init__(self) -> None:
         with writing():
-            folder = cache_directory() if _in_cache.get() else None
-            if folder:
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            self._file = unnamed_file()
 
-    def __enter__(self) -> ScratchFile:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def write(self, data: bytes | bytearray | memoryview | mmap.mmap) -> None:
+    def write(self, data: bytes | bytearray) -> None:
         with writing():
             self._file.write(data)
-
-    def tell(self) -> int:
-        return self._file.tell()
 
     def map(self) -> bytes | mmap.mmap:
         with writing():
@@ -89,6 +93,6 @@ class ScratchFile:
             os.close(os.dup(self._file.fileno()))  # NFS reports a full disk only on a close.
             return map_file(self._file)
 
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
+    def __del__(self) -> None:
+        with contextlib.suppress(OSError, AttributeError):
             self._file.close()
