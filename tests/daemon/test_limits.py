@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from prefetchd import DaemonUnavailable, DataError, ImageData, PrefetchClient, PrefetchError
+from prefetchd import DaemonUnavailable, ImageData, PrefetchClient, PrefetchError
 from prefetchd.daemon.gate import MAX_CLIENTS
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target
@@ -135,13 +135,12 @@ def test_a_default_directory_of_another_user_is_refused(tmp_path):
         make_private_directory(tmp_path)
 
 
-def test_an_unwritable_cache_is_an_error_for_an_index_and_a_fallback_for_a_snapshot(
+def test_an_unwritable_cache_stops_neither_an_index_nor_a_snapshot(
     daemon, coco, tmp_path, monkeypatch
 ):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    with pytest.raises(DataError, match=r"Cannot write an index.*XDG_CACHE_HOME"):
-        len(ImageData(coco, []))
+    assert len(ImageData(coco, [])) == 37
     assert list(PrefetchClient([5], None, socket=daemon.directory)) == [5]
 
 

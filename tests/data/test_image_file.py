@@ -42,6 +42,14 @@ def test_a_jpeg_that_lacks_more_is_refused(tmp_path, mode, options):
             decode(tmp_path, data[:end])
 
 
+def test_only_the_pictures_own_end_marker_counts(tmp_path):
+    plain = jpeg("RGB", {})
+    data = plain[:2] + b"\xff\xe2\x00\x06\xff\xd8\xff\xd9" + plain[2:]  # As in a thumbnail.
+    assert (decode(tmp_path, data + b"a video \xff\xda") == decode(tmp_path, plain)).all()
+    with pytest.raises(BadImage, match="truncated"):
+        decode(tmp_path, data[:-200])
+
+
 @pytest.mark.parametrize("format", ["PNG", "WEBP"])
 def test_content_decides_and_not_the_name(tmp_path, format):
     data = encoded(format=format)

@@ -32,12 +32,11 @@ MAX_PIXELS = 2**27
 UNMEASURED = (-1, -1)
 """The annotated size of an image whose header could not be read for the index."""
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-# The GRAYSCALE flags only set the scale; the COLOR ones add BGR, which cannot be mixed with RGB.
 _REDUCTIONS = {
-    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
-    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
-    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
-    1: 0,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    1: cv2.IMREAD_COLOR,
 }
 
 
@@ -75,10 +74,10 @@ class ImageFile:
         self._head, self._stat = self._storage.read(name, offset, first)
         if not self._head:
             raise BadImage("the file is empty.")
-        header = jpeg.read_header(self._head)
+        header = self._header = jpeg.read_header(self._head)
         self.is_ordinary_jpeg = header is not None
         if header:
-            self.width, self.height, tags = header
+            self.width, self.height, tags, _ = header
         else:
             partial = not member and len(self._head) == HEAD_BYTES
             with _opened(self._storage.open(path) if partial else self.data()) as image:
@@ -144,6 +143,9 @@ class ImageFile:
         return self._decode(jpeg.ended(data), reduction, bgr)
 
     def _decode(self, data: bytes, reduction: int, bgr: bool) -> Pixels:
+        if self._header and not jpeg.has_end(data, self._header):
+            # Older OpenCVs would fill the missing rows with whatever was in memory.
+            raise BadImage("it is damaged: image file is truncated.")
         if self.is_ordinary_jpeg and (decoded := decode_jpeg(data, reduction, bgr)) is not None:
             return decoded
         # Pillow also gets the JPEGs that OpenCV refuses, since it says why.
@@ -198,13 +200,17 @@ def _lacks_only_its_end(data: bytes) -> bool:
 
 
 def decode_jpeg(data: bytes | NDArray[np.uint8], reduction: int, bgr: bool) -> Pixels | None:
-    colour = cv2.IMREAD_COLOR_BGR if bgr else cv2.IMREAD_COLOR_RGB
-    flags = _REDUCTIONS[reduction] | colour | cv2.IMREAD_IGNORE_ORIENTATION
+    """None if OpenCV refuses it. Before 4.11 it gives only BGR, and the swap costs no more."""
+    flags = _REDUCTIONS[reduction] | cv2.IMREAD_IGNORE_ORIENTATION
     try:
         decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         return None
-    return None if decoded is None else np.asarray(decoded, np.uint8)
+    if decoded is None:
+        return None
+    return np.asarray(
+        decoded if bgr else cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB, decoded), np.uint8
+    )
 
 
 def _too_large(pixels: str) -> BadImage:

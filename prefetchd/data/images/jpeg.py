@@ -26,6 +26,7 @@ class JpegHeader(NamedTuple):
     width: int
     height: int
     exif: bytes
+    scan_start: int
 
 
 def read_header(data: bytes) -> JpegHeader | None:
@@ -36,7 +37,7 @@ def read_header(data: bytes) -> JpegHeader | None:
     while at + 10 <= len(data) and data[at] == 0xFF:
         marker, length = struct.unpack_from(">BH", data, at + 1)
         if marker == _START_OF_SCAN:
-            return size and JpegHeader(*size, exif)
+            return size and JpegHeader(*size, exif, at)
         if marker in _BASELINE_EXTENDED_PROGRESSIVE:
             if size:  # Decoders would disagree on which of two sizes holds.
                 return None
@@ -47,6 +48,11 @@ def read_header(data: bytes) -> JpegHeader | None:
             exif = data[at + 4 : at + 2 + length]
         at += 2 + length
     return None
+
+
+def has_end(data: bytes, header: JpegHeader) -> bool:
+    """Whether an end marker follows the header. A thumbnail's, inside it, does not count."""
+    return data.rfind(b"\xff\xd9", header.scan_start) >= 0
 
 
 def ended(data: bytes, padding: bytes = b"") -> bytes:

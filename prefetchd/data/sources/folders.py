@@ -116,13 +116,13 @@ class Folders:
         for file in files_in(self.root, *IMAGE_SUFFIXES):
             builder.note(Kind.NO_CLASS, file)
         own = _class_folders(self.root)
-        folders = [
+        labelled = [
             (folder, label)
             for label, name in enumerate(builder.classes)
             for folder in own.get(composed(name), ())
         ]
         title = f"Indexing {self.root.name}"
-        for folder, label in reporting(folders, title, report, lambda f: [str(self.root / f[0])]):
+        for folder, label in reporting(labelled, title, report, lambda f: [str(self.root / f[0])]):
             _add_images(builder, f"{folder}/", label)
 
 

@@ -27,9 +27,11 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class LargeJson:
+    """A JSON object whose members stay text, in a mapped file, until their records are wanted."""
+
     def __init__(self, path: DataPath) -> None:
         self.path = path
-        content = path.map()
+        content = DataPath(path).map()
         try:
             self._members = self._split(content)
         except msgspec.DecodeError:

@@ -65,9 +65,7 @@ def counterpart(folder: DataPath, these: Sequence[str], those: Sequence[str]) ->
             if twin := child(folder.parent, names):
                 return twin
     for at in reversed(range(len(parts))):
-        other = parts[at].lower() in known and child(
-            DataPath(parts[0]).joinpath(*parts[1:at]), those
-        )
+        other = parts[at].lower() in known and child(DataPath("/".join(parts[:at])), those)
         if other and (found := other.joinpath(*parts[at + 1 :])).probe() == "folder":
             return found
         if other and at == len(parts) - 2:
