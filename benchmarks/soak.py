@@ -67,7 +67,7 @@ def main():
     parser.add_argument("coco", help="a COCO file or its folder")
     parser.add_argument("--minutes", type=float, default=20)
     options = parser.parse_args()
-    CONTEXT.set_forkserver_preload(["torch", "prefetchd_client.datasets.snapshot"])
+    CONTEXT.set_forkserver_preload(["torch", "prefetchd_client.datasets.pickled"])
     rng, calm, came = random.Random(0), [], 0
     flags = "--memory", str(BUDGET), "--ring", "128M", "--workers", "2"
     with daemon(*flags) as (socket, pid), sampled(lambda: footprint(pid)) as samples:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from prefetchd_client.batches.batch import Batch
     from prefetchd_client.client import PrefetchClient
     from prefetchd_client.datasets.lazy import Lazy
-    from prefetchd_client.wire.errors import (
+    from prefetchd_client.errors import (
         BudgetError,
         DaemonUnavailable,
         DataError,
@@ -58,7 +58,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'prefetchd' has no attribute {name!r}")
     if name in ("ops", "recipes"):
         return import_module(f"prefetchd.data.{name}")
-    return getattr(import_module(_HOMES.get(name, "prefetchd_client.wire.errors")), name)
+    return getattr(import_module(_HOMES.get(name, "prefetchd_client.errors")), name)
 
 
 def __dir__() -> list[str]:

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from prefetchd_client.wire.ordering import Asked
 
+# Frameworks' worker_init_fns that only seed the global generators, by package and name.
+_SEEDERS = {
+    ("lightning", "pl_worker_init_function"),
+    ("lightning_fabric", "pl_worker_init_function"),
+    ("transformers", "seed_worker"),
+    ("ultralytics", "seed_worker"),
+    ("mmengine", "worker_init_fn"),
+    ("detectron2", "worker_init_reset_seed"),
+    ("yolox", "worker_init_reset_seed"),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What DataLoader does not have."""
+    """The arguments that DataLoader does not have."""
 
     shard: bool | tuple[int, int] = False
     even: bool = True
@@ -40,7 +52,7 @@ class Options:
 
 @dataclass
 class Arguments:
-    """`sampler` and `batch_sampler` are both None where the order is the client's own."""
+    """DataLoader's arguments. Both samplers are None where the order is the client's own."""
 
     dataset: Any
     batch_size: int | None
@@ -109,3 +121,13 @@ def own_collate(arguments: Arguments) -> Any:
     default = "default_collate" if is_batched(arguments) else "default_convert"
     name = getattr(function, "__module__", None), getattr(function, "__name__", None)
     return None if name == ("torch.utils.data._utils.collate", default) else function
+
+
+def own_worker_init(arguments: Arguments) -> Any:
+    """None for a framework's seeder, which changes nothing where every sample is seeded."""
+    function = arguments.worker_init_fn
+    while isinstance(function, functools.partial):
+        function = function.func
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    seeder = (package, getattr(function, "__name__", None)) in _SEEDERS
+    return None if seeder else arguments.worker_init_fn

@@ -5,24 +5,72 @@ from __future__ import annotations
 import operator
 import os
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from prefetchd_client.advice import warn_if_unsharded
-from prefetchd_client.arguments import Arguments, Options, is_batched, overrides
-from prefetchd_client.attachment import Attachment
-from prefetchd_client.epochs import Epochs
-from prefetchd_client.iteration.iterator import Stream
+from prefetchd_client.arguments import Arguments, Options, is_batched, overrides, own_worker_init
+from prefetchd_client.datasets.current import CurrentDataset
+from prefetchd_client.errors import SampleError
+from prefetchd_client.iteration.iterator import EpochIterator
+from prefetchd_client.iteration.pipeline import Pipeline
+from prefetchd_client.order.choice import choose_order
 from prefetchd_client.session.launch import Target
-from prefetchd_client.wire.errors import SampleError
 
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 
 
 class PrefetchClient:
-    """Batches of `dataset`, computed by the node's daemon. docs/client.md has the arguments.
+    """A DataLoader whose batches come from the node's one daemon, which starts by itself.
 
-    DataLoader's attributes, and those of a wrapped loader, are read and set through it.
+    Iterating gives a `Batch` for `ImageData`, and for any other dataset what DataLoader would.
+    DataLoader's attributes, and those of a wrapped loader, are read and set through it. For
+    `ImageData` it also has `classes` and `category_ids`, by label.
+
+    Args:
+        dataset: An `ImageData`, a map-style Dataset, or a `Lazy`.
+        batch_size: Samples in a batch, on this rank. None yields them one by one.
+        shuffle: Whether each epoch has a new random order.
+        sampler: Gives the indices, in place of `shuffle` and `shard`. It stays in the rank.
+        batch_sampler: Gives each batch's list of indices.
+        num_workers: Ignored: the daemon's pool decides.
+        collate_fn: Makes a batch of a list of samples, in a worker.
+        pin_memory: Whether `next()` pins each batch, if there is a GPU. `device` does better.
+        drop_last: Whether to leave out a short last batch.
+        timeout: Seconds that `next()` waits before it raises `Stalled`. 0 sets no limit.
+        worker_init_fn: Called with its number in each new worker.
+        multiprocessing_context: Ignored.
+        generator: The torch generator for the seed. With `shuffle`, it gives DataLoader's order.
+        prefetch_factor: Ignored: the daemon decides.
+        persistent_workers: Whether workers keep the dataset as it was at the first `iter()`. That
+            also lets the next epoch be prefetched.
+        pin_memory_device: Ignored.
+        in_order: Ignored: batches always come in order.
+        shard: True splits each epoch over the ranks of `torch.distributed`, or of `RANK` and
+            `WORLD_SIZE`. `(rank, world_size)` names them outright.
+        even: Whether all ranks get as many batches, by repeating a few samples or, with
+            `drop_last`, dropping them. False gives each sample exactly once, for evaluation.
+        seed: Decides order and augmentation. None means 0 when sharded, and otherwise a draw from
+            torch's generator.
+        group_by_aspect: For `ImageData`: whether each step takes images of similar shape.
+        repeat_threshold: For `ImageData`: repeat images whose rarest class is in less than this
+            share of the images, as for LVIS.
+        device: Where batches arrive, such as "cuda". They are copied one batch ahead.
+        on_error: "raise" a `SampleError` for a bad sample, or "replace" it by another.
+        max_errors: How many different samples may be replaced.
+        socket: The daemon's directory. By default `PREFETCHD_SOCKET`, or else one that starts.
+        connect_timeout: Seconds to wait for a daemon, at first and after a crash.
+
+    Raises:
+        ValueError: For arguments that contradict each other.
+        DataError: If the dataset cannot be read or sent.
+        BudgetError: If it does not fit in the daemon's `--memory`.
+        DaemonUnavailable: If no daemon can be reached or started.
+
+    Example:
+        >>> loader = PrefetchClient(dataset, batch_size=16, shuffle=True, shard=True)
+        >>> for batch in loader:
+        ...     pass
     """
 
     _arguments: Arguments
@@ -73,7 +121,21 @@ class PrefetchClient:
 
     @classmethod
     def wrap(cls, loader: Any, **options: Any) -> PrefetchClient:
-        """Serve a DataLoader's own dataset, in its own samplers' order. Keywords as above."""
+        """Serve the dataset of a DataLoader that a library built, in its samplers' order.
+
+        Args:
+            loader: The DataLoader. Its attributes and a subclass's methods stay reachable.
+            **options: The constructor's own keywords, from `shard` on.
+
+        Returns:
+            A client to use in the DataLoader's place.
+
+        Raises:
+            TypeError: If `loader` is no DataLoader.
+
+        Example:
+            >>> loader = PrefetchClient.wrap(existing_dataloader, shard=True)
+        """
         from torch.utils.data import DataLoader
 
         if not isinstance(loader, DataLoader):
@@ -92,60 +154,132 @@ class PrefetchClient:
     def _start(self, arguments: Arguments, shuffle: bool, options: Options) -> None:
         self._arguments = arguments
         target = Target.of(options.socket, options.connect_timeout)
-        self._attachment = Attachment(arguments, arguments.dataset, options.asked, target)
+        self._dataset = CurrentDataset(arguments, arguments.dataset, options.asked, target)
         if isinstance(arguments, Arguments):
-            arguments.add_samplers(shuffle, self._attachment)
-        self._epochs = Epochs(arguments, self._attachment, shuffle, options)
-        self._warned = options.shard is not False
-        if self._attachment.remote:
-            self._attachment.binding()
+            arguments.add_samplers(shuffle, self._dataset)
+        self._order = choose_order(arguments, options, self._dataset, shuffle)
+        self._pipeline = Pipeline(arguments, options, self._dataset, self._order)
+        self._iterators: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
+        if self._dataset.remote:
+            self._dataset.opened()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_iterators": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _iterators=weakref.WeakSet())
 
     @property
     def dataset(self) -> Any:
-        return self._attachment.dataset
+        """The dataset that is being served. `set_dataset` changes it."""
+        return self._dataset.dataset
 
     def __len__(self) -> int:
-        return len(self._epochs)
+        """This rank's batches in a whole epoch."""
+        return len(self._order)
 
-    def __iter__(self) -> Stream:
-        if not self._warned:
-            self._warned = warn_if_unsharded(self._epochs.shuffle, self._epochs.sampling)
-        return self._epochs.begin()
+    def __iter__(self) -> Iterator[Any]:
+        """Begin the next epoch, or the one that `set_epoch` or `load_state_dict` named."""
+        with self._dataset.session.lock:
+            self._iterators.add(iterator := EpochIterator(self._pipeline))
+        return iterator
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next `iter()` begin this epoch, and tell the samplers that have `set_epoch`."""
-        self._epochs.set_epoch(operator.index(epoch))
+        """Make the next `iter()` begin this epoch, and tell the samplers that have `set_epoch`.
+
+        Args:
+            epoch: Its number, from 0. With `seed` it decides the order and the augmentation.
+
+        Example:
+            >>> for epoch in range(2):
+            ...     loader.set_epoch(epoch)
+            ...     batches = list(loader)
+        """
+        self._order.set_epoch(operator.index(epoch))
 
     def set_dataset(self, dataset: Any) -> None:
-        """Take every batch from the next on from this dataset, on a live iterator too."""
-        self._epochs.set_dataset(dataset)
+        """Take every batch from the next on from another dataset, on a live iterator too.
+
+        A live epoch goes on with the same indices and seeds, or, if the length has changed, at
+        the same place in the new order.
+
+        Args:
+            dataset: Any that the constructor takes.
+
+        Raises:
+            ValueError: If it has another length, and a sampler was made for the old one.
+            DataError: If it cannot be opened. The old one then stays.
+
+        Example:
+            >>> loader.set_dataset(ImageData(path, recipes.yolox(640, mosaic=False)))
+        """
+        with self._dataset.session.lock:
+            old = self.dataset
+            self._dataset.switch(dataset)
+            try:
+                self._order.check_new_dataset(old)
+            except ValueError:
+                self._dataset.switch(old)
+                raise
+            self._pipeline.drop_prefetched()
+            for iterator in list(self._iterators):
+                iterator.follow_new_dataset()
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was yielded, as plain data that JSON can hold."""
-        return self._epochs.state().to_dict()
+        """The place after the last batch that was yielded.
+
+        Returns:
+            Plain data that JSON can hold, which every later release of prefetchd will read.
+
+        Example:
+            >>> checkpoint["loader"] = loader.state_dict()
+        """
+        return self._order.state().to_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next `iter()` go on from there."""
-        self._epochs.resume(state)
+        """Make the next `iter()` go on from a checkpoint, without loading what it skips.
+
+        Args:
+            state: What `state_dict()` returned.
+
+        Raises:
+            DataError: If it is damaged, or is of other data or another kind of order.
+
+        Example:
+            >>> loader.load_state_dict(loader.state_dict())
+        """
+        self._order.resume(state)
 
     def stats(self) -> dict[str, float]:
-        """This rank's `batches`, `samples`, time and `replaced` samples so far."""
-        return self._epochs.record.totals() | {"replaced": len(self.replaced)}
+        """How this rank has been served so far.
+
+        Returns:
+            Its `batches`, `samples` and `replaced` samples; `seconds` from each epoch's first
+            `next()` on; `wait_seconds` inside `next()`; `samples_per_second`; and `waiting`, the
+            share of the time that it waited.
+
+        Example:
+            >>> line = f"The GPU waited {loader.stats()['waiting']:.0%} of the time"
+        """
+        return self._pipeline.stats.totals() | {"replaced": len(self.replaced)}
 
     @property
     def replaced(self) -> list[SampleError]:
         """With `on_error="replace"`, the error of each sample that has been replaced."""
-        replacements = self._epochs.record.replacements
-        return list(replacements.errors.values()) if replacements else []
+        return list(self._pipeline.replacements.errors.values())
 
     @property
     def seed(self) -> int | None:
-        """With a sampler and no seed given, None until the first `iter()` has drawn one."""
-        return self._epochs.seed
+        """The seed in use. With a sampler and none given, None until `iter()` has drawn one."""
+        return self._order.seed
 
     def close(self) -> None:
-        """Leave the daemon. Batches that are still held stay valid."""
-        self._attachment.feed.close()
+        """Leave the daemon, as `with` and garbage collection do. Held batches stay valid.
+
+        Example:
+            >>> loader.close()
+        """
+        self._dataset.session.close()
 
     def __enter__(self) -> PrefetchClient:
         return self
@@ -154,12 +288,12 @@ class PrefetchClient:
         self.close()
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "_epochs" not in vars(self):
+        if name.startswith("__") or "_pipeline" not in vars(self):
             raise AttributeError(name)
-        if name in ("classes", "category_ids") and (described := self._attachment.described()):
-            return list(getattr(described.info, name))
-        if name in ("sampler", "batch_sampler") and self._epochs.sampling is None:
-            return _OwnOrder(self._epochs, batched=name == "batch_sampler")
+        if name in ("classes", "category_ids") and (built_in := self._dataset.built_in()):
+            return list(getattr(built_in.info, name))
+        if name in ("sampler", "batch_sampler"):
+            return self._order.sampler(name)
         if name == "collate_fn" and self._arguments.collate_fn is None:
             from torch.utils.data import default_collate, default_convert
 
@@ -175,29 +309,7 @@ class PrefetchClient:
         if name.startswith("_") or not hasattr(vars(self).get("_arguments"), name):
             super().__setattr__(name, value)
         else:
+            before = self._arguments.collate_fn, own_worker_init(self._arguments)
             setattr(self._arguments, name, value)
-            if name in ("collate_fn", "worker_init_fn"):
-                self._attachment.forget()
-
-
-class _OwnOrder:
-    """The client's own order in a sampler's shape, for code that reaches for `loader.sampler`."""
-
-    def __init__(self, epochs: Epochs, batched: bool) -> None:
-        self._epochs, self._batched = epochs, batched
-        self.set_epoch = epochs.set_samplers_epoch
-        if batched:
-            self.sampler = _OwnOrder(epochs, batched=False)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("batch_size", "drop_last"):
-            raise AttributeError(f"The client's own order has no attribute {name!r}")
-        return getattr(self._epochs.plan(), name)
-
-    def __len__(self) -> int:
-        plan = self._epochs.plan()
-        return len(plan if self._batched else plan.positions())
-
-    def __iter__(self) -> Iterator[Any]:
-        for step in self._epochs.plan().steps(self._epochs.next):
-            yield from [step.indices] if self._batched else step.indices
+            if before != (self._arguments.collate_fn, own_worker_init(self._arguments)):
+                self._dataset.forget()

@@ -18,15 +18,14 @@ from prefetchd.producer import Sink, retrying
 from prefetchd.worker import collate
 from prefetchd.worker.inputs import Inputs
 from prefetchd.worker.seeding import seed_all
-from prefetchd_client.datasets.builtin import beneath_subsets
-from prefetchd_client.datasets.canonical import CanonicalUnpickler
-from prefetchd_client.datasets.lazy import Lazy
 from prefetchd_client.wire import objects
+from prefetchd_client.wire.canonical import CanonicalUnpickler
 from prefetchd_client.wire.datasets import (
     DatasetInfo,
     Payload,
+    beneath_subsets,
     check_map_style,
-    decode_description,
+    decode_surroundings,
     identity_of,
 )
 from prefetchd_client.wire.messages import Work, encode
@@ -35,22 +34,22 @@ from prefetchd_client.wire.seeds import seeds_at
 
 class DatasetProducer:
     def __init__(self, description: bytes, snapshot: io.FileIO) -> None:
-        decode_description(description).adopt()
+        decode_surroundings(description).adopt()
         torch.set_num_threads(1)
         collate.keep_out_of_dev_shm()
         with Inputs() as self._inputs:
-            self._payload, self._known = _read(snapshot)
+            self._payload, known = _read(snapshot)
             torch.set_default_dtype(self._payload.default_dtype)
             for (module, name), value in self._payload.pillow.items():
                 setattr(importlib.import_module(module), name, value)
             self._dataset = dataset = self._payload.dataset
-            if isinstance(dataset, Lazy):
+            if self._payload.lazy:
                 seed_all(0)  # A factory that splits at random must do so alike on every node.
-                self._dataset = dataset = dataset.build()
+                self._dataset = dataset = dataset()
                 check_map_style(dataset)
             size = len(dataset) if isinstance(dataset, Sized) else None
         self.info = encode(DatasetInfo(size, identity_of(dataset)))
-        self._packer = objects.Packer(self._known)
+        self._codec = objects.ObjectCodec(known)
         if cv2 := sys.modules.get("cv2"):
             cv2.setNumThreads(0)  # Its thread pool would not survive the fork.
 
@@ -68,9 +67,7 @@ class DatasetProducer:
             self._payload.worker_init_fn(number)
 
     def produce(self, work: Work, sink: Sink) -> None:
-        indices = work.indices
-        if isinstance(indices, bytes):
-            indices = objects.from_bytes(indices, self._known)
+        indices = self._codec.unpack_indices(work.indices)
         (batch_seed,) = seeds_at(work.seeds[0] if work.seeds else 0, [0])
         collate_fn, batched = self._payload.collate_fn, self._payload.batched
         if batched and _fetches_batches(self._dataset):
@@ -84,7 +81,7 @@ class DatasetProducer:
             batch = (collate_fn or collate.into_ring)(samples)
         else:
             batch = (collate_fn or default_convert)(samples[0])
-        self._packer.pack(batch, sink.reserve)
+        self._codec.pack(batch, sink.reserve)
 
     def _fetch_each(self, indices: Any, seeds: list[int], sink: Sink) -> list[Any]:
         samples = []

@@ -29,7 +29,7 @@ class ImageProducer:
         given = _decode(description)
         self._inputs, functions = None, []
         if given.code is not None:
-            from prefetchd_client.datasets.functions import unpack_functions
+            from prefetchd_client.wire.functions import unpack_functions
 
             with Inputs() as self._inputs:
                 functions = unpack_functions(given.code)

@@ -7,9 +7,9 @@ import torch
 from torchvision import tv_tensors
 
 from prefetchd import ImageData, PrefetchClient, SampleError, recipes
-from prefetchd_client.batches.device import Mover
+from prefetchd_client.batches.device import DeviceMover
 from tests.data.drawn import marked
-from tests.support import digest, in_ring, make_coco, wait_until
+from tests.support import digest, in_ring, make_coco, python, wait_until
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -34,7 +34,7 @@ def test_any_structure_keeps_its_types_strides_and_values(device):
         "own": Frozen(twice),
         1: "a",
     }
-    moved = Mover(device).send(batch)()
+    moved = DeviceMover(device).send(batch)()
     assert moved["pair"].left is moved["pair"].right is moved["own"].value is not twice
     assert moved["pair"].left.stride() == twice.stride()
     assert (type(moved["boxes"]), moved["boxes"].canvas_size) == (type(boxes), (9, 9))
@@ -44,13 +44,16 @@ def test_any_structure_keeps_its_types_strides_and_values(device):
 
 
 def test_staging_is_reused_and_no_batch_changes(device):
-    mover, generator = Mover(device), torch.Generator().manual_seed(0)
+    mover, generator = DeviceMover(device), torch.Generator().manual_seed(0)
     sources = [torch.rand(50_000 + 997 * (n % 7), generator=generator) for n in range(40)]
     arrivals, buffers = [], set()
     for source in sources:
         arrivals.append(mover.send([source, source + 1]))
         buffers |= {staging.memory.data_ptr() for staging in mover._buffers}
     assert len(buffers) <= 5
+    for staging in mover._buffers:
+        assert len(staging.memory) < 1.15 * 2 * max(source.nbytes for source in sources)
+        assert device == "cpu" or staging.memory.is_pinned()
     assert all(torch.equal(got()[0].cpu(), s) for got, s in zip(arrivals, sources, strict=True))
 
 
@@ -100,3 +103,37 @@ def test_a_users_dataset_arrives_on_the_device(daemon, device):
     ]
     assert stats["samples_per_second"] == 4 / stats["seconds"]
     assert 0 < stats["waiting"] <= 1
+
+
+def test_making_a_client_leaves_cuda_to_later_forks(daemon, device):
+    code = """
+        import os, sys, torch
+        from prefetchd import PrefetchClient
+        options = {"device": sys.argv[1], "pin_memory": True, "socket": sys.argv[2]}
+        batches = iter(PrefetchClient([1, 2], 2, **options))
+        if not os.fork():
+            print(torch.ones(1, device=sys.argv[1]).item(), flush=True)
+            os._exit(0)
+        os.wait()
+        print(torch.cuda.is_initialized(), next(batches).device.type)
+    """
+    assert python(code, device, daemon.directory).communicate()[0] == f"1.0\nFalse {device}\n"
+
+
+def test_pin_memory_pins_where_there_is_a_gpu(daemon, coco, device):
+    options = {"pin_memory": True, "socket": daemon.directory}
+    batch = next(iter(PrefetchClient(ImageData(coco, recipes.letterbox(160)), 4, **options)))
+    pinned = batch.images.is_pinned(), batch.targets[1]["boxes"].is_pinned()
+    assert pinned == (torch.cuda.is_available(),) * 2
+    assert batch.to(device, non_blocking=True).images.device.type == device
+
+
+def test_a_busy_device_never_sees_a_batch_change(device):
+    """The host runs far ahead of the device, and its buffers grow and are reused meanwhile."""
+    mover, sums = DeviceMover(device), []
+    for number in range(30):
+        batch = mover.send(torch.full((100_000 * (1 + number // 4),), number))()
+        if device == "cuda":
+            torch.cuda._sleep(20_000_000)
+        sums.append(torch.stack([batch.min(), batch.max()]))
+    assert torch.stack(sums).tolist() == [[number] * 2 for number in range(30)]

@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from prefetchd_client.order.plan import Cursor, Plan
+from prefetchd_client.order.plan import Plan
+from prefetchd_client.order.steps import Cursor
 from prefetchd_client.wire.ordering import Ordering
 from prefetchd_client.wire.seeds import seeds_at
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from torch.utils import data
 
 from prefetchd import DataError, ImageData, PrefetchClient, recipes
-from prefetchd_client.order.plan import Cursor, Plan
+from prefetchd_client.order.plan import Plan
+from prefetchd_client.order.steps import Cursor
 from tests.support import digest, make_coco, make_folders
 from tests.toys import Faulty, Noisy, assert_same
 

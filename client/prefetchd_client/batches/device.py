@@ -5,7 +5,11 @@ The ring itself is never the source of an asynchronous copy: torch would not kno
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import mmap
+import os
+import weakref
 from collections import deque
 from collections.abc import Callable, MutableMapping
 from typing import Any
@@ -13,97 +17,134 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils.data._utils.pin_memory import pin_memory
 
 _ALIGN = 256
 _BUFFERS = 2
+_GPU_FILES = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # Also Jetson, WSL and ROCm.
+_PORTABLE = 1  # cudaHostRegisterPortable
 
 
-@dataclasses.dataclass
-class _Staging:
-    """One batch's host memory, and the event after which the device has read it."""
-
-    memory: Tensor
-    event: Any
-    used: int = 0
+def pinned(batch: Any) -> Any:
+    """What `pin_memory=True` does."""
+    return pin_memory(batch) if torch.cuda.is_available() else batch  # type: ignore[no-untyped-call]
 
 
-class Mover:
+class _StagingBuffer:
+    """Host memory for one batch, and the event after which the device has read it."""
+
+    def __init__(self, event: Any, pin: bool) -> None:
+        self.event, self._pin = event, pin
+        self.memory = torch.empty(0, dtype=torch.uint8, device="cpu")
+        self._unpin: Callable[[], object] = lambda: None
+
+    def make_room(self, size: int) -> None:
+        """Torch's pinned allocator would round up to a power of two, and keep what is outgrown."""
+        self.event.synchronize()
+        if size <= len(self.memory):
+            return
+        self._unpin()
+        pages = mmap.mmap(-1, size + size // 8, mmap.MAP_PRIVATE)
+        pages.madvise(mmap.MADV_DONTFORK)  # A fork would copy pinned pages at once.
+        self.memory = memory = torch.frombuffer(pages, dtype=torch.uint8)
+        if self._pin:
+            cuda: Any = torch.cuda
+            cuda.check_error(
+                cuda.cudart().cudaHostRegister(memory.data_ptr(), len(memory), _PORTABLE)
+            )
+            self._unpin = unpin = weakref.finalize(self, _unpin, memory, self.event, os.getpid())
+            unpin.atexit = False
+
+
+def _unpin(memory: Tensor, event: Any, owner: int) -> None:
+    if os.getpid() == owner:
+        cuda: Any = torch.cuda
+        with cuda.device(event.device):
+            event.synchronize()
+            cuda.cudart().cudaHostUnregister(memory.data_ptr())
+
+
+class DeviceMover:
+    """Copies one client's batches to its `device`. It leaves CUDA alone until the first batch."""
+
     def __init__(self, device: Any) -> None:
-        device = torch.device(device)
+        self._device = device = torch.device(device)
         if device.type not in ("cpu", "cuda"):
             raise ValueError(f'device must be "cpu" or a CUDA device, not {str(device)!r}.')
         self._cuda = device.type == "cuda"
-        if self._cuda and not torch.cuda.is_available():
-            raise ValueError(f"device is {str(device)!r}, but torch finds no CUDA device.")
-        self._device = device
+        # Asking torch would start the driver, after which no fork could use it.
+        if self._cuda and not any(map(os.path.exists, _GPU_FILES)):
+            raise self._no_gpu()
         self._backend: Any = torch.cuda if self._cuda else torch.cpu
         self._side: Any = None
-        self._buffers: deque[_Staging] = deque()
+        self._buffers: deque[_StagingBuffer] = deque()
 
     def __reduce__(self) -> Any:
-        return Mover, (self._device,)
+        return DeviceMover, (self._device,)
 
     def send(self, batch: Any) -> Callable[[], Any]:
         """Start the copies. The result gives the batch, ready for the then current stream."""
         if self._side is None:
             self._start()
-        staging = self._buffers[0]
-        self._buffers.rotate()
-        staging.event.synchronize()
-        staging.used = 0
-        moved: dict[int, tuple[Tensor, Tensor]] = {}  # With its source, so that the id stays taken.
-
-        def move(tensor: Tensor) -> Tensor:
-            if not _is_plain(tensor):
-                return tensor.to(self._device)
-            if id(tensor) not in moved:
-                moved[id(tensor)] = tensor, self._move(tensor, staging)
-            return moved[id(tensor)][1]
-
-        try:
-            batch = _map_tensors(batch, move)
-        finally:
-            staging.event.record(self._side)
-        (arrived := self._backend.Event()).record(self._side)
-        tensors = [tensor for _, tensor in moved.values()]
-        moved.clear()
+        sources: dict[int, Tensor] = {}
+        batch = _map_tensors(batch, lambda tensor: sources.setdefault(id(tensor), tensor))
+        with self._on_device():
+            moved = self._copy({key: own for key, own in sources.items() if _is_plain(own)})
+            (arrived := self._backend.Event()).record(self._side)
+            batch = _map_tensors(batch, lambda own: moved.get(id(own), own).to(self._device))
 
         def receive() -> Any:
-            current = self._backend.current_stream(self._device)
-            arrived.wait(current)
-            if self._cuda:  # Or their memory could go to the next copy while the model reads it.
-                for tensor in tensors:
-                    tensor.record_stream(current)
+            with self._on_device():
+                arrived.wait(current := self._backend.current_stream(self._device))
+                if self._cuda:  # Or their memory could go to the next copy while it is being read.
+                    for tensor in moved.values():
+                        tensor.record_stream(current)
             return batch
 
         return receive
 
     def _start(self) -> None:
         """At the first batch, by when a rank has chosen its GPU."""
+        if self._cuda and not torch.cuda.is_available():
+            raise self._no_gpu()
         if self._cuda and self._device.index is None:
             self._device = torch.device("cuda", torch.cuda.current_device())
-        self._side = self._backend.Stream(self._device) if self._cuda else self._backend.Stream()
-        self._buffers += (_Staging(self._host(0), self._backend.Event()) for _ in range(_BUFFERS))
+        with self._on_device():
+            self._side = self._backend.Stream()
+        self._buffers += (
+            _StagingBuffer(self._backend.Event(), self._cuda) for _ in range(_BUFFERS)
+        )
 
-    def _move(self, tensor: Tensor, staging: _Staging) -> Tensor:
-        plain = tensor.as_subclass(Tensor)
-        size = -(-plain.nbytes // _ALIGN) * _ALIGN
-        if staging.used + size > len(staging.memory):
-            # Torch keeps pinned memory of its own until the copies from it have ended.
-            staging.memory, staging.used = self._host(2 * (staging.used + size)), 0
-        host = staging.memory[staging.used : staging.used + size].view(plain.dtype)
-        staging.used += size
-        with self._backend.stream(self._side):
-            there = torch.empty_like(plain, device=self._device)
-            host = host.as_strided(there.shape, there.stride()).copy_(plain)
+    def _on_device(self) -> contextlib.AbstractContextManager[Any]:
+        """Or leaving a stream's context would make a CUDA context on the current GPU, often 0."""
+        return torch.cuda.device(self._device) if self._cuda else contextlib.nullcontext()
+
+    def _copy(self, sources: dict[int, Tensor]) -> dict[int, Tensor]:
+        staging = self._buffers[0]
+        self._buffers.rotate()
+        sizes = [-(-source.nbytes // _ALIGN) * _ALIGN for source in sources.values()]
+        staging.make_room(sum(sizes))
+        hosts = staging.memory[: sum(sizes)].split(sizes) if sizes else ()  # type: ignore[no-untyped-call]
+        try:
+            with self._backend.stream(self._side):
+                pairs = zip(sources.items(), hosts, strict=True)
+                return {key: self._copy_through(host, source) for (key, source), host in pairs}
+        finally:
+            staging.event.record(self._side)
+
+    def _copy_through(self, host: Tensor, source: Tensor) -> Tensor:
+        plain = source.as_subclass(Tensor)
+        there = torch.empty_like(plain, device=self._device)
+        if plain.numel():
+            host = host.view(plain.dtype).as_strided(there.shape, there.stride()).copy_(plain)
             there.copy_(host, non_blocking=True)
-        if type(tensor) is not Tensor:
-            there = there.as_subclass(type(tensor))
-        vars(there).update(vars(tensor))
+        if type(source) is not Tensor:
+            there = there.as_subclass(type(source))
+        vars(there).update(vars(source))
         return there
 
-    def _host(self, size: int) -> Tensor:
-        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._cuda)
+    def _no_gpu(self) -> ValueError:
+        return ValueError(f"device is {str(self._device)!r}, but torch finds no CUDA device.")
 
 
 def _is_plain(tensor: Tensor) -> bool:

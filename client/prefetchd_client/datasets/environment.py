@@ -7,14 +7,23 @@ import re
 import sys
 
 from prefetchd_client.wire.address import child_environment
-from prefetchd_client.wire.datasets import Description
+from prefetchd_client.wire.datasets import Surroundings
 from prefetchd_client.wire.messages import Runtime
 from prefetchd_client.wire.sides import python_version
 
 _PER_RANK = re.compile(
-    r"(\w+_)?(RANK|WORLD_SIZE|VISIBLE_DEVICES)|MASTER_(ADDR|PORT)|GPU_DEVICE_ORDINAL|_|SHLVL|OLDPWD"
-    r"|(TORCHELASTIC|OMPI|PMI|PMIX|MPI|HYDRA|NCCL|KMP|__KMP|SLURM_CPU_BIND|SLURM_MEM_BIND)_?\w*"
-    r"|SLURM_(PROCID|LOCALID|TASK_PID|GTIDS|STEP_GPUS)|TORCHINDUCTOR_CACHE_DIR|PYTEST_CURRENT_TEST"
+    # torchrun, Lightning, Accelerate and DeepSpeed
+    r"(LOCAL_|NODE_|GROUP_|ROLE_|GLOBAL_|CROSS_)?RANK|(LOCAL_|GROUP_|ROLE_)?WORLD_SIZE"
+    r"|MASTER_(ADDR|PORT)|TORCHELASTIC_(ERROR_FILE|RUN_ID|RESTART_COUNT)"
+    # Slurm, MPI and Horovod
+    r"|SLURM_(PROCID|LOCALID|TASK_PID|GTIDS|STEP_GPUS|(CPU|MEM)_BIND(_LIST|_TYPE|_VERBOSE)?)"
+    r"|OMPI_(COMM_WORLD|MCA|FIRST)_\w+|PMIX_\w+|PMI_(RANK|SIZE|FD|ID|PORT)|HYDRA_CONTROL_FD"
+    r"|MPI_LOCAL(RANKID|NRANKS)|MV2_COMM_WORLD_\w+|HOROVOD_(LOCAL_|CROSS_)?RANK"
+    # Each rank's GPU
+    r"|(CUDA|NVIDIA|HIP|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    # What libraries and shells set for themselves
+    r"|__KMP_REGISTERED_LIB_\w+|KMP_(DUPLICATE_LIB_OK|INIT_AT_FORK)|TORCHINDUCTOR_CACHE_DIR"
+    r"|PYTEST_CURRENT_TEST|_|SHLVL|OLDPWD"
 )
 _RANK_FLAG = re.compile(r"--local[-_]rank=\d+")
 
@@ -27,8 +36,8 @@ def runtime() -> Runtime:
     return Runtime(sys.executable, env, python_version())
 
 
-def description(digest: bytes = b"") -> Description:
-    return Description(digest, os.getcwd(), import_path(), arguments())
+def surroundings(digest: bytes = b"") -> Surroundings:
+    return Surroundings(digest, os.getcwd(), import_path(), arguments())
 
 
 def import_path() -> list[str]:

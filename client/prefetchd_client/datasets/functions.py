@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
-from typing import Any
 
 from prefetchd_client.datasets import environment
 from prefetchd_client.datasets.blame import path_to
-from prefetchd_client.datasets.canonical import CanonicalPickler, CanonicalUnpickler
-from prefetchd_client.wire.datasets import Description
+from prefetchd_client.wire.canonical import CanonicalPickler
 from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.messages import MAX_MESSAGE_BYTES, Decoder, Runtime, encode
+from prefetchd_client.wire.functions import Functions
+from prefetchd_client.wire.messages import MAX_MESSAGE_BYTES, Runtime, encode
 from prefetchd_client.wire.text import format_size
 
 _LIMIT = MAX_MESSAGE_BYTES // 2
-_decode: Decoder[tuple[Description, bytes]] = Decoder(tuple[Description, bytes])
-
-Functions = list[Callable[..., Any]]
 
 
 def pack_functions(functions: Functions) -> tuple[bytes, Runtime]:
@@ -34,11 +29,4 @@ def pack_functions(functions: Functions) -> tuple[bytes, Runtime]:
             f"A recipe's functions hold {format_size(file.tell())} of data, and the limit is "
             f"{format_size(_LIMIT)}. {advice}"
         )
-    return encode((environment.description(), file.getvalue())), environment.runtime()
-
-
-def unpack_functions(code: bytes) -> Functions:
-    rank, pickled = _decode(code)
-    rank.adopt()
-    functions: Functions = CanonicalUnpickler(io.BytesIO(pickled)).load()
-    return functions
+    return encode((environment.surroundings(), file.getvalue())), environment.runtime()

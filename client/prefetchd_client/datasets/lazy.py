@@ -7,7 +7,22 @@ from typing import Any
 
 
 class Lazy:
-    """Stands for `factory(*args, **kwargs)`. Ranks with equal ones share a single copy."""
+    """A dataset that is built once, in the daemon, and not in each rank.
+
+    Ranks with equal ones share that single copy. It is built with the global generators seeded
+    to 0, so a random split inside it is the same on every node.
+
+    Args:
+        factory: The dataset's class, or any function that returns the dataset.
+        *args: Its positional arguments, which must be picklable.
+        **kwargs: Its keyword arguments, likewise.
+
+    Raises:
+        TypeError: If `factory` is a dataset that is already built.
+
+    Example:
+        >>> loader = PrefetchClient(Lazy(MyDataset, "train"), batch_size=16, shuffle=True)
+    """
 
     def __init__(self, factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         if not callable(factory):
@@ -38,5 +53,5 @@ class Lazy:
         return vars(self) | {"_size": None}
 
     def build(self) -> Any:
-        """The dataset itself, in this process."""
+        """Build the dataset in this process, and return it."""
         return self.factory(*self.args, **self.kwargs)

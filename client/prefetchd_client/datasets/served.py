@@ -1,19 +1,29 @@
-"""What the client needs of a dataset, of whatever kind."""
+"""What the client needs of a dataset, however that reaches the workers."""
 
 from __future__ import annotations
 
 import io
+import weakref
 from typing import Any, Protocol
 
-from prefetchd_client.wire.errors import SampleError
+from prefetchd_client.errors import SampleError
+from prefetchd_client.session.requests import DaemonSession
+from prefetchd_client.wire.datasets import DatasetInfo
+from prefetchd_client.wire.images import ImageInfo
 from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.messages import Spec
+from prefetchd_client.wire.messages import Renew, Spec
 
 
 class Served(Protocol):
+    """One way to get a dataset to the workers, and its batches back."""
+
     spec: Spec
     file: io.FileIO | None
     """Goes to the template with the spec."""
+
+    @property
+    def info(self) -> DatasetInfo | ImageInfo:
+        """What the template found, once the dataset is open."""
 
     def opened(self, info: bytes) -> None:
         """Learn what the template found."""
@@ -23,7 +33,25 @@ class Served(Protocol):
     def unpack(self, parts: Parts) -> Any:
         """The batch in the form that is cheapest to move to a device."""
 
-    def finish(self, unpacked: Any) -> Any: ...
+    def finish(self, unpacked: Any) -> Any:
+        """The batch as the loop gets it."""
 
     def culprit(self, error: SampleError) -> str:
         """What to count a bad sample as."""
+
+
+class OpenDataset:
+    """Keeps one version of a dataset open at the daemon, for as long as anything refers to it."""
+
+    def __init__(self, session: DaemonSession, served: Served) -> None:
+        self.session, self.served = session, served
+        self.handle = session.open(served.spec, served.file)
+        weakref.finalize(self, session.abandoned.append, self.handle).atexit = False
+        assert self.handle.info is not None
+        served.opened(self.handle.info)
+        self._renewals = 0
+
+    def renew_workers(self) -> None:
+        """As DataLoader does for each epoch, so that what they changed in the dataset is gone."""
+        self._renewals += 1
+        self.session.post(Renew(self.handle.id, self._renewals))

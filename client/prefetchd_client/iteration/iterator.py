@@ -1,190 +1,155 @@
-"""The iterator over one epoch: keeps its window full, and yields batches in order."""
+"""The iterator that `iter(loader)` returns."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn
 
-from prefetchd_client.binding import Binding
-from prefetchd_client.datasets.served import Served
-from prefetchd_client.iteration.queue import Window
-from prefetchd_client.iteration.replacement import Replacements
-from prefetchd_client.order.plan import Cursor, Plan, Step
+from prefetchd_client.errors import SampleError, Stalled
+from prefetchd_client.iteration.pipeline import Pipeline
+from prefetchd_client.iteration.queue import PrefetchQueue
 from prefetchd_client.order.ranks import current_world
-from prefetchd_client.wire.errors import Failure, SampleError, Stalled
+from prefetchd_client.order.steps import Cursor, Step
+from prefetchd_client.wire.errors import Failure
 from prefetchd_client.wire.layout import Parts
 from prefetchd_client.wire.text import some
 
-if TYPE_CHECKING:
-    from prefetchd_client.batches.device import Mover
-
-
-@dataclass
-class Record:
-    """How far a client has come. Only what was yielded counts."""
-
-    cursor: Cursor
-    replacements: Replacements | None
-    batches: int = 0
-    samples: int = 0
-    wait_seconds: float = 0.0  # Inside `next`, converting batches included.
-    seconds: float = 0.0  # From each epoch's first `next` to its latest batch.
-
-    def totals(self) -> dict[str, float]:
-        seconds = self.seconds
-        return {
-            "batches": self.batches,
-            "samples": self.samples,
-            "seconds": seconds,
-            "wait_seconds": self.wait_seconds,
-            "samples_per_second": self.samples / seconds if seconds else 0.0,
-            "waiting": self.wait_seconds / seconds if seconds else 0.0,
-        }
-
-
-class Course(Protocol):
-    """What a stream asks of the client that it belongs to."""
-
-    record: Record
-    mover: Mover | None
-
-    def __len__(self) -> int: ...
-
-    def following(self, epoch: int) -> Window | None:
-        """The window of that epoch, if it can be known ahead."""
-
-    def stand_ins(self) -> range | None:
-        """What may replace bad samples. With None, only indices drawn nearby may."""
-
-    def pinned(self, batch: Any) -> Any: ...
-
 
 class _Taken(NamedTuple):
-    asked: Step
+    """A batch that has left the queue. With `device=`, its copy is under way."""
+
+    step: Step
     finish: Callable[[], Any]
 
 
-class Stream:
-    """As with DataLoader, iteration may go on after an error, with the next batch."""
+class EpochIterator:
+    """Yields one epoch's batches in order, and keeps the following ones requested.
 
-    def __init__(
-        self,
-        window: Window,
-        course: Course,
-        confirm: Callable[[Window], Window],
-        timeout: float | None,
-    ) -> None:
-        """`confirm` may put another window in this one's place, at the first `next`."""
-        self._window: Window | None = window
-        self._feed = window.binding.feed
-        self._course, self._record, self._timeout = course, course.record, timeout
-        self._confirm: Callable[[Window], Window] | None = confirm
+    As with DataLoader, iteration may go on after an error, with the next batch.
+    """
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._order = pipeline, pipeline.order
+        self._session = pipeline.dataset.session
+        self._timeout = pipeline.arguments.timeout or None
         self._early: _Taken | None = None  # The next batch, on its way to the device.
-        self._reached: Cursor | None = None
-        self._left_at = 0.0
-        self._fill(window)
-        self._feed.flush()
+        self._reached: Cursor | None = None  # After the latest step, even one that failed.
+        self._left_at = 0.0  # When `next` last returned.
+        self._confirmed = False
+        self._queue: PrefetchQueue | None = None  # None once the epoch is over.
+        with self._session.lock:
+            self._start(pipeline.queue_for(self._order.begin()))
 
-    def __iter__(self) -> Stream:
+    def __iter__(self) -> EpochIterator:
         return self
 
     def __len__(self) -> int:
-        return len(self._course)
+        return len(self._order)
 
     def __next__(self) -> Any:
-        with self._feed.lock:
-            if (window := self._window) is None:
+        with self._session.lock:
+            if (queue := self._queue) is None:
                 raise StopIteration
-            begun = time.perf_counter()
-            if self._confirm:
-                window = self._window = self._confirm(window)
-                self._confirm = None
-            self._fill(window)
+            begun, stats = time.perf_counter(), self._pipeline.stats
+            if not self._confirmed:
+                queue = self._confirm(queue)
+            self._fill(queue)
             taken, self._early = self._early, None
-            if taken is None and window.head is None:
-                self._window = None
-                self._record.cursor = Cursor(window.start.epoch + 1)
-                self._feed.flush()
-                raise StopIteration
-            step = taken.asked if taken else window.head
-            assert step is not None
+            if (step := taken.step if taken else queue.head) is None:
+                self._end(queue)
             try:
-                batch = (taken or self._begin(window)).finish()
-                if self._course.mover and window.has_arrived:
-                    self._early = self._look_ahead(window)
+                batch = (taken or self._take(queue, step)).finish()
+                if self._pipeline.mover and queue.has_arrived:
+                    self._early = self._take_early(queue)
             finally:
-                if taken or window.head is None or window.head.after != step.after:
-                    self._reached = step.after  # A step that failed is over too.
+                if taken or queue.head is None or queue.head.after != step.after:
+                    self._reached = step.after
                 since, self._left_at = self._left_at or begun, time.perf_counter()
-                self._record.seconds += self._left_at - since
-                self._record.wait_seconds += self._left_at - begun
-            self._record.cursor = step.after
-            self._record.batches += 1
-            self._record.samples += len(step.indices)
+                stats.seconds += self._left_at - since
+                stats.wait_seconds += self._left_at - begun
+            self._order.cursor = step.after
+            stats.batches += 1
+            stats.samples += len(step.indices)
             return batch
 
-    def switch(self, binding: Binding[Served], plan: Plan | None) -> None:
-        """Ask for all that was not yet yielded from another dataset, in a new `plan` if given."""
-        if (window := self._window) is None or window.broken:
+    def follow_new_dataset(self) -> None:
+        """After `set_dataset`: request anew all that has not been yielded."""
+        if (queue := self._queue) is None or queue.broken:
             return
-        steps: Iterator[Step] = chain([self._early.asked] if self._early else [], window.rest())
-        if plan is not None and not (self._reached and self._reached.last):
-            steps = plan.steps(self._reached or window.start)
-        self._early, self._window = None, Window(binding, window.start, steps)
-        self._fill(self._window)
-        self._feed.flush()
+        steps = chain([self._early.step] if self._early else [], queue.rest())
+        epoch = self._order.replanned(queue.epoch, self._reached or queue.epoch.start)
+        self._early = None
+        epoch = epoch or dataclasses.replace(queue.epoch, steps=steps)
+        self._start(PrefetchQueue(self._pipeline.dataset.opened(), epoch))
 
-    def _fill(self, window: Window) -> None:
-        spare = window.fill(self._feed.depth)
-        if spare and (following := self._course.following(window.start.epoch + 1)):
-            following.fill(spare)
+    def _start(self, queue: PrefetchQueue) -> None:
+        self._queue = queue
+        self._fill(queue)
+        self._session.flush()
 
-    def _look_ahead(self, window: Window) -> _Taken | None:
-        """The batch in hand is good, whatever happens to the next."""
-        step = window.head
-        assert step is not None
-        try:
-            return self._begin(window)
-        except Exception as error:
-            return None if window.head is step else _Taken(step, functools.partial(_raise, error))
+    def _confirm(self, queue: PrefetchQueue) -> PrefetchQueue:
+        if (epoch := self._order.confirm(queue.epoch)) is not queue.epoch:
+            queue = self._queue = self._pipeline.queue_for(epoch)
+        self._confirmed = True
+        return queue
 
-    def _begin(self, window: Window) -> _Taken:
-        step, parts = self._take(window)
-        served, mover = window.binding.served, self._course.mover
+    def _fill(self, queue: PrefetchQueue) -> None:
+        if spare := queue.fill(self._session.depth):
+            self._pipeline.prefetch_after(queue.epoch, spare)
+
+    def _end(self, queue: PrefetchQueue) -> NoReturn:
+        self._queue, self._order.cursor = None, Cursor(queue.epoch.start.epoch + 1)
+        self._session.flush()
+        raise StopIteration
+
+    def _take(self, queue: PrefetchQueue, step: Step) -> _Taken:
+        served, mover = queue.dataset.served, self._pipeline.mover
+        unpacked = served.unpack(self._wait_for(queue, step))
         if mover is None:
-            return _Taken(step, lambda: self._course.pinned(served.finish(served.unpack(parts))))
-        receive = mover.send(served.unpack(parts))
+            return _Taken(step, lambda: self._pinned(served.finish(unpacked)))
+        receive = mover.send(unpacked)
         return _Taken(step, lambda: served.finish(receive()))
 
-    def _take(self, window: Window) -> tuple[Step, Parts]:
-        asked = window.head
-        assert asked is not None
-        step = asked
-        draws: dict[int, int] = {}
-        while True:
-            answer = window.take(self._timeout)
-            if answer is None:
-                raise Stalled(
-                    f"Rank {current_world()[0]} timed out after {self._timeout:g} s, waiting for "
-                    f"the batch of samples {some(step.indices)}."
-                )
-            if not isinstance(answer, Failure):
-                return asked, answer
-            slot, replacements = answer.slot, self._record.replacements
-            error = answer.error(current_world()[0], step.indices)
-            if slot is None or not replacements or not isinstance(error, SampleError):
+    def _take_early(self, queue: PrefetchQueue) -> _Taken | None:
+        """The batch in hand is good, so an error in the next one waits for its turn."""
+        step = queue.head
+        assert step is not None
+        try:
+            return self._take(queue, step)
+        except Exception as error:
+            return None if queue.head is step else _Taken(step, functools.partial(_raise, error))
+
+    def _wait_for(self, queue: PrefetchQueue, asked: Step) -> Parts:
+        """The step's bytes, with stand-ins for its bad samples if `on_error` allows."""
+        step, replacements = asked, self._pipeline.replacements
+        tries: dict[int, int] = {}  # By place in the batch.
+        while isinstance(answer := queue.take(self._timeout), Failure):
+            slot, error = answer.slot, answer.error(current_world()[0], step.indices)
+            if slot is None or not replacements.allowed or not isinstance(error, SampleError):
                 raise error
-            nearby = [*asked.indices[:slot], *asked.indices[slot + 1 :], *(asked.nearby or ())]
-            if not (pool := self._course.stand_ins() or nearby):
+            if not (pool := self._order.stand_ins(asked, slot)):
                 raise error
-            name = window.binding.served.culprit(error)
-            step = replacements.replace(step, slot, error, name, pool, draws.setdefault(slot, 0))
-            draws[slot] += 1
-            window.push(step)
+            name = queue.dataset.served.culprit(error)
+            step = replacements.replace(step, slot, error, name, pool, tries.setdefault(slot, 0))
+            tries[slot] += 1
+            queue.push(step)
+        if answer is None:
+            raise Stalled(
+                f"Rank {current_world()[0]} timed out after {self._timeout:g} s, waiting for "
+                f"the batch of samples {some(step.indices)}."
+            )
+        return answer
+
+    def _pinned(self, batch: Any) -> Any:
+        if not self._pipeline.arguments.pin_memory:
+            return batch
+        from prefetchd_client.batches.device import pinned
+
+        return pinned(batch)
 
 
 def _raise(error: Exception) -> NoReturn:

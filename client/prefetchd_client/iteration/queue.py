@@ -1,4 +1,4 @@
-"""The part of an epoch that has been requested and not yet taken."""
+"""The batches of an epoch that were requested and not yet yielded."""
 
 from __future__ import annotations
 
@@ -7,63 +7,71 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 
-from prefetchd_client.binding import Binding
-from prefetchd_client.datasets.served import Served
-from prefetchd_client.order.plan import Cursor, Step
-from prefetchd_client.session.requests import DaemonSession, Ticket
-from prefetchd_client.wire.errors import Failure, PrefetchError
+from prefetchd_client.datasets.served import OpenDataset
+from prefetchd_client.errors import PrefetchError
+from prefetchd_client.order.steps import Epoch, Step
+from prefetchd_client.session.requests import BatchRequest, DaemonSession
+from prefetchd_client.wire.errors import Failure
 from prefetchd_client.wire.layout import Parts
+from prefetchd_client.wire.messages import Work, encode
 
-_Owed = tuple[Step, Ticket]
+_Requested = deque[tuple[Step, BatchRequest]]
 
 
-class Window:
-    """What is left in it is given back when it is garbage."""
+class PrefetchQueue:
+    """The batches that were requested and not yet yielded, oldest first.
 
-    def __init__(self, binding: Binding[Served], start: Cursor, steps: Iterator[Step]) -> None:
-        self.binding, self.start = binding, start
-        self.broken = False
-        self._steps = steps
-        self._owed: deque[_Owed] = deque()
-        weakref.finalize(self, _abandon, binding.feed, self._owed).atexit = False
+    Those that are left when it is garbage are given back to the daemon.
+    """
+
+    def __init__(self, dataset: OpenDataset, epoch: Epoch) -> None:
+        self.dataset, self.epoch = dataset, epoch
+        self.broken = False  # The order raised, so some of its steps may be lost.
+        self._requested: _Requested = deque()
+        weakref.finalize(self, _abandon, dataset.session, self._requested).atexit = False
 
     @property
     def head(self) -> Step | None:
-        return self._owed[0][0] if self._owed else None
+        """The step of the next batch. After `fill`, None means that the epoch is over."""
+        return self._requested[0][0] if self._requested else None
 
     @property
     def has_arrived(self) -> bool:
         """Whether `take` would give a batch at once."""
-        if not self._owed:
-            return False
-        answer = self._owed[0][1].answer
+        answer = self._requested[0][1].answer if self._requested else None
         return not (answer is None or isinstance(answer, Failure))
 
-    def rest(self) -> Iterator[Step]:
-        """The steps not yet taken, for another window to ask for."""
-        return chain([step for step, _ in self._owed], self._steps)
-
     def fill(self, depth: int) -> int:
-        """Returns how much of `depth` the epoch had no steps left for."""
+        """Request steps until `depth` are queued. Returns how many the epoch was short of."""
         if self.broken:
             raise PrefetchError("An earlier error broke this epoch's order. Call iter() again.")
         self.broken = True  # If this is cut short, the epoch must not seem to end early.
-        while len(self._owed) < depth and (step := next(self._steps, None)):
-            self._owed.append((step, self.binding.request(step)))
+        while len(self._requested) < depth and (step := next(self.epoch.steps, None)):
+            self._requested.append((step, self._request(step)))
         self.broken = False
-        return max(0, depth - len(self._owed))
+        return max(0, depth - len(self._requested))
 
     def push(self, step: Step) -> None:
         """Request a step that goes before all the others."""
-        self._owed.appendleft((step, self.binding.request(step)))
+        self._requested.appendleft((step, self._request(step)))
 
     def take(self, timeout: float | None) -> Parts | Failure | None:
         """The answer for `head`. None means that the time ran out, and nothing was taken."""
-        step, ticket = self._owed[0]
-        if (answer := self.binding.feed.collect(ticket, timeout, step.indices)) is not None:
-            self._owed.popleft()
+        step, request = self._requested[0]
+        if (answer := self.dataset.session.collect(request, timeout, step.indices)) is not None:
+            self._requested.popleft()
         return answer
 
+    def rest(self) -> Iterator[Step]:
+        """The steps not yet taken, for another queue to request."""
+        return chain([step for step, _ in self._requested], self.epoch.steps)
 
-def _abandon(feed: DaemonSession, owed: deque[_Owed]) -> None:
-    feed.abandoned.extend(ticket for _, ticket in owed)
+    def _request(self, step: Step) -> BatchRequest:
+        dataset = self.dataset
+        indices = dataset.served.pack_indices(step.indices if step.given is None else step.given)
+        work = encode(Work(indices, step.seeds, step.shared))
+        return dataset.session.request(dataset.handle, work, len(step.seeds))
+
+
+def _abandon(session: DaemonSession, requested: _Requested) -> None:
+    session.abandoned.extend(request for _, request in requested)

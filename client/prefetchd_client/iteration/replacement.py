@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from prefetchd_client.order.plan import Step
+from prefetchd_client.order.steps import Step
 from prefetchd_client.wire.errors import SampleError
 from prefetchd_client.wire.seeds import seeds_at
 
@@ -17,7 +17,10 @@ MAX_DRAWS = 32
 
 
 class Replacements:
-    def __init__(self, limit: int) -> None:
+    """Picks stand-ins for one client's bad samples, up to `max_errors` different ones."""
+
+    def __init__(self, limit: int, allowed: bool) -> None:
+        self.allowed = allowed
         self.errors: dict[str, SampleError] = {}  # The first for each culprit.
         self._limit = limit
 

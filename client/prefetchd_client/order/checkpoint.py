@@ -8,14 +8,14 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from prefetchd_client.order.plan import Cursor
-from prefetchd_client.order.sampling import Start
 from prefetchd_client.wire.errors import DataError
 
 VERSION = 1
 
 
 class SamplerState(Struct, frozen=True, kw_only=True):
+    """What makes a user's sampler repeat the epoch, and the checksum that shows it did."""
+
     world: int
     trace: int | None
     epoch: int | None
@@ -24,7 +24,7 @@ class SamplerState(Struct, frozen=True, kw_only=True):
 
 
 class State(Struct, frozen=True, kw_only=True):
-    """`sampler` is None for the client's own order, which any rank of any world can resume."""
+    """A checkpoint. `sampler` is None for the client's own order, which any rank can resume."""
 
     version: int = VERSION
     data: str
@@ -38,14 +38,6 @@ class State(Struct, frozen=True, kw_only=True):
     sampler: SamplerState | None
     grouped: int = 0  # With `group_by_aspect`, the global batch, on which the order then depends.
     repeat_threshold: float = 0.0
-
-    def cursor(self, rank: int) -> Cursor:
-        """Ranks step together, so another rank's state serves too, but its checksum does not."""
-        if self.sampler is None:
-            return Cursor(self.epoch, self.position, self.last)
-        start = Start(self.sampler.epoch, self.sampler.generator, self.sampler.ended)
-        trace = self.sampler.trace if self.rank == rank else None
-        return Cursor(self.epoch, self.position, self.last, trace, start)
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = msgspec.to_builtins(self)

@@ -9,45 +9,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prefetchd_client.order.steps import Cursor, Step, shared_key
 from prefetchd_client.wire.ordering import REPEAT_UNIT, Ordering
 from prefetchd_client.wire.seeds import hash_of, seeds_at
 
 
-class Cursor(NamedTuple):
-    """A place between two steps.
-
-    In a plan, `position` counts the whole world's samples. With a sampler it counts this rank's
-    steps, `trace` is a checksum of their indices, and `start` is how the sampler stood at first.
-    """
-
-    epoch: int
-    position: int = 0
-    last: bool = False  # The epoch has no further step.
-    trace: int | None = None
-    start: Any = None
-
-
-class Step(NamedTuple):
-    indices: list[Any]
-    seeds: list[int]
-    after: Cursor
-    given: Any = None  # What a batch sampler gave, if that was no list.
-    nearby: list[Any] | None = None  # Other indices of a sampler's, to stand in for bad ones.
-    shared: tuple[int, int] = (0, 0)  # A key and the step's number, the same on all ranks.
-
-
-def shared_key(epoch: int) -> int:
-    """Without the seed, which ranks need not agree on."""
-    return hash_of("steps", epoch)
-
-
 @dataclass(frozen=True)
 class Plan:
+    """All that decides a rank's steps in any epoch of the client's own order."""
+
     size: int  # Of an epoch, which with repeats is more than the dataset's.
     batch_size: int
     shuffle: bool

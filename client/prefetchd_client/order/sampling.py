@@ -1,4 +1,4 @@
-"""The order of a user's sampler, which stays in the rank and is drawn on the calling thread."""
+"""Reads a user's sampler, which stays in the rank and is drawn on the calling thread."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from prefetchd_client.order.plan import Cursor, Step, shared_key
+from prefetchd_client.order.steps import Cursor, Step, shared_key
 from prefetchd_client.wire.datasets import checksum
 from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.seeds import hash_of, seeds_at
@@ -20,7 +20,7 @@ _Draw = tuple[list[Any], Any]
 
 
 @dataclass(frozen=True)
-class Start:
+class SamplerStart:
     """What makes samplers repeat an epoch: their `epoch`, and the torch generator that they use."""
 
     epoch: int | None = None
@@ -29,7 +29,9 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Sampling:
+class SamplerReader:
+    """Turns a sampler into steps, and can make it repeat an epoch up to a checkpoint."""
+
     sampler: Any  # Yields lists of indices if `batched`, else single ones.
     batched: bool
     measure: Any  # What has the length: the sampler, or a wrapped loader with its own `__len__`.
@@ -55,12 +57,12 @@ class Sampling:
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
 
-    def present_start(self) -> Start:
+    def present_start(self) -> SamplerStart:
         """For an epoch that has not begun. The global generator is the user's to restore."""
         own = self._own_generator()
-        return Start(self.epoch, None if own is None else _state_of(own))
+        return SamplerStart(self.epoch, None if own is None else _state_of(own))
 
-    def restore(self, start: Start) -> None:
+    def restore(self, start: SamplerStart) -> None:
         if start.epoch is not None:
             self.set_epoch(start.epoch)
             for sampler in self.chain():
@@ -102,7 +104,7 @@ class Sampling:
             return [given], None
         return list(given), None if isinstance(given, list | Iterator) else given
 
-    def _begin(self, cursor: Cursor) -> tuple[Iterator[Any], _Draw | None, Start]:
+    def _begin(self, cursor: Cursor) -> tuple[Iterator[Any], _Draw | None, SamplerStart]:
         import torch
 
         own = self._own_generator()
@@ -117,7 +119,7 @@ class Sampling:
             draws = islice(self.sampler, len(self) if self.cut else None)
             first = self._draw(draws)
             used = before != _state_of(generator)
-        return draws, first, Start(epoch, before if used else None)
+        return draws, first, SamplerStart(epoch, before if used else None)
 
     def _own_generator(self) -> Any:
         import torch

@@ -37,7 +37,7 @@ _opened: Counter[str] = Counter()
 
 
 @dataclass(eq=False)
-class Handle:
+class DatasetHandle:
     """A dataset that this client has open."""
 
     id: int
@@ -49,42 +49,43 @@ class Handle:
 
 
 @dataclass(eq=False, slots=True)
-class Ticket:
-    """A batch that is owed."""
+class BatchRequest:
+    """A batch that was asked for and not yet collected. A new connection asks for it again."""
 
     job: int
-    handle: Handle
+    handle: DatasetHandle
     work: bytes
     samples: int
     answer: m.Ready | Failure | Parts | None = None
-    waited: bool = False
-    seconds: float = 0.0  # That its worker took.
 
 
 class DaemonSession:
-    """Callers hold `lock`. Only `abandoned` and `close` may be used without it."""
+    """One client's open datasets and requested batches, which outlast any one connection.
+
+    Callers hold `lock`. Finalizers, which may run on any thread, only append to `abandoned`.
+    """
 
     def __init__(self, target: Target) -> None:
         self.lock = threading.RLock()
-        self.abandoned: deque[Ticket | Handle] = deque()
-        self.depth = 1
+        self.abandoned: deque[BatchRequest | DatasetHandle] = deque()
+        self.depth = 1  # How many batches to keep requested, as the daemon advises.
         self._target = target
         self._closed = False
         self._ids = count()
-        self._handles: dict[int, Handle] = {}
-        self._tickets: dict[int, Ticket] = {}
-        self._unsent: dict[int, Ticket] = {}
+        self._handles: dict[int, DatasetHandle] = {}
+        self._requests: dict[int, BatchRequest] = {}
+        self._unsent: dict[int, BatchRequest] = {}
         self._link: tuple[Connection, Leases] | None = None
         self._losses = 0
         self._bar = LoadingBar()
-        self._patience: WaitWatchdog | None = None
-        _feeds.add(self)
+        self._watchdog: WaitWatchdog | None = None
+        _sessions.add(self)
 
-    def open(self, spec: m.Spec, file: io.FileIO | None) -> Handle:
+    def open(self, spec: m.Spec, file: io.FileIO | None) -> DatasetHandle:
         self.flush()
         _opened[spec.name] += 1
         tag = f"{os.environ.get('MASTER_PORT')} {spec.name} {_opened[spec.name]}"
-        handle = Handle(next(self._ids), spec, file, tag)
+        handle = DatasetHandle(next(self._ids), spec, file, tag)
         self._handles[handle.id] = handle
         try:
             while True:
@@ -98,13 +99,13 @@ class DaemonSession:
             self._forget(handle)
             raise
 
-    def request(self, handle: Handle, work: bytes, samples: int) -> Ticket:
+    def request(self, handle: DatasetHandle, work: bytes, samples: int) -> BatchRequest:
         """The request leaves with the next `flush` or `collect`."""
         if len(work) > m.MAX_MESSAGE_BYTES - 1024:
             raise m.too_large(len(work))
-        ticket = Ticket(next(self._ids), handle, work, samples)
-        self._tickets[ticket.job] = self._unsent[ticket.job] = ticket
-        return ticket
+        request = BatchRequest(next(self._ids), handle, work, samples)
+        self._requests[request.job] = self._unsent[request.job] = request
+        return request
 
     def flush(self) -> None:
         if self._link and not self._link[0].inherited:
@@ -116,16 +117,16 @@ class DaemonSession:
             self._link[0].post(message)
 
     def collect(
-        self, ticket: Ticket, timeout: float | None, indices: Sequence[Any]
+        self, request: BatchRequest, timeout: float | None, indices: Sequence[Any]
     ) -> Parts | Failure | None:
-        """Wait for a batch. None means that the time ran out, and the ticket still stands."""
+        """Wait for a batch. None means that the time ran out, and the request still stands."""
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
-        if ticket.job not in self._tickets:  # It was collected, but an interrupt lost the batch.
-            ticket.job = next(self._ids)
-            self._tickets[ticket.job] = self._unsent[ticket.job] = ticket
+        if request.job not in self._requests:  # It was collected, but an interrupt lost the batch.
+            request.job = next(self._ids)
+            self._requests[request.job] = self._unsent[request.job] = request
         while True:
             try:
-                return self._collect(ticket, deadline, indices)
+                return self._collect(request, deadline, indices)
             except ConnectionLost as loss:
                 self._lost(loss)
             except BaseException:
@@ -140,38 +141,41 @@ class DaemonSession:
                 self._forget(handle)
 
     def _collect(
-        self, ticket: Ticket, deadline: float, indices: Sequence[Any]
+        self, request: BatchRequest, deadline: float, indices: Sequence[Any]
     ) -> Parts | Failure | None:
         connection, leases = self._connect()
         self._listen(connection, 0)
-        self._send(connection, leases, ticket.job if ticket.answer is None else None)
-        if ticket.answer is None:
-            ticket.waited = True
-            patience = WaitWatchdog(lambda: f"samples {some(indices)}", ticket.job)
-            if not self._await(connection, ticket, patience, deadline):
+        self._send(connection, leases, request.job if request.answer is None else None)
+        if request.answer is None:
+            watchdog = WaitWatchdog(lambda: f"samples {some(indices)}", request.job)
+            if not self._await(connection, request, watchdog, deadline):
                 return None
         self._losses = 0
-        answer, ticket.answer = ticket.answer, None
-        del self._tickets[ticket.job]
+        answer, request.answer = request.answer, None
+        del self._requests[request.job]
         if not isinstance(answer, m.Ready):
             return answer
         assert answer.offset is not None
-        parts = leases.read(ticket.job, answer.offset, answer.size)
+        parts = leases.read(request.job, answer.offset, answer.size)
         if answer.size >= MIN_VIEW_BYTES:
             self._send(connection, leases, None)  # If it was copied, the ring has it back now.
         return parts
 
     def _await(
-        self, connection: Connection, owed: Ticket | Handle, patience: WaitWatchdog, deadline: float
+        self,
+        connection: Connection,
+        owed: BatchRequest | DatasetHandle,
+        watchdog: WaitWatchdog,
+        deadline: float,
     ) -> bool:
-        self._patience = patience
+        self._watchdog = watchdog
         while owed.answer is None:
             self._check_open()
             begun = time.monotonic()
             if begun >= deadline:
                 return False
             self._listen(connection, min(deadline - begun, _POLL))
-            patience.waited(min(time.monotonic() - begun, 2 * _POLL), connection)
+            watchdog.waited(min(time.monotonic() - begun, 2 * _POLL), connection)
         return True
 
     def _check_open(self) -> None:
@@ -193,13 +197,13 @@ class DaemonSession:
                 self._open(self._link[0], handle)
         return self._link
 
-    def _open(self, connection: Connection, handle: Handle) -> None:
+    def _open(self, connection: Connection, handle: DatasetHandle) -> None:
         try:
             message = m.Open(handle.id, handle.spec, handle.tag)
             connection.tell(message, [handle.file.fileno()] if handle.file else [])
             with LoadingBar() as self._bar:
-                patience = WaitWatchdog(lambda: handle.spec.name, None)
-                self._await(connection, handle, patience, float("inf"))
+                watchdog = WaitWatchdog(lambda: handle.spec.name, None)
+                self._await(connection, handle, watchdog, float("inf"))
                 if isinstance(handle.answer, m.NotOpened):
                     failure = handle.answer.failure
                     if connection.apart:
@@ -218,7 +222,7 @@ class DaemonSession:
             self._disconnect()  # So that no half-opened dataset is left behind.
             raise
 
-    def _forget(self, handle: Handle) -> None:
+    def _forget(self, handle: DatasetHandle) -> None:
         self._handles.pop(handle.id, None)
         if handle.file:
             handle.file.close()
@@ -228,9 +232,9 @@ class DaemonSession:
             (connection, leases), self._link = self._link, None
             leases.ended()
             connection.close(keep=leases.viewed)
-        self._unsent = dict(self._tickets)
-        for ticket in self._tickets.values():
-            ticket.answer = None
+        self._unsent = dict(self._requests)
+        for request in self._requests.values():
+            request.answer = None
         for handle in self._handles.values():
             handle.answer = None
 
@@ -251,11 +255,11 @@ class DaemonSession:
         jobs, handles = [], []
         while self.abandoned:
             item = self.abandoned.popleft()
-            if isinstance(item, Handle):
-                self.abandoned.extend(t for t in self._tickets.values() if t.handle is item)
+            if isinstance(item, DatasetHandle):
+                self.abandoned.extend(t for t in self._requests.values() if t.handle is item)
                 self._forget(item)
                 handles.append(item.id)
-            elif self._tickets.pop(item.job, None) and not self._unsent.pop(item.job, None):
+            elif self._requests.pop(item.job, None) and not self._unsent.pop(item.job, None):
                 jobs.append(item.job)
         return jobs, handles
 
@@ -264,12 +268,14 @@ class DaemonSession:
         release += leases.ended()
         requests: list[m.Request] = []
         size = 0
-        for ticket in self._unsent.values():
-            if (requests or release) and size + len(ticket.work) > _PULL_BYTES:
+        for request in self._unsent.values():
+            if (requests or release) and size + len(request.work) > _PULL_BYTES:
                 connection.post(m.Pull(requests, release, None))
                 requests, release, size = [], [], 0
-            requests.append(m.Request(ticket.job, ticket.handle.id, ticket.work, ticket.samples))
-            size += len(ticket.work)
+            requests.append(
+                m.Request(request.job, request.handle.id, request.work, request.samples)
+            )
+            size += len(request.work)
         self._unsent.clear()
         if requests or release or waiting is not None:
             connection.post(m.Pull(requests, release, waiting))
@@ -279,32 +285,32 @@ class DaemonSession:
     def _listen(self, connection: Connection, timeout: float) -> None:
         for message, files in connection.receive(timeout):
             match message:
-                case m.Ready(job) if job in self._tickets:
-                    self.depth, self._tickets[job].seconds = message.depth, message.seconds
+                case m.Ready(job) if job in self._requests:
+                    self.depth = message.depth
                     if message.offset is None:
-                        self._tickets[job].answer = read_spill(files[0], message.size)
+                        self._requests[job].answer = read_spill(files[0], message.size)
                         connection.post(m.Pull([], [job], None))
                     else:
-                        self._tickets[job].answer = message
-                case m.NotReady(job, failure) if job in self._tickets:
-                    self._tickets[job].answer = failure
+                        self._requests[job].answer = message
+                case m.NotReady(job, failure) if job in self._requests:
+                    self._requests[job].answer = failure
                 case m.Opened(handle) | m.NotOpened(handle) if handle in self._handles:
                     self._handles[handle].answer = message
                 case m.Progress(label, fraction):
                     self._bar.update(label, fraction)
-                case m.Explained(reason) if self._patience:
-                    self._patience.explained(reason)
+                case m.Explained(reason) if self._watchdog:
+                    self._watchdog.explained(reason)
                 case m.Notice(text):
                     log.warning("%s", printable(text))
 
 
-_feeds: weakref.WeakSet[DaemonSession] = weakref.WeakSet()
+_sessions: weakref.WeakSet[DaemonSession] = weakref.WeakSet()
 
 
 def _unlock_in_child() -> None:
     """The thread that held a lock at the fork does not exist in the child."""
-    for feed in _feeds:
-        feed.lock = threading.RLock()
+    for session in _sessions:
+        session.lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_unlock_in_child)

@@ -18,7 +18,10 @@ MAX_UNANSWERED = 4
 
 
 class WaitWatchdog:
-    """Counts the time spent in polls, not the clock's, which also runs while a rank is stopped."""
+    """Watches one wait: asks the daemon for the reason now and then, and logs the answer.
+
+    It counts the time spent in polls, not the clock's, which also runs while a rank is stopped.
+    """
 
     def __init__(self, what: Callable[[], str], job: int | None) -> None:
         self._what, self._job = what, job

@@ -14,7 +14,7 @@ from typing import Any
 from prefetchd_client.wire.messages import Decoder, Record
 
 
-class Description(Record, frozen=True):
+class Surroundings(Record, frozen=True):
     """The snapshot's digest, and what the rank's imports and relative paths depend on."""
 
     digest: bytes
@@ -31,7 +31,8 @@ class Description(Record, frozen=True):
 class Payload:
     """The first pickle of a snapshot. The second lists the classes and functions sent by value."""
 
-    dataset: Any
+    dataset: Any  # If `lazy`, a function that builds it.
+    lazy: bool
     collate_fn: Callable[[Any], Any] | None
     worker_init_fn: Callable[[int], None] | None
     batched: bool
@@ -40,6 +41,8 @@ class Payload:
 
 
 class DatasetInfo(Record, frozen=True):
+    """What a client learns when it opens a user's Dataset."""
+
     size: int | None
     identity: str
 
@@ -80,5 +83,14 @@ def identity_of(dataset: Any) -> str:
     return f"{name} with {len(dataset)} samples" if isinstance(dataset, Sized) else name
 
 
-decode_description: Decoder[Description] = Decoder(Description)
+decode_surroundings: Decoder[Surroundings] = Decoder(Surroundings)
 decode_info: Decoder[DatasetInfo] = Decoder(DatasetInfo)
+
+
+def beneath_subsets(dataset: Any) -> tuple[Any, list[Any]]:
+    """The dataset inside any of torch's Subsets, and their indices, outermost first."""
+    subset, layers = getattr(sys.modules.get("torch.utils.data"), "Subset", None), []
+    while type(dataset) is subset:
+        layers.append(dataset.indices)
+        dataset = dataset.dataset
+    return dataset, layers

@@ -1,4 +1,4 @@
-"""The errors that users see, and their plain-data form for crossing a socket."""
+"""Errors as plain data, for crossing a socket. The service takes their classes from here."""
 
 from __future__ import annotations
 
@@ -8,44 +8,15 @@ from typing import Literal
 
 from msgspec import Struct
 
-from prefetchd_client.wire.text import printable, some
+from prefetchd_client.errors import BudgetError as BudgetError
+from prefetchd_client.errors import DaemonUnavailable as DaemonUnavailable
+from prefetchd_client.errors import DataError as DataError
+from prefetchd_client.errors import PrefetchError as PrefetchError
+from prefetchd_client.errors import SampleError as SampleError
+from prefetchd_client.errors import Stalled as Stalled
+from prefetchd_client.wire.text import some
 
 _MAX_TEXT = 32_768
-
-
-class PrefetchError(RuntimeError):
-    """The base of every error that prefetchd raises."""
-
-    def __str__(self) -> str:
-        return printable(super().__str__())
-
-
-class SampleError(PrefetchError):
-    """One sample could not be loaded. `index` is None when the batch as a whole failed."""
-
-    def __init__(
-        self, message: str, index: object = None, file: str | None = None, traceback: str = ""
-    ) -> None:
-        super().__init__(message)
-        self.index = index
-        self.file = file
-        self.traceback = traceback
-
-
-class DataError(PrefetchError):
-    """The dataset as a whole cannot be read."""
-
-
-class BudgetError(PrefetchError):
-    """Something does not fit in the daemon's memory budget."""
-
-
-class DaemonUnavailable(PrefetchError):
-    """No daemon could be reached or started, or it turned this client away."""
-
-
-class Stalled(PrefetchError):
-    """A batch did not arrive in time."""
 
 
 class Failure(Struct, frozen=True, array_like=True):

@@ -30,34 +30,44 @@ class Stack:
     parts: Sequence[Tensor]
 
 
-class Packer:
-    """`known` are the classes and functions that came by value from the rank: it has its own."""
+class ObjectCodec:
+    """Writes and reads a user's indices and batches.
+
+    `known` lists, alike on both sides, the classes and functions that no import would find, such
+    as a script's own. They travel by their number, so that the rank gets its own back.
+    """
 
     def __init__(self, known: Sequence[object] = ()) -> None:
-        self._known = {id(item): number for number, item in enumerate(known)}
+        self._known = known
+        self._numbers = {id(item): number for number, item in enumerate(known)}
 
     def pack(self, value: object, reserve: Callable[[bytes, list[int]], list[Bytes]]) -> None:
         file = io.BytesIO()
-        pickler = _Pickler(file, self._known)
+        pickler = _Pickler(file, self._numbers)
         pickler.dump(value)
         buffers = reserve(file.getvalue(), [size for size, _ in pickler.parts])
         for (_, fill), buffer in zip(pickler.parts, buffers, strict=True):
             fill(buffer)
 
-    def to_bytes(self, value: object) -> bytes:
+    def unpack(self, parts: layout.Parts) -> Any:
+        unpickler = _Unpickler(io.BytesIO(parts[0]), buffers=parts[1])
+        unpickler.known = self._known
+        return unpickler.load()
+
+    def finish(self, unpacked: Any) -> Any:
+        return unpacked
+
+    def pack_indices(self, indices: Any) -> list[int] | bytes:
+        if type(indices) is list and all(type(i) is int and abs(i) < 2**63 for i in indices):
+            return indices
         sink = layout.HeapBlock()
-        self.pack(value, sink.reserve)
+        self.pack(indices, sink.reserve)
         return sink.block.tobytes()
 
-
-def unpack(header: bytes, buffers: Sequence[Bytes], known: Sequence[object] = ()) -> Any:
-    unpickler = _Unpickler(io.BytesIO(header), buffers=buffers)
-    unpickler.known = known
-    return unpickler.load()
-
-
-def from_bytes(data: bytes, known: Sequence[object] = ()) -> Any:
-    return unpack(*layout.read(np.frombuffer(data, np.uint8).copy()), known)
+    def unpack_indices(self, packed: list[int] | bytes) -> Any:
+        if isinstance(packed, list):
+            return packed
+        return self.unpack(layout.read(np.frombuffer(packed, np.uint8).copy()))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

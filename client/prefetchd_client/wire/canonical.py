@@ -31,7 +31,7 @@ _LEFT_BEHIND = {
     ("lightning", "Trainer"),
     ("pytorch_lightning", "Trainer"),
     ("prefetchd_client", "PrefetchClient"),
-    ("prefetchd_client", "Stream"),
+    ("prefetchd_client", "EpochIterator"),
 }
 
 

@@ -16,13 +16,12 @@ import torch
 
 from prefetchd_client.datasets import environment
 from prefetchd_client.datasets.blame import path_to
-from prefetchd_client.datasets.canonical import CanonicalPickler
 from prefetchd_client.datasets.lazy import Lazy
 from prefetchd_client.wire import objects
 from prefetchd_client.wire.address import cache_directory
+from prefetchd_client.wire.canonical import CanonicalPickler
 from prefetchd_client.wire.datasets import DatasetInfo, Payload, decode_info
 from prefetchd_client.wire.errors import DataError, SampleError
-from prefetchd_client.wire.layout import Parts
 from prefetchd_client.wire.messages import Spec, encode
 
 _PILLOW = (("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS"))
@@ -32,7 +31,9 @@ class _DiskError(Exception):
     pass
 
 
-class Snapshot:
+class PickledDataset(objects.ObjectCodec):
+    """Sends a Dataset to a template that the daemon starts. Equal pickles share one template."""
+
     info: DatasetInfo
 
     def __init__(self, dataset: Any, collate_fn: Any, worker_init_fn: Any, batched: bool) -> None:
@@ -40,31 +41,23 @@ class Snapshot:
             (m, name): getattr(sys.modules[m], name) for m, name in _PILLOW if m in sys.modules
         }
         dtype = torch.get_default_dtype()
-        payload = Payload(dataset, collate_fn, worker_init_fn, batched, dtype, pillow)
         self._lazy = dataset if isinstance(dataset, Lazy) else None
+        sent = dataset.build if self._lazy else dataset
+        payload = Payload(
+            sent, bool(self._lazy), collate_fn, worker_init_fn, batched, dtype, pillow
+        )
         name = repr(dataset) if self._lazy else type(dataset).__name__
         self.file: io.FileIO | None
-        self.file, digest, self._known = _save(payload, name)
-        self._packer = objects.Packer(self._known)
+        self.file, digest, known = _save(payload, name)
+        super().__init__(known)
         self.spec = Spec(
-            "dataset", name, encode(environment.description(digest)), environment.runtime()
+            "dataset", name, encode(environment.surroundings(digest)), environment.runtime()
         )
 
     def opened(self, info: bytes) -> None:
         self.info = decode_info(info)
         if self._lazy:
             self._lazy._size = self.info.size
-
-    def pack_indices(self, indices: Any) -> list[int] | bytes:
-        if type(indices) is list and all(type(i) is int and abs(i) < 2**63 for i in indices):
-            return indices
-        return self._packer.to_bytes(indices)
-
-    def unpack(self, parts: Parts) -> Any:
-        return objects.unpack(*parts, self._known)
-
-    def finish(self, unpacked: Any) -> Any:
-        return unpacked
 
     def culprit(self, error: SampleError) -> str:
         return repr(error.index)

@@ -1,0 +1,39 @@
+"""Picks the order that a client's arguments ask for."""
+
+from __future__ import annotations
+
+from prefetchd_client.arguments import Arguments, Options
+from prefetchd_client.order.planned import PlannedOrder
+from prefetchd_client.order.protocol import Order, OrderedDataset
+from prefetchd_client.order.ranks import sharding_world
+from prefetchd_client.order.sampled import SamplerOrder
+from prefetchd_client.wire.ordering import Asked
+
+
+def choose_order(
+    arguments: Arguments, options: Options, dataset: OrderedDataset, shuffle: bool
+) -> Order:
+    if not isinstance(options.shard, bool):
+        sharding_world(options.shard)
+    sampler = arguments.sampler if arguments.batch_sampler is None else arguments.batch_sampler
+    if sampler is None:
+        return PlannedOrder(arguments, options, dataset, shuffle)
+    if options.shard in (False, (0, 1)) and options.asked == Asked():
+        return SamplerOrder(arguments, options, dataset, sampler)
+    from torch.utils.data import RandomSampler, SequentialSampler
+
+    # Those that a DataLoader makes for itself say no more than `shuffle` does.
+    inner = arguments.sampler
+    made = arguments.batch_size is not None or arguments.batch_sampler is None
+    if made and type(inner) in (RandomSampler, SequentialSampler):
+        whole = inner.data_source is arguments.dataset and not getattr(inner, "_num_samples", None)
+        if whole and not getattr(inner, "replacement", False) and arguments.generator is None:
+            return PlannedOrder(arguments, options, dataset, type(inner) is RandomSampler)
+    raise ValueError(
+        "shard splits the client's own order, but here a sampler or generator decides the order. "
+        "Leave out shard and use a sampler that shards, such as DistributedSampler, or use "
+        "shuffle=True and seed=."
+        if options.asked == Asked()
+        else "group_by_aspect and repeat_threshold change the client's own order, but here a "
+        "sampler or generator decides the order. Use shuffle=True, shard= and seed= instead."
+    )

@@ -1,0 +1,48 @@
+"""What every order gives: epochs of steps, and the places between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from prefetchd_client.wire.seeds import hash_of
+
+
+class Cursor(NamedTuple):
+    """A place between two steps, which is all that a checkpoint needs.
+
+    In a plan, `position` counts the whole world's samples. With a sampler it counts this rank's
+    steps, `trace` is a checksum of their indices, and `start` is how the sampler stood at first.
+    """
+
+    epoch: int
+    position: int = 0
+    last: bool = False  # The epoch has no further step.
+    trace: int | None = None
+    start: Any = None
+
+
+class Step(NamedTuple):
+    """What one batch is made of, and where the order stands once it has been yielded."""
+
+    indices: list[Any]
+    seeds: list[int]
+    after: Cursor
+    given: Any = None  # What a batch sampler gave, if that was no list.
+    nearby: list[Any] | None = None  # Other indices of a sampler's, to stand in for bad ones.
+    shared: tuple[int, int] = (0, 0)  # A key and the step's number, the same on all ranks.
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The steps of one `iter()`. Two equal epochs have the same steps."""
+
+    start: Cursor
+    steps: Iterator[Step] = field(compare=False)
+    plan: object = field(default_factory=object)  # What, with `start`, decides the steps.
+
+
+def shared_key(epoch: int) -> int:
+    """A seed for what all ranks must draw alike. It leaves out `seed`, which may differ."""
+    return hash_of("steps", epoch)

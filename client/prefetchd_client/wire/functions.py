@@ -1,0 +1,21 @@
+"""A recipe's functions as they travel: the rank's surroundings, and a pickle."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+from prefetchd_client.wire.canonical import CanonicalUnpickler
+from prefetchd_client.wire.datasets import Surroundings
+from prefetchd_client.wire.messages import Decoder
+
+Functions = list[Callable[..., Any]]
+_decode: Decoder[tuple[Surroundings, bytes]] = Decoder(tuple[Surroundings, bytes])
+
+
+def unpack_functions(code: bytes) -> Functions:
+    rank, pickled = _decode(code)
+    rank.adopt()
+    functions: Functions = CanonicalUnpickler(io.BytesIO(pickled)).load()
+    return functions
