@@ -38,12 +38,13 @@ class DatasetProducer:
         torch.set_num_threads(1)
         collate.keep_out_of_dev_shm()
         with Inputs() as self._inputs:
-            self._payload, known = _read(snapshot)
-            torch.set_default_dtype(self._payload.default_dtype)
-            for (module, name), value in self._payload.pillow.items():
+            payload, known = _read(snapshot)
+            self._code = payload.code
+            torch.set_default_dtype(payload.default_dtype)
+            for (module, name), value in payload.pillow.items():
                 setattr(importlib.import_module(module), name, value)
-            self._dataset = dataset = self._payload.dataset
-            if self._payload.lazy:
+            self._dataset = dataset = self._code.dataset
+            if self._code.lazy:
                 seed_all(0)  # A factory that splits at random must do so alike on every node.
                 self._dataset = dataset = dataset()
                 check_map_style(dataset)
@@ -63,13 +64,13 @@ class DatasetProducer:
             id=number, num_workers=count, seed=seed, dataset=self._dataset
         )
         seed_all(seed)
-        if self._payload.worker_init_fn:
-            self._payload.worker_init_fn(number)
+        if self._code.worker_init_fn:
+            self._code.worker_init_fn(number)
 
     def produce(self, work: Work, sink: Sink) -> None:
         indices = self._codec.unpack_indices(work.indices)
         (batch_seed,) = seeds_at(work.seeds[0] if work.seeds else 0, [0])
-        collate_fn, batched = self._payload.collate_fn, self._payload.batched
+        collate_fn, batched = self._code.collate_fn, self._code.batched
         if batched and _fetches_batches(self._dataset):
             samples = self._fetch_batch(indices, batch_seed, sink)
         else:

@@ -13,6 +13,7 @@ from torch.utils import data
 
 from prefetchd import DataError, ImageData, Lazy, PrefetchClient, SampleError, Stalled, recipes
 from prefetchd_client.datasets.pickled import PickledDataset
+from prefetchd_client.wire.datasets import UserCode
 from tests.support import in_ring, python
 from tests.toys import Computed, Faulty, Listed, Noisy, assert_same
 
@@ -253,7 +254,7 @@ def test_memory_maps_travel_by_path_and_views_share_their_storage(tmp_path):
     mapped = np.load(tmp_path / "big.npy", mmap_mode="r")
     rows = list(torch.arange(50_000).view(500, 100))
     dataset = Listed([mapped[7, ::-2], np.asarray(mapped)[9], rows[499], rows, mapped])
-    assert os.fstat(PickledDataset(dataset, None, None, True).file.fileno()).st_size < 500_000
+    assert os.fstat(PickledDataset(UserCode("Listed", dataset)).file.fileno()).st_size < 500_000
     with PrefetchClient(dataset, sampler=range(3), collate_fn=lambda b: b[0].tolist()) as loader:
         assert list(loader) == [sample.tolist() for sample in dataset.samples[:3]]
 

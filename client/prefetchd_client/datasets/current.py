@@ -11,7 +11,7 @@ from prefetchd_client.datasets.lazy import Lazy
 from prefetchd_client.datasets.served import OpenDataset, Served
 from prefetchd_client.session.launch import Target
 from prefetchd_client.session.requests import DaemonSession
-from prefetchd_client.wire.datasets import beneath_subsets, check_map_style, identity_of
+from prefetchd_client.wire.datasets import UserCode, beneath_subsets, check_map_style, identity_of
 from prefetchd_client.wire.ordering import Asked, Ordering
 
 
@@ -44,7 +44,7 @@ class CurrentDataset:
 
     def opened(self) -> OpenDataset:
         with self.session.lock:
-            self._open = self._open or OpenDataset(self.session, self._serve(self.dataset))
+            self._open = self._open or self._open_anew(self.dataset)
             return self._open
 
     def refresh(self) -> None:
@@ -60,7 +60,7 @@ class CurrentDataset:
 
     def switch(self, dataset: Any) -> None:
         """If the new dataset cannot be opened, the old one stays."""
-        self._open = OpenDataset(self.session, self._serve(self._checked(dataset)))
+        self._open = self._open_anew(self._checked(dataset))
         self.dataset = dataset
 
     def forget(self) -> None:
@@ -82,6 +82,12 @@ class CurrentDataset:
     def built_in(self) -> BuiltInDataset | None:
         served = self.opened().served if self._is_built_in(self.dataset) else None
         return served if isinstance(served, BuiltInDataset) else None
+
+    def _open_anew(self, dataset: Any) -> OpenDataset:
+        opened = OpenDataset(self.session, self._serve(dataset))
+        if isinstance(dataset, Lazy):
+            dataset._size = opened.served.info.size
+        return opened
 
     def _checked(self, dataset: Any) -> Any:
         if not isinstance(dataset, Lazy):
@@ -105,6 +111,7 @@ class CurrentDataset:
         from prefetchd_client.datasets.pickled import PickledDataset
 
         given = self._arguments
-        return PickledDataset(
-            dataset, own_collate(given), own_worker_init(given), is_batched(given)
-        )
+        functions = own_collate(given), own_worker_init(given), is_batched(given)
+        if isinstance(dataset, Lazy):
+            return PickledDataset(UserCode(repr(dataset), dataset.build, True, *functions))
+        return PickledDataset(UserCode(type(dataset).__name__, dataset, False, *functions))

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
+
+from prefetchd_client.datasets.served import OpenDataset
+from prefetchd_client.session.launch import Target
+from prefetchd_client.session.requests import DaemonSession
+from prefetchd_client.wire.datasets import UserCode
 
 
 class Lazy:
@@ -39,9 +45,11 @@ class Lazy:
     def __len__(self) -> int:
         """Before any client has opened it, this has the node's daemon build it just to ask."""
         if self._size is None:
-            from prefetchd_client.client import PrefetchClient
+            from prefetchd_client.datasets.pickled import PickledDataset  # It imports torch.
 
-            PrefetchClient(self, seed=0).close()
+            served = PickledDataset(UserCode(repr(self), self.build, lazy=True))
+            with contextlib.closing(DaemonSession(Target.of(None, 30.0))) as session:
+                self._size = OpenDataset(session, served).served.info.size
         if self._size is None:
             raise TypeError(f"The dataset of {self!r} has no len().")
         return self._size

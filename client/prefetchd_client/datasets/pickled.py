@@ -16,11 +16,10 @@ import torch
 
 from prefetchd_client.datasets import environment
 from prefetchd_client.datasets.blame import path_to
-from prefetchd_client.datasets.lazy import Lazy
 from prefetchd_client.wire import objects
 from prefetchd_client.wire.address import cache_directory
 from prefetchd_client.wire.canonical import CanonicalPickler
-from prefetchd_client.wire.datasets import DatasetInfo, Payload, decode_info
+from prefetchd_client.wire.datasets import DatasetInfo, Payload, UserCode, decode_info
 from prefetchd_client.wire.errors import DataError, SampleError
 from prefetchd_client.wire.messages import Spec, encode
 
@@ -36,17 +35,11 @@ class PickledDataset(objects.ObjectCodec):
 
     info: DatasetInfo
 
-    def __init__(self, dataset: Any, collate_fn: Any, worker_init_fn: Any, batched: bool) -> None:
+    def __init__(self, code: UserCode) -> None:
         pillow = {
             (m, name): getattr(sys.modules[m], name) for m, name in _PILLOW if m in sys.modules
         }
-        dtype = torch.get_default_dtype()
-        self._lazy = dataset if isinstance(dataset, Lazy) else None
-        sent = dataset.build if self._lazy else dataset
-        payload = Payload(
-            sent, bool(self._lazy), collate_fn, worker_init_fn, batched, dtype, pillow
-        )
-        name = repr(dataset) if self._lazy else type(dataset).__name__
+        payload, name = Payload(code, torch.get_default_dtype(), pillow), code.name
         self.file: io.FileIO | None
         self.file, digest, known = _save(payload, name)
         super().__init__(known)
@@ -56,8 +49,6 @@ class PickledDataset(objects.ObjectCodec):
 
     def opened(self, info: bytes) -> None:
         self.info = decode_info(info)
-        if self._lazy:
-            self._lazy._size = self.info.size
 
     def culprit(self, error: SampleError) -> str:
         return repr(error.index)
@@ -91,7 +82,9 @@ def _dump(payload: Payload, name: str, writer: _HashingWriter) -> list[object]:
     except _DiskError:
         raise
     except Exception as error:
-        roots = {key: vars(payload)[key] for key in ("dataset", "collate_fn", "worker_init_fn")}
+        roots = {
+            key: vars(payload.code)[key] for key in ("dataset", "collate_fn", "worker_init_fn")
+        }
         path = path_to(pickler.latest, roots) or f"something in {name}"
         advice = "Make it a plain function, or open the thing on first use."
         if not path.startswith(("collate_fn", "worker_init_fn")):

@@ -28,14 +28,22 @@ class Surroundings(Record, frozen=True):
 
 
 @dataclass(frozen=True)
+class UserCode:
+    """All that a worker runs for a user's Dataset."""
+
+    name: str
+    dataset: Any  # If `lazy`, a function that builds it.
+    lazy: bool = False
+    collate_fn: Callable[[Any], Any] | None = None
+    worker_init_fn: Callable[[int], None] | None = None
+    batched: bool = True
+
+
+@dataclass(frozen=True)
 class Payload:
     """The first pickle of a snapshot. The second lists the classes and functions sent by value."""
 
-    dataset: Any  # If `lazy`, a function that builds it.
-    lazy: bool
-    collate_fn: Callable[[Any], Any] | None
-    worker_init_fn: Callable[[int], None] | None
-    batched: bool
+    code: UserCode
     default_dtype: Any
     pillow: dict[tuple[str, str], Any]  # Settings by module and name.
 
