@@ -28,8 +28,10 @@ def laid_out(path, count):
             name = f"{number}{Path(entry.file).suffix}"
             (top / "images" / name).symlink_to(entry.file)
             images.append({"id": number, "file_name": name, "width": width, "height": height})
-            objects, rows = entry.target.select(entry.target.iscrowd == 0), []
-            for box, label in zip(objects.boxes.tolist(), objects.labels.tolist(), strict=True):
+            objects, rows = catalog.kinds.select(entry.targets, entry.targets["iscrowd"] == 0), []
+            for box, label in zip(
+                objects["boxes"].tolist(), objects["labels"].tolist(), strict=True
+            ):
                 x, y, w, h = box[0], box[1], box[2] - box[0], box[3] - box[1]
                 record = {"id": len(annotations), "image_id": number, "category_id": label + 1}
                 annotations.append(record | {"bbox": [x, y, w, h], "area": w * h, "iscrowd": 0})

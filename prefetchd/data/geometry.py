@@ -15,6 +15,7 @@ Point = tuple[float, float]
 Polygon = Sequence[Point]
 
 EPSILON = 1e-6
+FARTHEST = 2.0**24  # Beyond it, float32 cannot tell pixels apart.
 
 
 class Affine(NamedTuple):

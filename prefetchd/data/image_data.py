@@ -12,27 +12,19 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from prefetchd.data.ops.op import Op
-from prefetchd.data.origin import Location, Origin, describe
-from prefetchd.data.recipe import Function, Recipe
+from prefetchd.data.origin import Location, describe
+from prefetchd.data.recipe import Function, ImageRequest, Recipe
+from prefetchd.data.targets.held import HeldKinds
 from prefetchd_client.batches.batch import Batch
-from prefetchd_client.datasets.builtin import BuiltIn
-from prefetchd_client.wire.messages import Record, Spec, Work, encode
+from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset
+from prefetchd_client.wire.messages import Spec, Work, encode
 from prefetchd_client.wire.ordering import Asked
-from prefetchd_client.wire.output import Output
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from prefetchd.data.index.catalog import Catalog
+    from prefetchd.data.catalog.catalog import Catalog
     from prefetchd.data.pipeline.compose import Composer
-
-
-class Description(Record, frozen=True):
-    origin: Origin
-    recipe: bytes
-    asked: Asked
-    code: bytes | None  # The recipe's functions, if it has any.
-    chosen: bytes | None  # A Subset's indices, as int32.
 
 
 class ImageData(BuiltIn):
@@ -102,14 +94,14 @@ class ImageData(BuiltIn):
 
     @cached_property
     def _composer(self) -> Composer:
-        from prefetchd.data.images.decoder import Decoder
         from prefetchd.data.pipeline.compose import Composer
         from prefetchd.data.pipeline.samples import Samples
+        from prefetchd.data.seek.regions import RegionDecoder
         from prefetchd_client.session.progress import LoadingBar
 
         with LoadingBar() as bar:
             samples = Samples(self._origin, self.recipe, bar.update)
-        return Composer(samples, self.recipe, Decoder(crops=False).read)
+        return Composer(samples, self.recipe, RegionDecoder(crops=False).read)
 
     def _batch(self, work: Work) -> Batch:
         from prefetchd.data.local import compose_here
@@ -123,11 +115,12 @@ class ImageData(BuiltIn):
         names = "__getitem__", "__getitems__", "__len__"
         return all(getattr(type(self), n, None) is getattr(ImageData, n, None) for n in names)
 
-    def _describe(self, asked: Asked, chosen: bytes | None = None) -> tuple[Spec, Output]:
+    def _describe(self, asked: Asked, chosen: bytes | None = None) -> BuiltInDataset:
         code = runtime = None
         if functions := self.recipe.functions:
             from prefetchd_client.datasets.functions import pack_functions
 
             code, runtime = pack_functions(functions)
-        description = encode(Description(self._origin, self.recipe.encode(), asked, code, chosen))
-        return Spec("images", self._origin.path, description, runtime), self.recipe.output
+        description = encode(ImageRequest(self._origin, self.recipe.encode(), asked, code, chosen))
+        spec = Spec("images", self._origin.path, description, runtime)
+        return BuiltInDataset(spec, self.recipe.output, HeldKinds)

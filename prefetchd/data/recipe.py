@@ -14,7 +14,9 @@ import msgspec
 from prefetchd.data import ops as all_ops
 from prefetchd.data.ops import Call
 from prefetchd.data.ops.op import MAX_SIDE, Op, check_within
-from prefetchd_client.wire.messages import Decoder, ProtocolError, encode
+from prefetchd.data.origin import Origin
+from prefetchd_client.wire.messages import Decoder, ProtocolError, Record, encode
+from prefetchd_client.wire.ordering import Asked
 from prefetchd_client.wire.output import Output, plain_fields
 
 MAX_IMAGES = 64
@@ -84,6 +86,16 @@ class Recipe:
         ops, output, keep = _decode(data)
         own = iter(functions)
         return cls([op if isinstance(op, Op) else Call(next(own), op) for op in ops], output, keep)
+
+
+class ImageRequest(Record, frozen=True):
+    """All that a rank sends for a template to open an `ImageData`."""
+
+    origin: Origin
+    recipe: bytes
+    asked: Asked
+    code: bytes | None  # The recipe's functions, if it has any.
+    chosen: bytes | None  # A Subset's indices, as int32.
 
 
 def _as_op(op: Op | Function) -> Op:

@@ -6,19 +6,21 @@ so however deep they nest, the matrices multiply and each photo is resampled onc
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from prefetchd.data.geometry import Affine, Polygon, Rect, bounds, corners, overlap
+import numpy as np
+from numpy.typing import NDArray
+
+from prefetchd.data.geometry import Affine, Polygon, Rect, bounds, corners, half_planes, overlap
 
 if TYPE_CHECKING:
     from prefetchd.data.images.image_file import Pixels
-    from prefetchd.data.objects import Objects
     from prefetchd.data.render.photo import Photo
 
-Shares = dict[int, float]
-"""Class labels, each with its part of the sample."""
+Targets = dict[str, Any]
+"""A sample's targets by name: columns with a row for each object, and values for the image."""
 
 Tint = Callable[["Pixels", bool], None]
 """Changes pixels in place. They are BGR if the second argument is true, and else RGB."""
@@ -30,7 +32,7 @@ class Shot:
 
     source: Photo | Pixels
     size: tuple[int, int]
-    target: Objects | Shares
+    targets: Targets
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,27 @@ class Tinted:
 Picture = Shot | Collage | Blend | Tinted
 
 
+class Sight:
+    """How one image lies in a sample: under `matrix`, and seen only inside the convex `window`.
+
+    Objects that end up no larger than `min_side` are dropped.
+    """
+
+    def __init__(self, shot: Shot, matrix: Affine, window: Polygon, min_side: float) -> None:
+        self.shot, self.matrix, self.window, self.min_side = shot, matrix, window, min_side
+        self.planes = half_planes(window)
+
+    def map(self, points: NDArray[Any]) -> NDArray[np.float64]:
+        """Points [..., 2] of the image, in the sample."""
+        a, b, c, d, e, f = self.matrix
+        return np.asarray(points @ np.array([[a, d], [b, e]]) + (c, f))
+
+    def depths(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """How far each of the sample's points [..., 2] is inside each side of the window."""
+        sides = np.array(self.planes).T
+        return np.asarray(points @ sides[:2] + sides[2])
+
+
 class Scene(NamedTuple):
     """`matrix` maps the picture onto a canvas of `width` by `height`.
 
@@ -85,6 +108,18 @@ class Scene(NamedTuple):
     @property
     def unpadded(self) -> Rect:
         return self.extent or bounds(self.window)
+
+    def sights(self, min_side: float = 0) -> Iterator[Sight]:
+        """Each image that the sample is made of, from the bottom up. A hidden one has no window."""
+        return self._sights(Affine(), corners((0, 0, self.width, self.height)), min_side)
+
+    def _sights(self, outer: Affine, clip: Polygon, min_side: float) -> Iterator[Sight]:
+        matrix, window = self.matrix.then(outer), overlap(outer.map(self.window), clip)
+        if isinstance(picture := self.picture, Shot):
+            yield Sight(picture, matrix, window, min_side)
+            return
+        for inner in [picture.scene] if isinstance(picture, Tinted) else picture.scenes:
+            yield from inner._sights(matrix, window, min_side)
 
     def mapped(self, change: Affine, width: int, height: int) -> Scene:
         """Move the picture by `change`, onto a new canvas."""

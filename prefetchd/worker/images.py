@@ -8,22 +8,23 @@ import os
 import cv2
 import numpy as np
 
-from prefetchd.data.image_data import Description
 from prefetchd.data.images.cache import Cache
-from prefetchd.data.images.decoder import Decoder as PixelDecoder
+from prefetchd.data.images.image_file import Read
 from prefetchd.data.pipeline.compose import Composer
 from prefetchd.data.pipeline.samples import Samples
-from prefetchd.data.recipe import Recipe
-from prefetchd.data.render.photo import Read
+from prefetchd.data.recipe import ImageRequest, Recipe
+from prefetchd.data.seek.regions import RegionDecoder
 from prefetchd.producer import Report, Sink
 from prefetchd.worker.inputs import Inputs
 from prefetchd.worker.seeding import seed_all
 from prefetchd_client.wire.messages import Decoder, Work, encode
 
-_decode: Decoder[Description] = Decoder(Description)
+_decode: Decoder[ImageRequest] = Decoder(ImageRequest)
 
 
 class ImageProducer:
+    """Opens built-in data in a template, and makes its batches in the workers."""
+
     def __init__(self, description: bytes, cache: io.FileIO, report: Report) -> None:
         cv2.setNumThreads(0)  # Its thread pool would not survive the fork.
         given = _decode(description)
@@ -38,7 +39,7 @@ class ImageProducer:
             None if given.chosen is None else np.frombuffer(given.chosen, "<i4").astype(np.intp)
         )
         self._samples = Samples(given.origin, recipe, report, chosen)
-        read: Read = PixelDecoder(crops=any(op.crops for op in recipe.ops)).read
+        read: Read = RegionDecoder(crops=any(op.crops for op in recipe.ops)).read
         if os.fstat(cache.fileno()).st_size:
             read = Cache(cache, read).read
         self._composer = Composer(self._samples, recipe, read, seed_all if functions else None)

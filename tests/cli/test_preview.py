@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from prefetchd import PrefetchError
 from prefetchd.cli import app
-from prefetchd.cli.preview.sheet import _colour
+from prefetchd.data.targets.canvas import Canvas
 from tests.data.drawn import write_coco
 from tests.support import make_coco, make_folders
 
@@ -22,8 +22,8 @@ def test_boxes_masks_and_keypoints_are_drawn_where_they_are(tmp_path):
     result = preview(path, "--recipe", "letterbox", "--cell", 100, "-o", tmp_path / "s.png")
     assert "Wrote 1 samples" in result.output
     cell = np.asarray(Image.open(tmp_path / "s.png"))[4:104, 4:104]
-    assert tuple(cell[60, 20]) == _colour(0)
-    assert tuple(cell[40, 70]) == _colour(1)
+    assert tuple(cell[60, 20]) == Canvas.colour(0)
+    assert tuple(cell[40, 70]) == Canvas.colour(1)
     assert 0 < cell[80, 30, 0] < 200
     assert not cell[60, 70].any()
 

@@ -6,7 +6,7 @@ import tarfile
 
 from PIL import Image
 
-from prefetchd.data.index.catalog import Catalog
+from prefetchd.data.catalog.catalog import Catalog
 from prefetchd.data.origin import describe
 
 IMAGE = {"id": 1, "file_name": "a.jpg", "width": 100, "height": 80}

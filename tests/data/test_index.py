@@ -18,7 +18,7 @@ def cache(tmp_path, monkeypatch):
 def test_the_index_is_built_once_by_racing_processes(cache, coco):
     code = """
         import sys
-        from prefetchd.data.index.catalog import Catalog
+        from prefetchd.data.catalog.catalog import Catalog
         from prefetchd.data.origin import Origin
         reports = []
         print(Catalog(Origin(sys.argv[1]), lambda *r: reports.append(r)).info.size, bool(reports))

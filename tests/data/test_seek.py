@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.data.images.decoder import Decoder
 from prefetchd.data.images.image_file import ImageFile, decode_jpeg
 from prefetchd.data.seek import disk
 from prefetchd.data.seek.compiled import Compiled
+from prefetchd.data.seek.regions import RegionDecoder
 from prefetchd.data.seek.scan import read_scan
 from prefetchd.data.seek.splicer import Splicer
 from prefetchd.data.seek.start import SWITCH
@@ -32,7 +32,7 @@ PHOTO = picture(400, 300)
 def compiled(private_environment):
     """Made as a template has them made."""
     compiled = Compiled(disk.seek_folder())
-    Decoder(crops=True)
+    RegionDecoder(crops=True)
     wait_until(compiled.load, timeout=170)
     return compiled
 
@@ -129,7 +129,7 @@ def test_a_table_that_lacks_the_needed_dc_code_is_extended(compiled):
 
 def test_every_real_jpeg_is_the_same_with_seek_points(cache, shared_data):
     files = [f for f in sorted(shared_data.rglob("*")) if f.suffix.lower() in (".jpg", ".jpeg")]
-    decoder, rng, left_out = Decoder(crops=True), random.Random(0), set()
+    decoder, rng, left_out = RegionDecoder(crops=True), random.Random(0), set()
     for number, file in enumerate(files):
         if file.name == "testorig12.jpg":  # Twelve bits, which neither path reads.
             continue
@@ -157,7 +157,7 @@ def test_every_real_jpeg_is_the_same_with_seek_points(cache, shared_data):
     ids=["rgb", "padded markers", "spare bytes", "extended", "thumbnail", "large"],
 )
 def test_unusual_but_sound_files_are_spliced(cache, tmp_path, data):
-    assert is_spliced(Decoder(crops=True), write(tmp_path, data))
+    assert is_spliced(RegionDecoder(crops=True), write(tmp_path, data))
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_unusual_but_sound_files_are_spliced(cache, tmp_path, data):
     ids=["progressive", "cmyk", "png", "cut short", "wrong restart", "too few bytes"],
 )
 def test_other_files_take_the_ordinary_path(cache, tmp_path, data):
-    decoder, path = Decoder(crops=True), write(tmp_path, data)
+    decoder, path = RegionDecoder(crops=True), write(tmp_path, data)
     assert not is_spliced(decoder, path)
     before = stored(cache)
     assert not is_spliced(decoder, path)
@@ -182,21 +182,23 @@ def test_other_files_take_the_ordinary_path(cache, tmp_path, data):
 
 @pytest.mark.parametrize("rows", [slice(9, 9), slice(0, 50, 2)])
 def test_empty_and_strided_regions_take_the_ordinary_path(cache, tmp_path, rows):
-    assert not is_spliced(Decoder(crops=True), write(tmp_path, by_pillow()), (rows, slice(None)))
+    assert not is_spliced(
+        RegionDecoder(crops=True), write(tmp_path, by_pillow()), (rows, slice(None))
+    )
 
 
 def test_a_large_region_has_points_recorded_but_the_whole_image_does_not(cache, tmp_path):
-    decoder, path = Decoder(crops=True), write(tmp_path, by_pillow())
+    decoder, path = RegionDecoder(crops=True), write(tmp_path, by_pillow())
     for rows, recorded in ((slice(None), False), (slice(5, 295), True)):
         assert not is_spliced(decoder, path, (rows, slice(None)))
         assert bool(stored(cache)) == recorded
 
 
 def test_points_are_recorded_once_for_all_copies_and_later_runs(cache, tmp_path, monkeypatch):
-    assert is_spliced(Decoder(crops=True), write(tmp_path, by_pillow()))
+    assert is_spliced(RegionDecoder(crops=True), write(tmp_path, by_pillow()))
     assert 0 < stored(cache) < 0.05 * len(by_pillow())
     monkeypatch.setattr(Splicer, "record", None)
-    assert is_spliced(Decoder(crops=True), write(tmp_path, by_pillow(), "copy.jpg"))
+    assert is_spliced(RegionDecoder(crops=True), write(tmp_path, by_pillow(), "copy.jpg"))
     assert (tmp_path / "a.jpg").read_bytes() == by_pillow()
 
 
@@ -210,7 +212,7 @@ def test_a_change_of_one_bit_anywhere_changes_the_key(compiled):
 
 
 def test_a_changed_file_is_noticed_though_its_size_and_time_are_the_same(cache, tmp_path):
-    decoder = Decoder(crops=True)
+    decoder = RegionDecoder(crops=True)
     for seed in range(2):
         path = write(tmp_path, by_pillow(picture(400, 300, seed)).ljust(100_000, b"\0"))
         os.utime(path, (0, 0))
@@ -218,7 +220,7 @@ def test_a_changed_file_is_noticed_though_its_size_and_time_are_the_same(cache, 
 
 
 def test_a_damaged_entry_is_recorded_again(cache, tmp_path):
-    decoder, path = Decoder(crops=True), write(tmp_path, by_pillow())
+    decoder, path = RegionDecoder(crops=True), write(tmp_path, by_pillow())
     assert is_spliced(decoder, path)
     (entries,) = cache.glob("*.entries")
     entry = entries.read_bytes()
@@ -228,7 +230,7 @@ def test_a_damaged_entry_is_recorded_again(cache, tmp_path):
 
 
 def test_a_full_disk_leaves_new_files_to_the_ordinary_path(cache, tmp_path, monkeypatch):
-    decoder, old = Decoder(crops=True), write(tmp_path, by_pillow(optimize=True), "old.jpg")
+    decoder, old = RegionDecoder(crops=True), write(tmp_path, by_pillow(optimize=True), "old.jpg")
     assert is_spliced(decoder, old)
     monkeypatch.setattr(disk, "has_room", lambda _: False)
     assert not is_spliced(decoder, write(tmp_path, by_pillow()))
@@ -237,20 +239,20 @@ def test_a_full_disk_leaves_new_files_to_the_ordinary_path(cache, tmp_path, monk
 
 def test_an_unusable_cache_folder_is_logged(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("XDG_CACHE_HOME", str(write(tmp_path, b"", "not a folder")))
-    assert not is_spliced(Decoder(crops=True), write(tmp_path, by_pillow()))
+    assert not is_spliced(RegionDecoder(crops=True), write(tmp_path, by_pillow()))
     assert "XDG_CACHE_HOME" in caplog.text
 
 
 def test_without_numba_the_log_says_once_what_it_would_gain(cache, tmp_path, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "numba", None)
     for _ in range(2):
-        assert not is_spliced(Decoder(crops=True), write(tmp_path, by_pillow()))
+        assert not is_spliced(RegionDecoder(crops=True), write(tmp_path, by_pillow()))
     assert caplog.text.count("`fast`") == 1
 
 
 def test_the_switch_turns_them_off(cache, tmp_path, monkeypatch):
     monkeypatch.setenv(SWITCH, "0")
-    assert not is_spliced(Decoder(crops=True), write(tmp_path, by_pillow()))
+    assert not is_spliced(RegionDecoder(crops=True), write(tmp_path, by_pillow()))
 
 
 @pytest.mark.parametrize(
@@ -260,7 +262,7 @@ def test_kernels_are_used_once_sound_ones_appear(cache, compiled, tmp_path, monk
     asked = []
     monkeypatch.setattr(Compiled, "compile_in_background", lambda self: asked.append(self.path))
     harm(cache / compiled.path.name)
-    decoder, path = Decoder(crops=True), write(tmp_path, by_pillow())
+    decoder, path = RegionDecoder(crops=True), write(tmp_path, by_pillow())
     assert asked == [cache / compiled.path.name]
     assert not is_spliced(decoder, path)
     shutil.copy(compiled.path, cache)
@@ -271,9 +273,9 @@ def test_a_template_imports_no_numba_and_its_compiler_dies_with_it(tmp_path, mon
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     code = """
         import sys, time
-        from prefetchd.data.images.decoder import Decoder
+        from prefetchd.data.seek.regions import RegionDecoder
         for crops in (False, True):
-            Decoder(crops)
+            RegionDecoder(crops)
             print("llvmlite" in sys.modules, "numba" in sys.modules, flush=True)
         time.sleep(100)
     """

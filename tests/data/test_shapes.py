@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from pycocotools import mask as reference
 
-from prefetchd.data.index import shapes
+from prefetchd.data import outlines
+from prefetchd.data.targets.keypoints import mirror_of
 from prefetchd_client.wire.errors import DataError
 from tests.data.datasets import BOX, coco, read
 
@@ -37,7 +38,7 @@ def test_both_forms_of_runs_agree_with_pycocotools(tmp_path, seed):
     runs, _ = outline(tmp_path, {"size": [80, 100], "counts": rle["counts"].decode()})
     assert (np.repeat(np.arange(len(runs.counts)) % 2, runs.counts) == mask.ravel("F")).all()
     x, y, w, h = reference.toBbox(rle)
-    assert shapes.box_of(runs) == [x, y, x + w, y + h]
+    assert outlines.box_of(runs) == [x, y, x + w, y + h]
     listed, _ = outline(tmp_path, {"size": [80, 100], "counts": runs.counts.tolist()})
     assert (listed.width, listed.height, listed.counts.tolist()) == (100, 80, runs.counts.tolist())
 
@@ -50,7 +51,8 @@ def test_keypoints_come_with_their_mirror_and_skeleton(tmp_path):
     catalog = read(tmp_path, keypoints=True)
     points = [[11, 12, 2], [0, 0, 0], [13, 14, 1]]
     assert catalog[0].target.keypoints.tolist() == [[[0, 0, 0]] * 3, points]
-    assert (catalog.mirrored_keypoints, catalog.skeleton) == ([0, 2, 1], [(0, 2)])
+    known = catalog.info.kinds["keypoints"]
+    assert (known["mirrored"], [*map(tuple, known["skeleton"])]) == ([0, 2, 1], [(0, 2)])
     assert [part.tolist() for part in catalog.annotations()] == [[0, 2], [0, 0], [0, 0]]
     assert catalog.sizes().tolist() == [[100, 80]]
 
@@ -65,7 +67,7 @@ def test_keypoints_come_with_their_mirror_and_skeleton(tmp_path):
     ],
 )
 def test_twins_are_told_by_name(names, mirror):
-    assert shapes.mirror_of(names) == mirror
+    assert mirror_of(names) == mirror
 
 
 @pytest.mark.parametrize("option", ["masks", "keypoints"])

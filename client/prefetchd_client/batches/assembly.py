@@ -4,48 +4,48 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from prefetchd_client.batches.arrays import Array, filled
-from prefetchd_client.batches.batch import Batch
+from prefetchd_client.batches.batch import Batch, TargetKinds
+from prefetchd_client.wire.arrays import Array
 from prefetchd_client.wire.layout import Arrays, Bytes, decode_table
 from prefetchd_client.wire.output import Output
-
-_PER_OBJECT = ("boxes", "labels", "iscrowd", "area", "keypoints")
-_STEERING = ("counts", "unpadded", "patch_boxes", "mirrored")
 
 
 @dataclass(frozen=True)
 class Packed:
-    """All images' objects lie end to end, and `counts` says how many each has."""
+    """A batch as a worker wrote it, which is the form that is cheapest to move to a device."""
 
     arrays: dict[str, Array]
     steering: Arrays  # These stay on the CPU, so that reading them never waits for a GPU.
     image_ids: list[int | str]
     crowds: bool
     output: Output
+    kinds: TargetKinds
 
     @classmethod
-    def read(cls, header: bytes, buffers: list[Bytes], output: Output) -> Packed:
+    def read(
+        cls, header: bytes, buffers: list[Bytes], output: Output, kinds: TargetKinds
+    ) -> Packed:
         table = decode_table(header)
         arrays: dict[str, Array] = table.view(buffers)
-        steering = {name: arrays.pop(name) for name in _STEERING if name in arrays}
+        steering = {name: arrays.pop(name) for name in ("unpadded", *kinds.on_cpu)}
         crowds = "iscrowd" in arrays and bool(arrays["iscrowd"].any())
         if output.arrays == "torch":
             import torch
 
             arrays = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return cls(arrays, steering, table.note, crowds, output)
+        return cls(arrays, steering, table.note, crowds, output, kinds)
 
     def assemble(self) -> Batch:
-        arrays, detection = self.arrays, "counts" in self.steering
+        arrays = self.arrays
+        of_images, targets = self.kinds.assemble(arrays | self.steering)
         return Batch(
             self._images(),
-            None if detection else arrays["labels"],
-            self._targets() if detection else None,
+            of_images.pop("labels", None),
+            targets,
             arrays["indices"],
             self.image_ids,
             arrays["sizes"],
@@ -53,7 +53,8 @@ class Packed:
             arrays["original_sizes"],
             self.output,
             self.crowds,
-            self.steering["mirrored"].tolist() if "mirrored" in self.steering else None,
+            self.kinds,
+            of_images,
         )
 
     def _images(self) -> Array:
@@ -71,23 +72,6 @@ class Packed:
             return images if output.channels_last else np.ascontiguousarray(images)
         images = pixels.permute(0, 3, 1, 2)
         return images if output.channels_last else images.contiguous()
-
-    def _targets(self) -> list[dict[str, Array]]:
-        spans = list(pairwise(accumulate(self.steering["counts"].tolist(), initial=0)))
-        columns = {name: self.arrays[name] for name in _PER_OBJECT if name in self.arrays}
-        if "patches" in self.arrays:
-            columns["masks"] = self._masks()
-        return [{name: own[start:end] for name, own in columns.items()} for start, end in spans]
-
-    def _masks(self) -> Array:
-        patches, boxes = self.arrays["patches"], self.steering["patch_boxes"].tolist()
-        masks = filled((len(boxes), *self.arrays["images"].shape[1:3]), 0, patches, "uint8")
-        start = 0
-        for number, (x0, y0, x1, y1) in enumerate(boxes):
-            end = start + (x1 - x0) * (y1 - y0)
-            masks[number, y0:y1, x0:x1] = patches[start:end].reshape(y1 - y0, x1 - x0)
-            start = end
-        return masks
 
 
 def _normalised(pixels: Array, output: Output) -> Array:

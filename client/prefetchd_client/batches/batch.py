@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
-import numpy as np
 
-from prefetchd_client.batches.arrays import filled
-from prefetchd_client.batches.restore import Restorer
+from prefetchd_client.wire.arrays import filled
 from prefetchd_client.wire.output import Output
 
 if TYPE_CHECKING:
@@ -20,6 +18,18 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _TENSORS = ("images", "indices", "sizes", "matrices", "original_sizes")
+
+
+class TargetKinds(Protocol):
+    """What a rank must know of a dataset's kinds of target. `ImageData` brings it along."""
+
+    on_cpu: list[str]
+
+    def assemble(self, packed: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any] | None]:
+        """The batch's value of each kind for images, and each image's objects if there are any."""
+
+    def restore(self, found: Any, matrix: list[list[float]], size: list[int]) -> Any:
+        """One image's predictions, in its own pixels."""
 
 
 @dataclass(eq=False, repr=False)
@@ -49,14 +59,20 @@ class Batch:
     """int64 [B, 2]: each image's own (h, w)."""
     _output: Output
     _crowds: bool  # Whether there are any, known without asking a GPU.
-    _mirrored: list[int] | None  # Each keypoint's twin.
+    _kinds: TargetKinds
+    _more: dict[str, Tensor]  # Kinds with a value for each image, other than labels.
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name not in (more := vars(self).get("_more", {})):
+            raise AttributeError(f"This Batch has no attribute {name!r}.")
+        return more[name]  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter((self.images, self.labels if self.targets is None else self.targets))
+        return iter((self.images, self.targets or next(iter(self._more.values()), self.labels)))
 
     def __repr__(self) -> str:
         objects = sum(len(target["boxes"]) for target in self.targets or ())
-        what = "labels" if self.targets is None else f"{objects} boxes"
+        what = " and ".join(["labels" if self.targets is None else f"{objects} boxes", *self._more])
         return f"<Batch of {self.images.dtype} images {list(self.images.shape)} with {what}>"
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
@@ -98,11 +114,15 @@ class Batch:
 
         Each is a dict with `boxes`, `keypoints` or `masks`, or rows that begin with xyxy, or None.
         """
-        each = self._detected("to_original") if found is None else list(found)
+        if found is None:
+            blank = self._more and not self.targets
+            targets = [{}] * len(self.images) if blank else self._detected("to_original")
+            found = [t | {k: v[n] for k, v in self._more.items()} for n, t in enumerate(targets)]
+        each = list(found)
         if len(each) != len(self.images):
             raise ValueError(f"to_original takes {len(self.images)} items, not {len(each)}.")
         places = zip(self.matrices.tolist(), self.original_sizes.tolist(), each, strict=True)
-        return [Restorer(np.array(to), h, w, self._mirrored)(own) for to, (h, w), own in places]
+        return [self._kinds.restore(own, matrix, size) for matrix, size, own in places]
 
     def _detected(self, method: str) -> list[dict[str, Tensor]]:
         if self.targets is None:
@@ -117,5 +137,6 @@ class Batch:
             self,
             labels=None if self.labels is None else change(self.labels),
             targets=self.targets and [{k: change(v) for k, v in t.items()} for t in self.targets],
+            _more={name: change(own) for name, own in self._more.items()},
             **changed,
         )

@@ -5,17 +5,18 @@ from __future__ import annotations
 import io
 import logging
 import operator
-import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from prefetchd_client.batches.assembly import Packed
-from prefetchd_client.batches.batch import Batch
+from prefetchd_client.batches.batch import Batch, TargetKinds
 from prefetchd_client.order.ranks import current_world
+from prefetchd_client.wire.datasets import beneath_subsets
 from prefetchd_client.wire.errors import SampleError
-from prefetchd_client.wire.images import ImageInfo
+from prefetchd_client.wire.images import ImageInfo, KindFields
 from prefetchd_client.wire.layout import Parts
 from prefetchd_client.wire.messages import Decoder, Spec
 from prefetchd_client.wire.ordering import Asked, Ordering
@@ -35,16 +36,8 @@ class BuiltIn(ABC):
         """False if a subclass has changed what a sample is, which makes it a user's Dataset."""
 
     @abstractmethod
-    def _describe(self, asked: Asked, chosen: bytes | None = None) -> tuple[Spec, Output]: ...
-
-
-def beneath_subsets(dataset: Any) -> tuple[Any, list[Any]]:
-    """The dataset inside any of torch's Subsets, and their indices, outermost first."""
-    subset, layers = getattr(sys.modules.get("torch.utils.data"), "Subset", None), []
-    while type(dataset) is subset:
-        layers.append(dataset.indices)
-        dataset = dataset.dataset
-    return dataset, layers
+    def _describe(self, asked: Asked, chosen: bytes | None = None) -> BuiltInDataset:
+        """The dataset for the order that was `asked`. `chosen` is a Subset's indices, as int32."""
 
 
 def describe(dataset: Any, asked: Asked) -> BuiltInDataset:
@@ -54,19 +47,25 @@ def describe(dataset: Any, asked: Asked) -> BuiltInDataset:
     for layer in layers:
         indices = np.asarray(layer, "<i4")
         chosen = indices if chosen is None else indices[chosen]
-    return BuiltInDataset(*data._describe(asked, None if chosen is None else chosen.tobytes()))
+    assert isinstance(data, BuiltIn)
+    return data._describe(asked, None if chosen is None else chosen.tobytes())
 
 
 class BuiltInDataset:
+    """An `ImageData` as a client serves it: the spec to send, and how to read its batches."""
+
     file: io.FileIO | None = None
     info: ImageInfo
     ordering: Ordering
 
-    def __init__(self, spec: Spec, output: Output) -> None:
-        self.spec, self._output = spec, output
+    def __init__(
+        self, spec: Spec, output: Output, kinds_of: Callable[[KindFields], TargetKinds]
+    ) -> None:
+        self.spec, self._output, self._kinds_of = spec, output, kinds_of
 
     def opened(self, info: bytes) -> None:
         self.info, self.ordering = _decode(info)
+        self._kinds = self._kinds_of(self.info.kinds)
         if self.info.notes and current_world()[0] == 0:
             log.warning("%s", printable(f"{self.spec.name}: {'; '.join(self.info.notes)}."))
 
@@ -74,7 +73,7 @@ class BuiltInDataset:
         return [operator.index(index) for index in indices]
 
     def unpack(self, parts: Parts) -> Packed:
-        return Packed.read(*parts, self._output)
+        return Packed.read(*parts, self._output, self._kinds)
 
     def finish(self, unpacked: Packed) -> Batch:
         return unpacked.assemble()

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from prefetchd_client.wire.messages import Record
+
+KindFields = dict[str, dict[str, Any]]
+"""The kinds of target that a dataset holds, by name, each with what it remembers of the dataset."""
 
 
 class ImageInfo(Record, frozen=True):
-    """`notes` say what was mended. The digests hold wherever the files lie.
+    """What a dataset of images holds. `notes` say what was mended.
 
+    The digests hold wherever the files lie.
     `digest` covers the whole index. `samples` covers only which image each position is, and the
     classes: checkpoints store it, so no release may compute it differently.
     """
@@ -18,6 +24,7 @@ class ImageInfo(Record, frozen=True):
     classes: list[str]
     category_ids: list[int | str]
     notes: list[str]
+    kinds: KindFields
 
     @property
     def identity(self) -> str:

@@ -17,8 +17,8 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
-from prefetchd.data.index.catalog import Catalog, Entry
-from prefetchd.data.objects import Objects
+from prefetchd.data.catalog.catalog import Catalog
+from prefetchd.data.catalog.part import IndexedImage
 
 _FILL = 114, 114, 114
 
@@ -34,7 +34,7 @@ class PillowImages(Dataset[tuple[Tensor, Any]]):
         entry = self._catalog[index]
         target: Any = entry.target
         with Image.open(_source(entry)) as image:
-            if isinstance(target, Objects):
+            if self._catalog.has_boxes:
                 result, scale = self._letterbox(image)
                 boxes = torch.tensor(target.boxes * scale)
                 target = {"boxes": boxes, "labels": torch.tensor(target.labels)}
@@ -66,7 +66,7 @@ class PillowImages(Dataset[tuple[Tensor, Any]]):
         return crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.random() < 0.5 else crop
 
 
-def _source(entry: Entry) -> str | io.BytesIO:
+def _source(entry: IndexedImage) -> str | io.BytesIO:
     if entry.member is None:
         return entry.file
     with open(entry.member.archive, "rb") as archive:

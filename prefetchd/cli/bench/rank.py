@@ -61,7 +61,7 @@ class _Endless:
 
 def _data_loader(trial: Trial, rank: int) -> Iterable[Any]:
     from prefetchd.cli.bench.peer import PillowImages, collate
-    from prefetchd.data.index.catalog import Catalog
+    from prefetchd.data.catalog.catalog import Catalog
 
     return torch.utils.data.DataLoader(
         PillowImages(Catalog(trial.origin, lambda *_: None), trial.size),

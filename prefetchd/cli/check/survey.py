@@ -10,10 +10,10 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from prefetchd.data.catalog.catalog import Catalog
+from prefetchd.data.catalog.part import Part
 from prefetchd.data.images.image_file import BadImage
-from prefetchd.data.index.catalog import Catalog
 from prefetchd.data.index.findings import Finding, Kind
-from prefetchd.data.index.part import Part
 from prefetchd.data.origin import Origin
 from prefetchd.data.sources import find_source
 from prefetchd.data.sources.splits import SeveralSplits

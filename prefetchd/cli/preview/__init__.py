@@ -59,9 +59,9 @@ def preview(
             typer.echo(printable(note), err=True)
         rng = random.Random(seed)
         indices = rng.sample(range(len(data)), min(count, len(data)))
-        cells = [_cell(data, index, rng.getrandbits(64)) for index in indices]
+        cells = [_cell(data, index, rng.getrandbits(64), cell) for index in indices]
     try:
-        draw_sheet(cells, data.classes, data._catalog.skeleton, cell).save(output)
+        draw_sheet(cells, cell).save(output)
     except (OSError, ValueError) as error:
         raise DataError(
             f"Cannot write {output}: {getattr(error, 'strerror', 0) or error}."
@@ -87,12 +87,17 @@ def _open(path: Path, name: str | None, options: dict[str, Any]) -> ImageData:
     return ImageData(path, make(channels="rgb", dtype="uint8", arrays="numpy"), **options)
 
 
-def _cell(data: ImageData, index: int, seed: int) -> Cell:
+def _cell(data: ImageData, index: int, seed: int, side: int) -> Cell:
     from prefetchd.cli.preview.sheet import Cell
+    from prefetchd.data.targets.canvas import Canvas
 
     batch: Any = data._batch(Work([index], [seed]))
     label = -1
     if batch.labels is not None and batch.labels.size:
         label = int(batch.labels[0] if batch.labels.ndim == 1 else batch.labels[0].argmax())
     caption = str(batch.image_ids[0]) if label < 0 else data.classes[label]
-    return Cell(batch.images[0].transpose(1, 2, 0), batch.targets and batch.targets[0], caption)
+    canvas = Canvas(batch.images[0].transpose(1, 2, 0), side, data.classes)
+    target = (batch.targets or [{}])[0] | {name: own[0] for name, own in batch._more.items()}
+    for kind in data._catalog.kinds.all:
+        kind.draw(target, canvas)
+    return Cell(canvas.picture(), caption)

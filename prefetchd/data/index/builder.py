@@ -7,7 +7,8 @@ import json
 import os
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,24 +20,21 @@ from prefetchd.data.index.cleaning import Annotations, Cleaner, Shape
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import Journal, Spool, Texts
 from prefetchd.data.origin import Origin
+from prefetchd.data.storage import join
 from prefetchd.data.storage.path import DataPath
 from prefetchd.data.storage.stamps import StampDigest
+from prefetchd.data.targets import KINDS
+from prefetchd.data.targets.kind import Columns, ImageKind, ObjectKind, TargetKind
+from prefetchd_client.wire.images import KindFields
 from prefetchd_client.wire.layout import Arrays
 
-_OBJECT_COLUMNS: dict[str, tuple[Any, ...]] = {
-    "owners": (np.int32,),
-    "labels": (np.int32,),
-    "boxes": (np.float32, 4),
-    "iscrowd": (np.uint8,),
-    "area": (np.float32,),
-    "outlines": (np.int64, 2),  # These two say where in the column "shapes".
-    "keypoints": (np.int64, 2),
-}
+OF_OBJECTS, OF_IMAGES, SPANS = "objects/", "images/", "/spans"
+"""How columns of targets are named. Spans say where in "shapes" each row's bytes are."""
 _ROWS_AT_ONCE = 2**12
 
 
 class Row(NamedTuple):
-    """One object, for sources that read a small file at a time."""
+    """One object, for sources that read a small file at a time. `more` is as `Annotations`'."""
 
     label: int
     box: Sequence[float]
@@ -44,15 +42,21 @@ class Row(NamedTuple):
     iscrowd: bool = False
     outline: Shape = None
     keypoints: Sequence[float] = ()
+    more: Mapping[str, Any] = {}
 
 
 class Builder:
-    """A source sets `root`, `has_boxes`, and its classes: outright, or through `label_of`."""
+    """What a source hands its images and objects to.
+
+    Before it adds any, a source sets `root` and `has_boxes`, and puts in `more` the names of the
+    kinds of target that it will give as `more=`. It sets its classes outright, or by `label_of`.
+    """
 
     def __init__(self, origin: Origin) -> None:
         self.masks, self.keypoints, self._origin = origin.masks, origin.keypoints, origin
         self.root = DataPath()
         self.has_boxes = False
+        self.more: set[str] = set()
         self.classes: list[str] = []
         self.category_ids: list[int | str] = []
         self.named = True
@@ -64,13 +68,20 @@ class Builder:
         self._met: dict[str, int] = {}
         self._files, self._ids = Texts(), Texts()
         self._id_is_text = array("B")
-        self._stated_sizes, self._sizes, self._image_labels = array("i"), array("i"), array("i")
+        self._stated_sizes, self._sizes = array("i"), array("i")
         self._members, self._shapes = Spool(np.int64, 3), Spool()
-        self._objects = {name: Spool(*kind) for name, kind in _OBJECT_COLUMNS.items()}
+        self._targets: dict[str, Spool] = {}
+        self._of_images: list[Mapping[str, Any]] = []
         self._rows: list[tuple[int, Row]] = []
 
     def __len__(self) -> int:
         return len(self._id_is_text)
+
+    @cached_property
+    def _kinds(self) -> list[TargetKind]:
+        asked = {"labels": not self.has_boxes, "boxes": self.has_boxes}
+        asked |= {"masks": self.masks, "keypoints": self.keypoints}
+        return [kind() for kind in KINDS if asked.get(kind.name, kind.name in self.more)]
 
     def watch(self, path: str | os.PathLike[str]) -> None:
         """Call before reading a file or listing a folder: the index is rebuilt when it changes."""
@@ -93,7 +104,7 @@ class Builder:
 
     def measure(self, file: str) -> tuple[int, int]:
         """An image's (w, h) from its header. One that is unreadable fails when it is loaded."""
-        path = os.path.join(self.root, file)
+        path = join(str(self.root), file)
         self.watch(path)
         try:
             return ImageFile(path, exif=self._origin.exif).size
@@ -107,6 +118,7 @@ class Builder:
         stated: tuple[int, int] = (0, 0),
         label: int = -1,
         measured: tuple[int, int] | None = None,
+        more: Mapping[str, Any] = {},
     ) -> int:
         """Returns its position. `file` is relative to `root`. Sizes are (w, h), or 0 if unknown."""
         position = len(self._id_is_text)
@@ -118,7 +130,9 @@ class Builder:
         self._id_is_text.append(isinstance(image_id, str))
         self._stated_sizes.extend(stated)
         self._sizes.extend(measured or stated)
-        self._image_labels.append(label)
+        self._of_images.append({"labels": label, **more})
+        if len(self._of_images) >= _ROWS_AT_ONCE:
+            self._flush_images()
         return position
 
     def add_member(self, key: str, shard: str, name: str, span: Sequence[int], label: int) -> None:
@@ -133,10 +147,24 @@ class Builder:
 
     def add_objects(self, annotations: Annotations) -> None:
         sizes = np.frombuffer(self._sizes, np.int32).reshape(-1, 2)
-        for name, kept in self.cleaner.clean(
-            annotations, sizes, self.masks, self.keypoints
-        ).items():
-            self._objects[name].add(self._shapes.write_each(kept) if type(kept) is list else kept)
+        with np.errstate(over="ignore", invalid="ignore"):
+            kept = self.cleaner.clean(annotations, sizes)
+            columns: Columns = {"owners": np.asarray(annotations.owners, np.int32)[kept.numbers]}
+            for kind in self._kinds:
+                columns |= kind.store(kept) if isinstance(kind, ObjectKind) else {}
+        self._store(OF_OBJECTS, columns)
+
+    def _store(self, prefix: str, columns: Columns) -> None:
+        for name, rows in columns.items():
+            if isinstance(rows, list):
+                name, rows = name + SPANS, self._shapes.write_each(rows)
+            self._targets.setdefault(prefix + name, Spool(rows.dtype, *rows.shape[1:])).add(rows)
+
+    def _flush_images(self) -> None:
+        for kind in self._kinds:
+            if isinstance(kind, ImageKind):
+                self._store(OF_IMAGES, kind.store([own.get(kind.name) for own in self._of_images]))
+        self._of_images = []
 
     def _flush_rows(self) -> None:
         owners, rows = [owner for owner, _ in self._rows], [row for _, row in self._rows]
@@ -150,6 +178,7 @@ class Builder:
             lambda number: rows[number].outline,
             lambda number: rows[number].keypoints,
             lambda number: rows[number].place,
+            lambda number: rows[number].more,
         )
         self.add_objects(annotations)
 
@@ -172,31 +201,34 @@ class Builder:
             "sizes": np.asarray(self._sizes).reshape(-1, 2),
             "members": self._members.array(),
         }
-        if self.has_boxes:
-            columns |= self._object_columns()
-        else:
-            columns["labels"] = np.asarray(self._image_labels)
+        self._flush_images()
+        columns |= self._object_columns() if self.has_boxes else {}
+        columns |= {name: own.array() for name, own in self._targets.items() if name not in columns}
+        columns["shapes"] = self._shapes.array()
         if self._met:
             self.classes, self.category_ids = sorted(self._met), list(range(len(self._met)))
             ranks = np.argsort([self._met[name] for name in self.classes]).astype(np.int32)
-            columns["labels"] = _take(np.append(ranks, np.int32(-1)), columns["labels"])
+            name = f"{OF_OBJECTS if self.has_boxes else OF_IMAGES}labels"
+            columns[name] = _take(np.append(ranks, np.int32(-1)), columns[name])
         return columns
 
+    def kind_fields(self) -> KindFields:
+        """The kinds of target that were stored, each with what it remembers of the dataset."""
+        for kind in self._kinds:
+            kind.finish(self)
+        return {kind.name: vars(kind) for kind in self._kinds}
+
     def _object_columns(self) -> Arrays:
-        if self._rows:
-            self._flush_rows()
+        self._flush_rows()
         self.cleaner.finish(self._origin.path)
-        owners = self._objects.pop("owners").array()
-        columns = {name: spool.array() for name, spool in self._objects.items()}
-        for name, wanted in (("outlines", self.masks), ("keypoints", self.keypoints)):
-            if not wanted:
-                del columns[name]
+        owners = self._targets.pop(f"{OF_OBJECTS}owners").array()
+        columns = {n: own.array() for n, own in self._targets.items() if n.startswith(OF_OBJECTS)}
         if (owners[1:] < owners[:-1]).any():
             order = np.argsort(owners, kind="stable")
             columns = {name: _take(column, order) for name, column in columns.items()}
             owners = _take(owners, order)
         starts = np.searchsorted(owners, np.arange(len(self) + 1, dtype=np.int32))
-        return columns | {"starts": starts, "shapes": self._shapes.array()}
+        return columns | {"starts": starts}
 
 
 def _take(column: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:

@@ -29,7 +29,7 @@ from prefetchd_client.wire.messages import ProtocolError, Record, encode
 if TYPE_CHECKING:
     from prefetchd.data.sources.source import Source
 
-VERSION = 5
+VERSION = 6
 """Part of the file's name: raise it when the layout or a cleaning rule changes."""
 
 
@@ -41,10 +41,6 @@ class Summary(Record, frozen=True):
     info: ImageInfo
     named: bool
     missing: int
-    outlined: int
-    keypoint_count: int
-    mirrored_keypoints: list[int] | None
-    skeleton: list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -114,7 +110,7 @@ def _summarise(builder: Builder, columns: layout.Arrays) -> Summary:
     digest = hashlib.sha256(encode([builder.classes, builder.category_ids]))
     for buffer in _buffers(columns):
         digest.update(buffer.data)
-    counts, points = builder.counts, builder.cleaner.keypoint_count
+    counts = builder.counts
     info = ImageInfo(
         len(builder),
         digest.hexdigest()[:32],
@@ -122,6 +118,7 @@ def _summarise(builder: Builder, columns: layout.Arrays) -> Summary:
         builder.classes,
         builder.category_ids,
         [f"{kind.text}: {counts[kind.name]}" for kind in Kind if counts[kind.name]],
+        builder.kind_fields(),
     )
     return Summary(
         str(builder.root),
@@ -129,10 +126,6 @@ def _summarise(builder: Builder, columns: layout.Arrays) -> Summary:
         info,
         builder.named,
         counts[Kind.MISSING_IMAGE.name],
-        builder.cleaner.outlined,
-        points,
-        builder.mirrored_keypoints if len(builder.mirrored_keypoints or ()) == points else None,
-        [(a, b) for a, b in builder.skeleton if 0 <= a < points and 0 <= b < points],
     )
 
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 import msgspec
 
-from prefetchd.data.scene import Scene, Shares
+from prefetchd.data.scene import Scene, Targets
 from prefetchd_client.wire.output import plain, plain_fields
 
 if TYPE_CHECKING:
     from prefetchd.data.images.image_file import Pixels
-    from prefetchd.data.objects import Objects
+    from prefetchd.data.targets.held import HeldKinds
 
 MAX_SIDE = 2**14
 
@@ -46,8 +46,8 @@ class Draw(random.Random):
         """Another image as it is, and one with objects if a few tries can find one."""
         raise NotImplementedError
 
-    def flatten(self, scene: Scene) -> tuple[Pixels, Objects | Shares]:
-        """Render a scene now: RGB pixels, and its classes or objects, with masks drawn."""
+    def flatten(self, scene: Scene) -> tuple[Pixels, Targets, HeldKinds]:
+        """Render a scene now: RGB pixels, its moved targets, and the kinds that those are of."""
         raise NotImplementedError
 
 

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd.data.index.catalog import Catalog, Entry
-from prefetchd.data.objects import Objects
+from prefetchd.data.catalog.catalog import Catalog
+from prefetchd.data.catalog.part import IndexedImage
 from prefetchd.data.ops import CutMix, Flip, MixUpOrCutMix, Overlay
 from prefetchd.data.origin import Origin
 from prefetchd.data.recipe import Recipe
@@ -27,6 +27,8 @@ _ASPECT_EDGES = 2 ** np.linspace(-1, 1, 7)
 
 
 class Samples:
+    """The dataset that a loader indexes: the catalog's images that a recipe and a Subset keep."""
+
     def __init__(
         self, origin: Origin, recipe: Recipe, report: Report, chosen: NDArray[np.intp] | None = None
     ) -> None:
@@ -35,7 +37,8 @@ class Samples:
         if catalog.has_boxes and any(isinstance(op, CutMix | MixUpOrCutMix) for op in recipe.ops):
             raise DataError("CutMix would hide objects and keep their boxes. Use MixUp or Mosaic.")
         self._keep = recipe.keep
-        self.info, self._labels = _numbered(catalog.info, recipe.output, origin.classes is not None)
+        self.info, labels = _numbered(catalog.info, recipe.output, origin.classes is not None)
+        self._labels = np.append(labels, -1)  # The last is for an image with no class.
         self._positions: NDArray[np.intp] | None = None
         notes = list(self.info.notes)
         if not recipe.keep.empty_images and catalog.has_boxes:
@@ -60,16 +63,14 @@ class Samples:
     def __len__(self) -> int:
         return self.info.size
 
-    def __getitem__(self, index: int) -> Entry:
+    def __getitem__(self, index: int) -> IndexedImage:
         if not -len(self) <= index < len(self):
             raise IndexError(f"Index {index} is outside a dataset of {len(self)} images.")
         entry = self.catalog[index if self._positions is None else int(self._positions[index])]
-        target = entry.target
-        if not isinstance(target, Objects):
-            return entry if target < 0 else replace(entry, target=int(self._labels[target]))
-        target = target._replace(labels=self._labels[target.labels])
-        crowds = self._keep.crowds
-        return replace(entry, target=target if crowds else target.select(target.iscrowd == 0))
+        targets = entry.targets | {"labels": self._labels[entry.targets["labels"]]}
+        if not self._keep.crowds and "iscrowd" in targets:
+            targets = self.catalog.kinds.select(targets, targets["iscrowd"] == 0)
+        return replace(entry, targets=targets)
 
     def ordering(self, asked: Asked) -> Ordering:
         """What a client needs to know of each image, for the order that it asked for."""

@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from prefetchd.data.images.image_file import Pixels
-from prefetchd.data.index.catalog import Entry
-from prefetchd.data.objects import Objects
+from prefetchd.data.catalog.part import IndexedImage
+from prefetchd.data.images.image_file import Pixels, Read
 from prefetchd.data.ops.op import Draw, Partners
 from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.recipe import Recipe
-from prefetchd.data.render.photo import Photo, Read
+from prefetchd.data.render.photo import Photo
 from prefetchd.data.render.renderer import Renderer
-from prefetchd.data.render.targets import objects_in, shares_in
-from prefetchd.data.scene import Scene, Shares, Shot
+from prefetchd.data.scene import Scene, Shot, Targets
+from prefetchd.data.targets.held import HeldKinds
 from prefetchd.producer import Sink, retrying
 from prefetchd_client.wire.seeds import hash_of
 
@@ -25,13 +24,15 @@ _TRIES = 16  # For a partner with objects.
 
 @dataclass
 class Stage:
+    """One batch's images, opened, from which the ops make a scene for each sample."""
+
     samples: Samples
     recipe: Recipe
     read: Read
     indices: Sequence[int]
     step: tuple[int, int]
     sink: Sink
-    entries: list[Entry] = field(init=False, default_factory=list)
+    entries: list[IndexedImage] = field(init=False, default_factory=list)
     originals: list[Scene] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
@@ -44,7 +45,7 @@ class Stage:
         self.sink.note(slot)
         return _SampleDraw(self, slot, seed).run(self.originals[slot], len(self.recipe.ops))
 
-    def open(self, slot: int, index: int) -> tuple[Entry, Scene]:
+    def open(self, slot: int, index: int) -> tuple[IndexedImage, Scene]:
         """A failure of this image counts against the sample in `slot`."""
         self.sink.note(slot)
         entry = self.samples[index]
@@ -53,9 +54,9 @@ class Stage:
             note(slot, entry.file)
 
         blame()
-        image, target = retrying(entry.open), entry.target
-        own = target if isinstance(target, Objects) else {target: 1.0}
-        return entry, Scene.of(Shot(Photo(image, self.read, blame), image.size, own), *image.size)
+        image = retrying(entry.open)
+        shot = Shot(Photo(image, self.read, blame), image.size, entry.targets)
+        return entry, Scene.of(shot, *image.size)
 
 
 class _SampleDraw(Draw):
@@ -87,20 +88,18 @@ class _SampleDraw(Draw):
         stage = self._stage
         for _ in range(_TRIES):
             picked = self._pick(among)
-            target = stage.samples[stage.indices[picked] if among == "batch" else picked].target
-            if not isinstance(target, Objects) or len(target.boxes):
+            own = stage.samples[stage.indices[picked] if among == "batch" else picked].targets
+            if "boxes" not in own or len(own["boxes"]):
                 break
         return self._original(among, picked)
 
-    def flatten(self, scene: Scene) -> tuple[Pixels, Objects | Shares]:
+    def flatten(self, scene: Scene) -> tuple[Pixels, Targets, HeldKinds]:
         stage = self._stage
         pixels = np.empty((scene.height, scene.width, 3), np.uint8)
         Renderer(stage.recipe.output.fill, bgr=False, early=True).plan(scene)(pixels)
         stage.sink.note(self._slot)
-        catalog = stage.samples.catalog
-        if catalog.has_boxes:
-            return pixels, objects_in(scene, catalog.mirrored_keypoints)
-        return pixels, shares_in(scene)
+        kinds = stage.samples.catalog.kinds
+        return pixels, kinds.move(scene), kinds
 
     def _pick(self, among: Partners) -> int:
         """Another slot, or any index. That is counted from the sample's own, so that the stand-in

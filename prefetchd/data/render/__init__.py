@@ -1,1 +1,1 @@
-"""From a scene to its pixels, boxes, masks and keypoints."""
+"""From a scene to its pixels, and from an outline to its mask."""

@@ -11,8 +11,7 @@ from pycocotools import mask as coco
 
 from prefetchd.data import geometry
 from prefetchd.data.geometry import Affine, Box, Polygon, Rect, bounds, corners
-from prefetchd.data.index.shapes import decode_counts
-from prefetchd.data.objects import Outline, Patch, Runs
+from prefetchd.data.outlines import Outline, Patch, Runs, decode_counts
 from prefetchd.data.render.resample import resample
 from prefetchd.data.render.stencil import stencil
 
@@ -32,13 +31,8 @@ def draw(outline: Outline, size: tuple[int, int], matrix: Affine, window: Polygo
     else:
         patch = _filled(outline, matrix, visible)
     if patch.pixels.size and not geometry.is_rectangle(window):
-        patch.pixels[:] &= stencil(window, box_of(patch))
+        patch.pixels[:] &= stencil(window, patch.box)
     return _trimmed(patch)
-
-
-def box_of(patch: Patch) -> Box:
-    height, width = patch.pixels.shape
-    return patch.left, patch.top, patch.left + width, patch.top + height
 
 
 def _filled(polygons: list[NDArray[np.float32]], matrix: Affine, visible: Box) -> Patch:
@@ -69,7 +63,7 @@ def _columns(runs: Runs) -> NDArray[np.uint8]:
 
 def _warped(patch: Patch, matrix: Affine, visible: Box) -> Patch:
     patch = _trimmed(patch)
-    x0, y0, x1, y1 = _within(bounds(matrix.map(corners(box_of(patch)))), visible)
+    x0, y0, x1, y1 = _within(bounds(matrix.map(corners(patch.box))), visible)
     if x0 >= x1 or y0 >= y1 or not patch.pixels.size:
         return _EMPTY
     bordered = np.pad(patch.pixels * np.uint8(255), 1)

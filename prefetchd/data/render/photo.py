@@ -6,15 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from prefetchd.data.geometry import EPSILON, Affine, Polygon, Rect, bounds
-from prefetchd.data.images.image_file import ImageFile, Pixels
+from prefetchd.data.images.image_file import ImageFile, Pixels, Read
 from prefetchd.data.render.resample import OVERSAMPLING, resample, spans, steps
 from prefetchd.producer import retrying
 
 Paint = Callable[[Pixels], None]
 """Writes every byte of the array that it is given."""
-
-Read = Callable[[ImageFile, int, bool, slice, slice], Pixels]
-"""As `Decoder.read`."""
 
 
 class _Decoded(NamedTuple):

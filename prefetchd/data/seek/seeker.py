@@ -23,7 +23,7 @@ class Seeker:
     def read(
         self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
     ) -> Pixels | None:
-        """As `Decoder.read`, or None where the ordinary path is the only way or the quicker."""
+        """As `RegionDecoder.read`, or None where the ordinary path is needed or quicker."""
         down = range(-(-image.height // reduction))[rows]
         across = range(-(-image.width // reduction))[columns]
         if not (image.is_ordinary_jpeg and down and across and down.step == across.step == 1):

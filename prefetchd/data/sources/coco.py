@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from prefetchd.data.file_names import composed
-from prefetchd.data.index import shapes
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.cleaning import LEFT_OUT
 from prefetchd.data.index.findings import Kind
@@ -23,6 +22,7 @@ from prefetchd.data.sources.large_json import LargeJson
 from prefetchd.data.sources.locator import Locator, local_path
 from prefetchd.data.sources.splits import choose_split, is_split_name
 from prefetchd.data.storage.path import DataPath
+from prefetchd.data.targets.keypoints import mirror_of
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
 
@@ -193,7 +193,7 @@ def _categories(document: LargeJson, kind: type[_Category]) -> dict[int | str, _
 def _read_poses(categories: list[_Category], builder: Builder) -> list[int]:
     """Returns how many keypoints each category names. They mirror only if all do so alike."""
     posed = [own for own in categories if isinstance(own, _Posed) and own.keypoints]
-    mirrors = [shapes.mirror_of([str(name) for name in own.keypoints or ()]) for own in posed]
+    mirrors = [mirror_of([str(name) for name in own.keypoints or ()]) for own in posed]
     if posed and all(mirror == mirrors[0] for mirror in mirrors):
         builder.mirrored_keypoints = mirrors[0]
     if posed and all(own.skeleton == posed[0].skeleton for own in posed):

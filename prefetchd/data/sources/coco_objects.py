@@ -15,9 +15,8 @@ import numpy as np
 from msgspec import Meta, Raw, Struct
 from numpy.typing import NDArray
 
-from prefetchd.data.index import shapes
 from prefetchd.data.index.cleaning import NO_BOX, UNLISTED, Annotations, Shape
-from prefetchd.data.objects import Runs
+from prefetchd.data.outlines import Runs, decode_counts
 from prefetchd.data.sources import text
 from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
@@ -119,7 +118,7 @@ class Chunk:
             given = [_flat(polygon) for polygon in given]
         if isinstance(given, _Rle):
             runs = given.counts
-            counts = shapes.decode_counts(runs) if isinstance(runs, str) else runs
+            counts = decode_counts(runs) if isinstance(runs, str) else runs
             if not counts or not 0 <= min(counts) <= max(counts) < 2**32:
                 counts = []
             return Runs(given.size[1], given.size[0], np.array(counts, np.uint32))

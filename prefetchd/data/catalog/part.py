@@ -2,48 +2,71 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.file_names import on_disk
 from prefetchd.data.images.image_file import ImageFile, Member
+from prefetchd.data.index.builder import OF_IMAGES, OF_OBJECTS, SPANS
 from prefetchd.data.index.findings import Finding, Kind
-from prefetchd.data.index.shapes import unpack_outline
 from prefetchd.data.index.spool import replay
 from prefetchd.data.index.store import open_index
-from prefetchd.data.objects import Objects
 from prefetchd.data.origin import Origin
+from prefetchd.data.scene import Targets
 from prefetchd.data.sources import find_source
+from prefetchd.data.storage import join
+from prefetchd.data.targets.held import HeldKinds
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
-    """For an image in a shard, `file` is the shard's path and then the name inside it."""
+class IndexedImage:
+    """One image of a dataset: where its file is, and its targets.
+
+    For an image in a shard, `file` is the shard's path and then the name inside it.
+    """
 
     id: int | str
     file: str
     size: tuple[int, int] | None  # The (w, h) that was annotated.
-    target: int | Objects
+    targets: Targets
     exif: bool = True
     member: Member | None = None
+
+    @property
+    def target(self) -> Any:
+        """Its objects, with each column as an attribute, or else its label."""
+        own = self.targets
+        return SimpleNamespace(**own) if "boxes" in own else int(own["labels"])
 
     def open(self) -> ImageFile:
         return ImageFile(self.file, self.size, self.exif, self.member)
 
 
 class Part:
+    """One dataset on disk, with its index open."""
+
     def __init__(self, origin: Origin, report: Report) -> None:
         self.origin = origin
         self.format, self._source = find_source(origin)
         self._index = open_index(self._source, origin, report)
         self.summary, self.columns = self._index.summary, self._index.columns
-        self.has_boxes = "boxes" in self.columns
+        self.has_boxes = "boxes" in self.summary.info.kinds
+        self._targets = [
+            (key.split("/")[1], column, key.startswith(OF_OBJECTS), key.endswith(SPANS))
+            for key, column in self.columns.items()
+            if key.startswith((OF_OBJECTS, OF_IMAGES))
+        ]
+
+    def column(self, name: str) -> NDArray[Any]:
+        """A column of targets, for all objects or all images."""
+        return next(column for own, column, *_ in self._targets if own == name)
 
     def fresh(self) -> bool:
         try:
@@ -54,47 +77,37 @@ class Part:
     def findings(self) -> Iterator[Finding]:
         for kind, file, detail in replay(self.columns["findings"]):
             name = self._text("files", "file_ends", file) if isinstance(file, int) else file
-            yield Finding(Kind[kind], on_disk(os.path.join(self.summary.root, name)), detail)
+            yield Finding(Kind[kind], on_disk(join(self.summary.root, name)), detail)
 
-    def entry(self, position: int, labels: NDArray[np.int64], keypoint_count: int) -> Entry:
+    def entry(self, position: int, labels: NDArray[np.int64], kinds: HeldKinds) -> IndexedImage:
         """`labels` has the whole dataset's label for each of this index's."""
         columns = self.columns
         image_id = self._text("ids", "id_ends", position)
-        file = os.path.join(self.summary.root, self._text("files", "file_ends", position))
+        file = join(self.summary.root, self._text("files", "file_ends", position))
         width, height = columns["sizes"][position].tolist()
         member = None
         if len(columns["members"]):
             offset, size, name_length = columns["members"][position].tolist()
             member = Member(on_disk(file[:-name_length]), offset, size)
-        return Entry(
+        targets = kinds.load(self._stored(position))
+        return IndexedImage(
             image_id if columns["id_is_text"][position] else int(image_id),
             on_disk(file),
             (width, height) if width and height else None,
-            self._objects(position, labels, keypoint_count)
-            if self.has_boxes
-            else int(labels[columns["labels"][position]]),
+            targets | {"labels": labels[targets["labels"]]},
             self.origin.exif,
             member,
         )
 
-    def _objects(self, position: int, labels: NDArray[np.int64], keypoint_count: int) -> Objects:
-        columns, shapes = self.columns, self.columns["shapes"]
-        own = slice(*columns["starts"][position : position + 2].tolist())
-        outlines = points = None
-        if "outlines" in columns:
-            outlines = [unpack_outline(shapes[a:b]) for a, b in columns["outlines"][own].tolist()]
-        if "keypoints" in columns:
-            points = np.zeros((own.stop - own.start, keypoint_count, 3), np.float32)
-            for row, (a, b) in zip(points, columns["keypoints"][own].tolist(), strict=True):
-                row.reshape(-1)[: (b - a) // 4] = shapes[a:b].view(np.float32)
-        return Objects(
-            columns["boxes"][own],
-            labels[columns["labels"][own]],
-            columns["iscrowd"][own].astype(np.int64),
-            columns["area"][own],
-            outlines,
-            points,
-        )
+    def _stored(self, position: int) -> dict[str, Any]:
+        """An image's rows of every column of targets."""
+        stored, shapes = {}, self.columns["shapes"]
+        starts = self.columns["starts"][position : position + 2].tolist() if self.has_boxes else [0]
+        for name, column, of_objects, spans in self._targets:
+            rows = column[slice(*starts)] if of_objects else column[position : position + 1]
+            own = [shapes[start:end] for start, end in rows.tolist()] if spans else rows
+            stored[name] = own if of_objects else own[0]
+        return stored
 
     def _text(self, data: str, ends: str, position: int) -> str:
         start, end = self.columns[ends][position : position + 2].tolist()

@@ -1,25 +1,63 @@
-"""How an object's outline and keypoints are stored in the index, and how keypoints mirror.
+"""An object's mask as files give it, as the index stores it, and as it is once drawn.
 
-Each is a string of 4-byte words:
+In the index it is a string of 4-byte words:
 
     polygons    count | points in each ... | x, y, x, y ... (float32)
     runs        0 | width | height | counts ...
-    keypoints   x, y, visibility ... (float32)
 """
 
 from __future__ import annotations
 
-import re
+import math
 from array import array
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd.data.objects import Outline, Runs
+from prefetchd.data.geometry import FARTHEST, Box
 
-_SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]")
+
+class Runs(NamedTuple):
+    """A mask as COCO's run lengths: down each column in turn, beginning with the background."""
+
+    width: int
+    height: int
+    counts: NDArray[np.uint32]
+
+
+class Patch(NamedTuple):
+    """A mask that has been drawn: 0 or 1 for each pixel of a box, and 0 outside it."""
+
+    left: int
+    top: int
+    pixels: NDArray[np.uint8]
+
+    @property
+    def box(self) -> Box:
+        height, width = self.pixels.shape
+        return self.left, self.top, self.left + width, self.top + height
+
+
+Shape = Sequence[Sequence[float]] | Runs | None
+"""An outline as a file gives it: polygons of x, y, x, y..., or runs."""
+
+Outline = list[NDArray[np.float32]] | Runs | Patch
+"""An object's mask. A list is the union of polygons, each [points, 2] in pixels."""
+
+
+def usable(shape: Shape, size: NDArray[np.float32]) -> Shape:
+    """What of it can be drawn on an image of that (w, h), which is 0 if unknown."""
+    if isinstance(shape, Runs):
+        fits = size.min() <= 0 or [shape.width, shape.height] == size.tolist()
+        whole = 0 < shape.counts.sum(dtype=np.int64) == shape.width * shape.height
+        return shape if fits and whole else None
+    return [
+        polygon
+        for polygon in shape or ()
+        if len(polygon) >= 6 and len(polygon) % 2 == 0 and math.hypot(*polygon) < FARTHEST
+    ]
 
 
 def pack_outline(outline: Sequence[Sequence[float]] | Runs) -> bytes:
@@ -74,12 +112,3 @@ def _box_of_runs(runs: Runs) -> list[float]:
     if (x0 != x1).any():  # A run that goes on in the next column touches both edges.
         return [x0[0], 0, x1[-1] + 1, runs.height]
     return [x0[0], y0.min(), x1[-1] + 1, y1.max() + 1]
-
-
-def mirror_of(names: Sequence[str]) -> list[int] | None:
-    """Each keypoint's twin, as "left_eye" has "right_eye". None unless the names show them all."""
-    words = [tuple(word.lower() for word in _WORDS.findall(name)) for name in names]
-    places = {own: place for place, own in enumerate(words)}
-    twins = [places.get(tuple(_SIDES.get(word, word) for word in own), -1) for own in words]
-    plain = list(range(len(names)))
-    return twins if sorted(twins) == plain != twins else None

@@ -6,26 +6,27 @@ import bisect
 import contextlib
 import hashlib
 import itertools
-import os
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from prefetchd.data.catalog import numbering
+from prefetchd.data.catalog.part import IndexedImage, Part
 from prefetchd.data.images.image_file import BadImage
-from prefetchd.data.index import numbering
 from prefetchd.data.index.findings import Finding, Kind
-from prefetchd.data.index.part import Entry, Part
 from prefetchd.data.origin import Origin
+from prefetchd.data.targets.held import HeldKinds, joined_fields
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.images import ImageInfo
+from prefetchd_client.wire.images import ImageInfo, KindFields
 from prefetchd_client.wire.messages import encode
-
-__all__ = ["Catalog", "Entry"]
 
 
 class Catalog:
+    """Every image of a dataset, by position, before any recipe has had its say."""
+
     def __init__(self, origin: Origin, report: Report) -> None:
         self._report = report
         self._parts = parts = [_open(part, report) for part in origin.parts or [origin]]
@@ -38,26 +39,18 @@ class Catalog:
         )
         # The last is for the label -1, of an image with no class.
         self._labels = [np.array([*own.labels, -1], np.int64) for own in classes]
-        self.info = _info(parts, classes)
-        posed = [part.summary for part in parts if part.summary.keypoint_count]
-        if origin.masks and not any(part.summary.outlined for part in parts):
-            raise DataError(f"{origin.path} has no masks or polygons, so leave out masks=True.")
-        if origin.keypoints and not posed:
-            raise DataError(f"{origin.path} has no keypoints, so leave out keypoints=True.")
-        mirrors = {tuple(own.mirrored_keypoints) for own in posed if own.mirrored_keypoints}
-        if len({own.keypoint_count for own in posed}) > 1 or len(mirrors) > 1:
-            raise DataError(f"The datasets of {origin.path} have different keypoints.")
-        self._keypoint_count = posed[0].keypoint_count if posed else 0
-        self.mirrored_keypoints = list(mirrors.pop()) if mirrors else None
-        self.skeleton = next((own.skeleton for own in posed if own.skeleton), [])
+        fields = joined_fields([part.summary.info.kinds for part in parts], origin.path)
+        self.info = _info(parts, classes, fields)
+        self.kinds = HeldKinds(fields)
+        self.mirrored_keypoints = fields.get("keypoints", {}).get("mirrored")
 
-    def __getitem__(self, position: int) -> Entry:
+    def __getitem__(self, position: int) -> IndexedImage:
         if not -self.info.size <= position < self.info.size:
             raise IndexError(f"Index {position} is outside a dataset of {self.info.size} images.")
         position %= self.info.size
         which = bisect.bisect(self._starts, position) - 1
         position -= self._starts[which]
-        return self._parts[which].entry(position, self._labels[which], self._keypoint_count)
+        return self._parts[which].entry(position, self._labels[which], self.kinds)
 
     def fresh(self) -> bool:
         return all(part.fresh() for part in self._parts)
@@ -67,7 +60,7 @@ class Catalog:
             yield from part.findings()
 
     def sizes(self) -> NDArray[np.int64]:
-        """Each image's (w, h), as `Entry.open` gives it; (0, 0) where that fails."""
+        """Each image's (w, h), as `IndexedImage.open` gives it; (0, 0) where that fails."""
         sizes = np.concatenate([part.columns["sizes"] for part in self._parts], dtype=np.int64)
         unknown = np.flatnonzero((sizes <= 0).any(axis=1))
         for done, position in enumerate(map(int, unknown)):
@@ -80,13 +73,15 @@ class Catalog:
 
     def annotations(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint8]]:
         """(starts, labels, iscrowd): image i owns those from starts[i] to starts[i + 1]."""
-        columns = [part.columns for part in self._parts]
-        tables = zip(self._labels, columns, strict=True)
-        labels = np.concatenate([table[own["labels"]] for table, own in tables])
+        parts = self._parts
+        tables = zip(self._labels, parts, strict=True)
+        labels = np.concatenate([table[part.column("labels")] for table, part in tables])
         if not self.has_boxes:
             return np.arange(len(labels) + 1), labels, np.zeros(len(labels), np.uint8)
-        starts = np.concatenate([[0], *(np.diff(own["starts"]) for own in columns)]).cumsum()
-        return starts, labels, np.concatenate([own["iscrowd"] for own in columns])
+        starts = np.concatenate(
+            [[0], *(np.diff(part.columns["starts"]) for part in parts)]
+        ).cumsum()
+        return starts, labels, np.concatenate([part.column("iscrowd") for part in parts])
 
 
 def _open(origin: Origin, report: Report) -> Part:
@@ -94,7 +89,8 @@ def _open(origin: Origin, report: Report) -> Part:
     missing, size = part.summary.missing, part.summary.info.size
     if missing and not (origin.skip_missing and size):
         files = (found.file for found in part.findings() if found.kind is Kind.MISSING_IMAGE)
-        some = [os.path.relpath(file, part.summary.root) for file in itertools.islice(files, 3)]
+        top = f"{part.summary.root.rstrip('/')}/"
+        some = [file.removeprefix(top) for file in itertools.islice(files, 3)]
         advice = "Pass skip_missing=True to leave them out. `prefetchd check` lists them all."
         raise DataError(
             f"{missing} of the {missing + size} images that {origin.path} lists are missing from "
@@ -108,12 +104,12 @@ def _open(origin: Origin, report: Report) -> Part:
 
 
 def _check_alike(parts: list[Part]) -> None:
-    kinds = {
-        "boxes"
-        if part.has_boxes
-        else ("a class for each image" if part.columns["labels"][0] >= 0 else "no labels"): part
-        for part in parts
-    }
+    shared = {"boxes", "labels"} | set.intersection(*({*p.summary.info.kinds} for p in parts))
+    kinds = {}
+    for part in parts:
+        labelled = part.has_boxes or part.column("labels")[0] >= 0
+        main = "boxes" if part.has_boxes else "a class for each image" if labelled else "no labels"
+        kinds[" and ".join([main, *sorted(part.summary.info.kinds.keys() - shared)])] = part
     if len(kinds) > 1:
         described = ", and ".join(f"{part.origin.path} has {kind}" for kind, part in kinds.items())
         raise DataError(f"These datasets cannot be joined: {described}.")
@@ -128,15 +124,15 @@ def _classes(part: Part) -> numbering.Classes:
     return own.renumbered(origin.classes)
 
 
-def _info(parts: list[Part], classes: list[numbering.Classes]) -> ImageInfo:
+def _info(parts: list[Part], classes: list[numbering.Classes], kinds: KindFields) -> ImageInfo:
     infos = [part.summary.info for part in parts]
     names, ids = classes[0].names, numbering.category_ids(classes)
     if len(parts) == 1:
-        return ImageInfo(
-            infos[0].size, infos[0].digest, infos[0].samples, names, ids, infos[0].notes
-        )
+        return replace(infos[0], classes=names, category_ids=ids, kinds=kinds)
     digest = hashlib.sha256(encode([[i.digest for i in infos], [own.labels for own in classes]]))
     samples = hashlib.sha256("".join(info.samples for info in infos).encode())
     notes = [f"in {part.origin.path}, {note}" for part in parts for note in part.summary.info.notes]
     size = sum(info.size for info in infos)
-    return ImageInfo(size, digest.hexdigest()[:32], samples.hexdigest()[:16], names, ids, notes)
+    return ImageInfo(
+        size, digest.hexdigest()[:32], samples.hexdigest()[:16], names, ids, notes, kinds
+    )

@@ -1,0 +1,1 @@
+"""A dataset opened for reading: its indexes, built if need be, and its classes."""

@@ -1,0 +1,103 @@
+"""Each object's box, with what always goes with one: its label, its crowd flag and its area."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefetchd.data import geometry
+from prefetchd.data.geometry import EPSILON, bounds
+from prefetchd.data.scene import Sight, Targets
+from prefetchd.data.targets.kind import BatchForm, Columns, ObjectKind, Returned
+from prefetchd.data.targets.placement import Placement, as_float
+from prefetchd_client.wire.arrays import library
+from prefetchd_client.wire.layout import Arrays
+
+if TYPE_CHECKING:
+    from prefetchd.data.index.cleaning import KeptObjects
+    from prefetchd.data.targets.canvas import Canvas
+
+_COLUMNS = "boxes", "labels", "iscrowd", "area"
+_CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
+
+
+class Boxes(ObjectKind):
+    """Pixel xyxy. A moved box bounds what is visible of its four moved corners."""
+
+    name = "boxes"
+
+    def store(self, objects: KeptObjects) -> Columns:
+        given, kept, boxes = objects.given, objects.numbers, objects.boxes
+        area = np.asarray(given.area, np.float32)[kept]
+        return {
+            "boxes": boxes,
+            "labels": np.asarray(given.labels, np.int32)[kept],
+            "iscrowd": np.asarray(given.iscrowd, np.uint8)[kept],
+            "area": np.where(np.isfinite(area) & (area > 0), area, extents(boxes).prod(axis=1)),
+        }
+
+    def load(self, stored: Mapping[str, Any]) -> Targets:
+        crowds = stored["iscrowd"].astype(np.int64)
+        return {name: stored[name] for name in _COLUMNS} | {"iscrowd": crowds}
+
+    def move(self, objects: Targets, sight: Sight) -> Targets:
+        shapes = sight.map(objects["boxes"][:, _CORNERS])
+        boxes = np.concatenate([shapes.min(axis=1), shapes.max(axis=1)], axis=1)
+        outside = sight.depths(shapes) < -EPSILON
+        hidden = np.any(outside.all(axis=1), axis=-1)
+        boxes[hidden] = 0
+        visible = np.ones(len(boxes))
+        for number in np.flatnonzero(outside.any(axis=(1, 2)) & ~hidden).tolist():
+            whole = shapes[number].tolist()
+            part = geometry.clipped(whole, sight.planes)
+            boxes[number] = bounds(part)
+            visible[number] = geometry.signed_area(part) / (geometry.signed_area(whole) or 1)
+        area = (objects["area"] * abs(sight.matrix.determinant) * visible).astype(np.float32)
+        return {"boxes": np.maximum(boxes, 0).astype(np.float32), "area": area, "visible": visible}
+
+    def to_function(self, targets: Targets, height: int, width: int) -> Arrays:
+        return {name: targets[name].copy() for name in ("boxes", "labels", "iscrowd")}
+
+    def from_function(self, returned: Returned) -> Targets:
+        """A function may forget `iscrowd`, unless that leaves it unclear."""
+        count, crowds = len(returned.target["boxes"]), returned.given["iscrowd"]
+        if len(returned.target.get("iscrowd", ())) != count:
+            if crowds.any() and count != len(crowds) and count:
+                what = "other boxes, but not which are crowds. Return their iscrowd too"
+                raise returned.wrong(what)
+            returned.target["iscrowd"] = crowds if count == len(crowds) else np.zeros(count)
+        columns = {name: returned.column(name) for name in ("boxes", "labels", "iscrowd")}
+        return columns | {"area": extents(columns["boxes"]).prod(axis=1)}
+
+    def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
+        return {name: np.concatenate([own[name] for own in samples]) for name in _COLUMNS}
+
+    def assemble(self, packed: Mapping[str, Any]) -> Targets:
+        return {name: packed[name] for name in _COLUMNS}
+
+    def restore(self, found: Mapping[str, Any], placement: Placement) -> Targets:
+        if len((rows := found["boxes"]).shape) != 2 or rows.shape[1] < 4:
+            raise ValueError(f"Boxes are [n, 4] or wider, xyxy first, not {list(rows.shape)}.")
+        module, rows = library(rows), as_float(rows)
+        corners = placement.back(rows[:, [0, 2, 0, 2]], rows[:, [1, 1, 3, 3]])
+        for axis, side in enumerate((placement.width, placement.height)):
+            rows[:, axis] = module.amin(corners[axis], 1).clip(0, side)
+            rows[:, axis + 2] = module.amax(corners[axis], 1).clip(0, side)
+        return {"boxes": rows}
+
+    def draw(self, target: Mapping[str, Any], canvas: Canvas) -> None:
+        boxes, labels = (target["boxes"] * canvas.scale).tolist(), target["labels"].tolist()
+        for label, box, crowd in zip(labels, boxes, target["iscrowd"], strict=True):
+            canvas.pen.rectangle(box, outline=canvas.colour(label), width=1 if crowd else 2)
+            canvas.tag(label, box[0], box[1], " (crowd)" if crowd else "")
+
+
+def extents(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def is_large(boxes: NDArray[np.float32], min_side: float) -> NDArray[np.bool_]:
+    return np.asarray((extents(boxes) > max(min_side, 1e-3)).all(axis=1))

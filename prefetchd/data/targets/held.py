@@ -1,0 +1,103 @@
+"""Takes a dataset's targets through each step, by asking each of its kinds in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain, compress, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefetchd.data.scene import Scene, Sight, Targets
+from prefetchd.data.targets import KINDS
+from prefetchd.data.targets.boxes import is_large
+from prefetchd.data.targets.kind import BatchForm, ImageKind, ObjectKind
+from prefetchd.data.targets.placement import Placement
+from prefetchd_client.wire.images import KindFields
+from prefetchd_client.wire.layout import Arrays
+
+
+class HeldKinds:
+    """The kinds of target that one dataset holds, by the names and fields that its index keeps."""
+
+    def __init__(self, fields: KindFields) -> None:
+        self._known = [kind(**fields.get(kind.name, {})) for kind in KINDS]
+        self.all = [kind for kind in self._known if kind.name in fields]
+        self._of_objects = [kind for kind in self.all if isinstance(kind, ObjectKind)]
+        self._of_images = [kind for kind in self.all if isinstance(kind, ImageKind)]
+        self.per_image = frozenset(kind.name for kind in self._of_images)
+        self.on_cpu = [name for kind in self.all for name in kind.on_cpu]
+        self.on_cpu += ["counts"] if self._of_objects else []
+
+    def load(self, stored: Mapping[str, Any]) -> Targets:
+        return {name: own for kind in self.all for name, own in kind.load(stored).items()}
+
+    def select(self, targets: Targets, keep: NDArray[np.bool_]) -> Targets:
+        """With only those objects."""
+        if keep.all():
+            return targets
+        return targets | {
+            name: list(compress(own, keep.tolist())) if isinstance(own, list) else own[keep]
+            for name, own in targets.items()
+            if name not in self.per_image
+        }
+
+    def move(self, scene: Scene, min_side: float = 0) -> Targets:
+        """What a scene shows of its images' targets, by the matrices that move its pixels."""
+        moved = {kind.name: kind.move(scene) for kind in self._of_images}
+        if self._of_objects:
+            seen = [self._objects_in(sight) for sight in scene.sights(min_side)]
+            for name in seen[0].keys() - self.per_image - {"visible"}:
+                moved[name] = _joined([own[name] for own in seen])
+        return moved
+
+    def _objects_in(self, sight: Sight) -> Targets:
+        objects = sight.shot.targets
+        if not sight.window or not len(objects["boxes"]):
+            return self.select(objects, np.zeros(len(objects["boxes"]), bool))
+        for kind in self._of_objects:
+            objects = objects | (changed := kind.move(objects, sight))
+            if "boxes" in changed:
+                objects = self.select(objects, is_large(objects["boxes"], sight.min_side))
+        return objects
+
+    def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
+        """All images' objects lie end to end, and `counts` says how many each has."""
+        arrays = {name: own for kind in self.all for name, own in kind.pack(samples, form).items()}
+        if self._of_objects:
+            arrays["counts"] = np.array([len(own["boxes"]) for own in samples], np.int64)
+        return arrays
+
+    def assemble(self, packed: Mapping[str, Any]) -> tuple[Targets, list[Targets] | None]:
+        """The batch's value of each kind for images, and each image's objects if there are any."""
+        whole = {kind.name: kind.assemble(packed)[kind.name] for kind in self._of_images}
+        if not self._of_objects:
+            return whole, None
+        columns = [column for kind in self._of_objects for column in kind.assemble(packed).items()]
+        spans = pairwise(accumulate(packed["counts"].tolist(), initial=0))
+        return whole, [{name: own[start:end] for name, own in columns} for start, end in spans]
+
+    def restore(self, found: Any, matrix: list[list[float]], size: list[int]) -> Any:
+        """One image's predictions in its own pixels, even of kinds that the dataset lacks."""
+        if not isinstance(found, Mapping):
+            return None if found is None else self.restore({"boxes": found}, matrix, size)["boxes"]
+        placement, restored = Placement(np.array(matrix), *size), dict(found)
+        for kind in self._known:
+            if kind.name in found:
+                restored |= kind.restore(found, placement)
+        if "area" in found:  # Of a box or of a mask.
+            restored["area"] = found["area"] / abs(placement.determinant)
+        return restored
+
+
+def joined_fields(parts: Sequence[KindFields], path: str) -> KindFields:
+    """Those of a whole dataset, from those of its one or more parts, which hold the same kinds."""
+    kinds = zip(*(HeldKinds(part).all for part in parts), strict=True)
+    return {own[0].name: vars(own[0].join(own, path)) for own in kinds}
+
+
+def _joined(columns: list[Any]) -> Any:
+    if len(columns) == 1:
+        return columns[0]
+    return list(chain(*columns)) if isinstance(columns[0], list) else np.concatenate(columns)
