@@ -15,8 +15,9 @@ Location = str | os.PathLike[str]
 
 
 class Origin(Record, frozen=True):
-    """Paths are URLs or absolute, since the daemon has its own working directory.
+    """Where a dataset is and how to read it: the arguments of `ImageData`, but for the recipe.
 
+    Paths are URLs or absolute, since the daemon has its own working directory.
     With `parts`, it is those datasets end to end, and `path` only names them in messages.
     """
 
@@ -51,7 +52,10 @@ def describe(
     skip_missing: bool = False,
     exif: bool = True,
 ) -> Origin:
-    """A list joins datasets. A part that is already described keeps its own way of being found."""
+    """Check `ImageData`'s arguments, and make an `Origin` of them.
+
+    A list joins datasets. A part that is already described keeps its own way of being found.
+    """
     flags = {"masks": masks, "keypoints": keypoints, "skip_missing": skip_missing, "exif": exif}
     for name, flag in flags.items():
         if flag not in (True, False):

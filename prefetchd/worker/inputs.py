@@ -13,7 +13,10 @@ _EVENTS = ("open", "os.listdir", "os.scandir")
 
 
 class Inputs:
-    """Sees what Python opens inside the `with`. Files that C code opens escape it."""
+    """The files that Python opens inside the `with`, and whether they have changed since.
+
+    Files that C code opens escape it.
+    """
 
     def __init__(self) -> None:
         self._paths: set[str] = set()

@@ -26,6 +26,8 @@ _TASKS_AHEAD = 1024
 
 @dataclass(frozen=True)
 class ClassCount:
+    """How many images and objects one class has."""
+
     label: int
     name: str
     category_id: int | str
@@ -35,7 +37,7 @@ class ClassCount:
 
 @dataclass(frozen=True)
 class Sizes:
-    """Of the images that can be loaded. A spread is the least, the median and the greatest."""
+    """The sizes of the images that can be loaded. A side has its least, median and greatest."""
 
     widths: list[int]
     heights: list[int]
@@ -45,7 +47,7 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Survey:
-    """Counts that only data with boxes has are None for other data."""
+    """What `check` reports of one split. Counts of objects are None for data without boxes."""
 
     split: str | None
     format: str

@@ -26,6 +26,8 @@ _BYTES_PER_SLOT = 2048
 
 
 class Cache:
+    """Keeps decoded images in the shared `file`, and leaves to `read` those that do not fit."""
+
     def __init__(self, file: io.FileIO, read: Read) -> None:
         self._file, self._read = file, read
         self._memory = mmap.mmap(file.fileno(), 0)

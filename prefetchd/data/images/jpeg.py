@@ -23,6 +23,8 @@ There are two, since one may happen to open with the code that ends a block.
 
 
 class JpegHeader(NamedTuple):
+    """What precedes a JPEG's first scan."""
+
     width: int
     height: int
     exif: bytes

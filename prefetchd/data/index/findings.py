@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Kind(Enum):
-    """`outcome` is one of "missing", "unreadable", "dropped" and "mended"."""
+    """A way of being amiss. Its `outcome` is "missing", "unreadable", "dropped" or "mended"."""
 
     MISSING_IMAGE = "missing", "listed images that are not on disk, left out"
     UNREADABLE_IMAGE = "unreadable", "images that cannot be loaded"
@@ -34,6 +34,8 @@ class Kind(Enum):
 
 
 class Finding(NamedTuple):
+    """One thing that is amiss, and the file that it is in."""
+
     kind: Kind
     file: str
     detail: str = ""

@@ -19,7 +19,7 @@ _HELD_BYTES = 2**20
 
 
 class Spool:
-    """Rows of one type and shape."""
+    """An array that is built by appending rows, and moves to disk as it grows."""
 
     def __init__(self, dtype: DTypeLike = np.uint8, *row: int) -> None:
         self._dtype, self._row = np.dtype(dtype), row

@@ -14,10 +14,10 @@ import numpy as np
 
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
-from prefetchd.data.index.shared_file import map_shared, publish, taking_turns
 from prefetchd.data.index.spool import replay
 from prefetchd.data.origin import Origin
 from prefetchd.data.storage.scratch import map_file, unnamed_file, wherever_there_is_room, writing
+from prefetchd.data.storage.shared_file import map_shared, publish, taking_turns
 from prefetchd.data.storage.stamps import StampDigest
 from prefetchd.producer import Report
 from prefetchd_client.wire import layout

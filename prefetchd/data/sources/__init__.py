@@ -45,7 +45,7 @@ def find_source(origin: Origin) -> tuple[str, Source]:
                 DataPath(path).stat()
         for name, place, insist in _attempts(origin):
             if source := FORMATS[name](origin if insist else replace(origin, format=None), place):
-                return "images" if isinstance(source, folders.Plain) else name, source
+                return "images" if isinstance(source, folders.PlainImages) else name, source
     except OSError as error:
         raise DataError(f"Cannot read {error.filename or origin.path}: {error.strerror}.") from None
     raise DataError(

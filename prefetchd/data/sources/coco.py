@@ -16,10 +16,10 @@ from prefetchd.data.index.cleaning import LEFT_OUT
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.origin import Origin
 from prefetchd.data.sources import text
-from prefetchd.data.sources.coco_objects import Annotation, Chunk, Id, id_key, own_id
+from prefetchd.data.sources.coco_objects import Annotation, AnnotationChunk, Id, id_key, own_id
 from prefetchd.data.sources.files import files_in, subfolders
 from prefetchd.data.sources.large_json import LargeJson
-from prefetchd.data.sources.locator import Locator, local_path
+from prefetchd.data.sources.locator import ImageLocator, local_path
 from prefetchd.data.sources.splits import choose_split, is_split_name
 from prefetchd.data.storage.path import DataPath
 from prefetchd.data.targets.keypoints import mirror_of
@@ -91,6 +91,8 @@ def _collector_paused() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Coco:
+    """The source for one COCO file and its images."""
+
     file: DataPath
     images: DataPath | None
     others: tuple[DataPath, ...] = ()  # Other splits give their categories, so that labels agree.
@@ -119,7 +121,9 @@ class Coco:
             return
         first = 0
         for records, done in document.records("annotations", Annotation):
-            builder.add_objects(Chunk(self.file, first, records, positions, labels, counts).read())
+            builder.add_objects(
+                AnnotationChunk(self.file, first, records, positions, labels, counts).read()
+            )
             first += len(records)
             report(label, _IMAGES_PART + done * (1 - _IMAGES_PART))
 
@@ -142,7 +146,11 @@ class Coco:
         return {key: found[key] for key in keys}
 
     def _add_image(
-        self, image: _Image, locator: Locator, positions: dict[Id | None, int], builder: Builder
+        self,
+        image: _Image,
+        locator: ImageLocator,
+        positions: dict[Id | None, int],
+        builder: Builder,
     ) -> None:
         if not image.name:
             raise DataError(f'In {self.file}, the image {image.id!r} has no "file_name".')
@@ -158,12 +166,14 @@ class Coco:
             raise DataError(f"In {self.file}, the size of image {image.id!r}: {error}.") from None
         positions[key] = builder.add_image(own_id(image.id), file, size) if file else LEFT_OUT
 
-    def _locate(self, document: LargeJson, builder: Builder) -> Locator:
+    def _locate(self, document: LargeJson, builder: Builder) -> ImageLocator:
         some = next(document.records("images", _Image))[0]
         names = [local_path(image.name) for image in some[:: len(some) // 64 + 1]]
         builder.root = self.images or self._image_folder(names)
         chunks = document.records("images", _Image)
-        return Locator(builder, (image.name for chunk, _ in chunks for image in chunk), self.file)
+        return ImageLocator(
+            builder, (image.name for chunk, _ in chunks for image in chunk), self.file
+        )
 
     def _image_folder(self, names: list[str]) -> DataPath:
         """Of the usual places, the one that has the most of these files."""

@@ -48,7 +48,7 @@ _any_polygons = msgspec.json.Decoder(list[_Value | list[_Value | list[_Value]]],
 _keypoints = msgspec.json.Decoder(list[_Value | list[_Value]] | None, strict=False)
 
 
-class Chunk:
+class AnnotationChunk:
     """Some records, of which the first is number `first` in the file."""
 
     def __init__(

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Callable, Iterator
 
 from prefetchd.data.file_names import as_text, composed
-from prefetchd.data.storage import expect, storage_of
+from prefetchd.data.storage import ahead, storage_of
 from prefetchd.data.storage.interface import Listed
 from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
@@ -65,13 +65,12 @@ def walk(
             raise DataError(f"{folder} is a link to a folder that contains it.")
         watch(folder)
         found = entries(DataPath(folder))
-        for inner in [entry for entry in found if entry.is_dir() and len(above) < depth]:
-            expect(inner.path)
+        inner = ahead([entry.path for entry in found if entry.is_dir()], lambda path: [path])
         for entry in found:
             if not entry.is_dir():
                 yield prefix + entry.name, entry
             elif len(above) < depth:
-                yield from below(entry.path, f"{prefix}{entry.name}/", above | {real})
+                yield from below(next(inner), f"{prefix}{entry.name}/", above | {real})
 
     return below(str(top), "", frozenset())
 

@@ -28,7 +28,7 @@ from prefetchd_client.wire.errors import DataError
 _ANNOTATIONS = {"labels", "annotations", "jpegimages"}
 
 
-def find(origin: Origin, top: DataPath) -> Folders | Plain | None:
+def find(origin: Origin, top: DataPath) -> Folders | PlainImages | None:
     if not top.is_dir():
         return None
     splits = _splits(origin, top) or {"": top}
@@ -89,18 +89,20 @@ def _siblings(root: DataPath, splits: Iterable[DataPath]) -> tuple[DataPath, ...
     return tuple(siblings)
 
 
-def find_plain(origin: Origin, top: DataPath, chosen: bool = False) -> Plain | None:
+def find_plain(origin: Origin, top: DataPath, chosen: bool = False) -> PlainImages | None:
     """Every image below a folder, when `format="images"` says that subfolders are no classes."""
     if not top.is_dir() or not (chosen or origin.format):
         return None
     _refuse_images(origin)
     if origin.split is not None and not chosen:
         top = choose_split(origin, {f.name: f for f in subfolders(top)} or {"": top})
-    return Plain(top)
+    return PlainImages(top)
 
 
 @dataclass(frozen=True)
 class Folders:
+    """The source for images whose class is the folder that holds them."""
+
     root: DataPath
     splits: tuple[DataPath, ...]  # All of them give their classes, so that labels agree.
 
@@ -122,12 +124,14 @@ class Folders:
             for folder in own.get(composed(name), ())
         ]
         title = f"Indexing {self.root.name}"
-        for folder, label in reporting(labelled, title, report, lambda f: [str(self.root / f[0])]):
+        for folder, label in reporting(labelled, title, report, lambda f: [self.root / f[0]]):
             _add_images(builder, f"{folder}/", label)
 
 
 @dataclass(frozen=True)
-class Plain:
+class PlainImages:
+    """The source for images with no labels."""
+
     root: DataPath
 
     def read(self, builder: Builder, report: Report) -> None:

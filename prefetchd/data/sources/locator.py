@@ -22,9 +22,10 @@ def local_path(written: str) -> str:
     return on_disk(written.replace("\\", "/"))
 
 
-class Locator:
-    """Looks below `builder.root`. It sees every name first, so that no guess takes another's file.
+class ImageLocator:
+    """Finds the file below `builder.root` for each image that an annotation file lists.
 
+    It sees every name first, so that no guess takes another's file.
     A name that is not there as written gets the file whose path ends in most of the same parts,
     whatever their case and accents' encoding.
     """

@@ -17,7 +17,9 @@ from prefetchd.data.storage.path import DataPath
 IMAGE_FOLDERS = ("images", "JPEGImages", "imgs", "img", "image")
 
 
-class Pair(NamedTuple):
+class FolderPair(NamedTuple):
+    """The folders of one split's images and annotation files, which may be the same."""
+
     images: DataPath
     labels: DataPath
 
@@ -29,13 +31,15 @@ class Pair(NamedTuple):
         return (DataPath(entry.path) for entry in found if entry.is_file())
 
 
-def find_pairs(origin: Origin, top: DataPath, label_folders: Sequence[str]) -> dict[str, Pair]:
+def find_pairs(
+    origin: Origin, top: DataPath, label_folders: Sequence[str]
+) -> dict[str, FolderPair]:
     """Each split's folders. `top` may also be the images' folder, or the labels'."""
     if origin.images:
         images = DataPath(origin.images)
         found = _splits(origin, images, IMAGE_FOLDERS)
         return {
-            name: Pair(found.get(name, images), labels)
+            name: FolderPair(found.get(name, images), labels)
             for name, labels in _splits(origin, top, label_folders).items()
         }
     top = counterpart(top, label_folders, IMAGE_FOLDERS) or top
@@ -45,9 +49,9 @@ def find_pairs(origin: Origin, top: DataPath, label_folders: Sequence[str]) -> d
     return {name: pair for name, pair in pairs.items() if pair.images not in taken}
 
 
-def pair_of(images: DataPath, label_folders: Sequence[str]) -> Pair:
+def pair_of(images: DataPath, label_folders: Sequence[str]) -> FolderPair:
     labels = counterpart(images, IMAGE_FOLDERS, label_folders) or child(images, label_folders)
-    return Pair(images, labels or images)
+    return FolderPair(images, labels or images)
 
 
 def child(folder: DataPath, names: Sequence[str]) -> DataPath | None:

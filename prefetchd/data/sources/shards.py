@@ -60,6 +60,8 @@ def find(origin: Origin, path: DataPath) -> Shards | None:
 
 
 class _Sample(NamedTuple):
+    """One image in a shard. `span` is None if only its label is there."""
+
     key: str
     name: str
     span: tar.Span | None
@@ -68,6 +70,8 @@ class _Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Shards:
+    """The source for the tar shards of one split."""
+
     top: DataPath
     files: tuple[DataPath, ...]
     others: tuple[DataPath, ...]  # The other splits give their classes, so that labels agree.
@@ -103,7 +107,7 @@ class Shards:
 
 
 class _Classes:
-    """Samples give numbers or names. A file of names fixes the numbering for both."""
+    """Labels the classes that samples give, as numbers or names. A file of names fixes both."""
 
     def __init__(self, builder: Builder, names: DataPath | None) -> None:
         self._builder, self._file = builder, names

@@ -1,4 +1,4 @@
-"""What a source is."""
+"""What a source is, and how it shows its progress."""
 
 from __future__ import annotations
 
@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from prefetchd.data.index.builder import Builder
-from prefetchd.data.storage import expect
+from prefetchd.data.storage import ahead
 from prefetchd.producer import Report
 
 T = TypeVar("T")
-
-_AHEAD = 64
 
 
 class Source(Protocol):
@@ -24,18 +22,11 @@ def reporting(
     items: Sequence[T],
     label: str,
     report: Report,
-    needs: Callable[[T], Iterable[str | None]] = lambda _: (),
+    needs: Callable[[T], Iterable[object]] = lambda _: (),
 ) -> Iterator[T]:
-    """The items, with a progress bar. What the next ones `need` may be fetched meanwhile.
-
-    That is the listing of each folder that is named, and the start of each file.
-    """
+    """The items, with a progress bar. `needs` gives the paths that an item's turn will read."""
     step = len(items) // 1000 + 1
-    for done, item in enumerate(items):
+    for done, item in enumerate(ahead(items, needs)):
         if done % step == 0:
             report(label, done / len(items))
-        if done % _AHEAD == 0:
-            for later in items[done and done + _AHEAD : done + 2 * _AHEAD]:
-                for name in filter(None, needs(later)):
-                    expect(name)
         yield item

@@ -16,6 +16,8 @@ _BETWEEN_WORDS = re.compile(r"[\W_]+")
 
 
 class SeveralSplits(DataError):
+    """A dataset has the splits `names`, and none was picked."""
+
     def __init__(self, message: str, names: tuple[str, ...] = ()) -> None:
         super().__init__(message)
         self.names = names

@@ -12,10 +12,10 @@ from prefetchd.data.origin import Origin
 from prefetchd.data.sources import text
 from prefetchd.data.sources.files import files_in, folded, is_image, stem, walk
 from prefetchd.data.sources.locator import local_path
-from prefetchd.data.sources.pairs import IMAGE_FOLDERS, Pair, child, find_pairs
+from prefetchd.data.sources.pairs import IMAGE_FOLDERS, FolderPair, child, find_pairs
 from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import choose_split, split_in
-from prefetchd.data.sources.voc_xml import read_sheet
+from prefetchd.data.sources.voc_xml import read_annotation
 from prefetchd.data.storage.path import DataPath
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
@@ -40,46 +40,48 @@ def find(origin: Origin, top: DataPath) -> Voc | None:
 
 @dataclass(frozen=True)
 class Voc:
-    pair: Pair
+    """The source for one split of a Pascal VOC dataset."""
+
+    pair: FolderPair
     image_set: DataPath | None
     others: tuple[DataPath, ...]  # The other splits give their classes, so that labels agree.
 
     def read(self, builder: Builder, report: Report) -> None:
         builder.root, builder.has_boxes = self.pair.images, True
-        sheets, images = _sheets(self.pair.labels, builder), _Images(builder)
-        wanted = self._listed(sheets, builder) if self.image_set else list(sheets)
-        images.reserve(list(sheets))
+        xml_files, images = _xml_files(self.pair.labels, builder), _Images(builder)
+        wanted = self._listed(xml_files, builder) if self.image_set else list(xml_files)
+        images.reserve(list(xml_files))
         title = f"Indexing {self.pair.labels.name}"
-        for key in reporting(wanted, title, report, lambda key: [sheets.get(key)]):
-            self._add(key, sheets.get(key), images, builder)
+        for key in reporting(wanted, title, report, lambda key: [xml_files.get(key)]):
+            self._add(key, xml_files.get(key), images, builder)
         if not self.image_set:
             for file in images.unused():
                 builder.note(Kind.NOT_ANNOTATED, file)
-        rest = [sheets[key] for key in sheets.keys() - set(wanted)]
-        rest += [file for other in self.others for file in _sheets(other, builder).values()]
+        rest = [xml_files[key] for key in xml_files.keys() - set(wanted)]
+        rest += [file for other in self.others for file in _xml_files(other, builder).values()]
         title = "Reading the classes of other splits"
         for file in reporting(sorted(rest), title, report, lambda file: [file]):
             builder.watch(file)
-            read_sheet(file, builder.label_of)
+            read_annotation(file, builder.label_of)
 
     def _add(self, key: str, file: str | None, images: _Images, builder: Builder) -> None:
         if file:
             builder.watch(file)
-        sheet = read_sheet(file, builder.label_of) if file else None
-        stated = local_path(sheet.image).rpartition("/")[2] if sheet else ""
+        annotation = read_annotation(file, builder.label_of) if file else None
+        stated = local_path(annotation.image).rpartition("/")[2] if annotation else ""
         image = images.find(key, stated, file or self.image_set)
         if image is None:
             builder.note(Kind.MISSING_IMAGE, stated or key, f"named by {file or self.image_set}")
-        elif sheet:
-            builder.add_rows(builder.add_image(key, image, sheet.size), sheet.rows)
+        elif annotation:
+            builder.add_rows(builder.add_image(key, image, annotation.size), annotation.rows)
         else:
             position = builder.add_image(key, image, measured=builder.measure(image))
             builder.note(Kind.NO_LABELS, position)
 
-    def _listed(self, sheets: dict[str, str], builder: Builder) -> list[str]:
+    def _listed(self, xml_files: dict[str, str], builder: Builder) -> list[str]:
         assert self.image_set
         builder.watch(self.image_set)
-        known = {folded(key): key for key in sheets} | {key: key for key in sheets}
+        known = {folded(key): key for key in xml_files} | {key: key for key in xml_files}
         keys = []
         for _, line in text.read_lines(self.image_set, limit=2**30):
             if line.startswith("#"):
@@ -98,7 +100,7 @@ class Voc:
 
 
 class _Images:
-    """An XML file's image has its name. <filename> is often stale, so it only comes second."""
+    """Finds each XML file's image: by its own name first, since <filename> is often stale."""
 
     def __init__(self, builder: Builder) -> None:
         self._by_path: dict[str, list[str]] = defaultdict(list)
@@ -137,14 +139,14 @@ class _Images:
         return [f for files in self._by_path.values() for f in files if f not in self._used]
 
 
-def _sheets(folder: DataPath, builder: Builder) -> dict[str, str]:
+def _xml_files(folder: DataPath, builder: Builder) -> dict[str, str]:
     found = walk(folder, builder.watch)
     return {
         stem(name): e.path for name, e in found if name.lower().endswith(".xml") and e.is_file()
     }
 
 
-def _holds_voc(pair: Pair, named: bool) -> bool:
+def _holds_voc(pair: FolderPair, named: bool) -> bool:
     for file in itertools.islice(pair.label_files(".xml", deep=named), 20):
         head = file.head(4096).replace(b"\0", b"").lower()
         if named or pair.labels != pair.images or b"annotation" in head or not head.strip():
@@ -152,13 +154,15 @@ def _holds_voc(pair: Pair, named: bool) -> bool:
     return False
 
 
-def _unsplit(top: DataPath) -> dict[str, Pair]:
+def _unsplit(top: DataPath) -> dict[str, FolderPair]:
     """Where only the images lie in split folders, the XML files make one dataset of them all."""
     images, labels = child(top, IMAGE_FOLDERS), child(top, _LABEL_FOLDERS)
-    return {"": Pair(images, labels)} if images and labels and files_in(labels, ".xml") else {}
+    return (
+        {"": FolderPair(images, labels)} if images and labels and files_in(labels, ".xml") else {}
+    )
 
 
-def _image_sets(pair: Pair) -> dict[str, DataPath]:
+def _image_sets(pair: FolderPair) -> dict[str, DataPath]:
     top = pair.labels if pair.labels == pair.images else pair.labels.parent
     sets = child(top, ["ImageSets"])
     folder = (child(sets, ["Main"]) or sets) if sets else top

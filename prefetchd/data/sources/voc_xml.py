@@ -22,7 +22,9 @@ _ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf))([\w.-]
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-class Sheet(NamedTuple):
+class VocAnnotation(NamedTuple):
+    """What one XML file says of its image."""
+
     image: str
     size: tuple[int, int]
     rows: list[Row]
@@ -44,7 +46,7 @@ class _Tree(TreeBuilder):
         return super().end(tag.rpartition("}")[2].lower())
 
 
-def read_sheet(file: str, label_of: Callable[[str], int]) -> Sheet:
+def read_annotation(file: str, label_of: Callable[[str], int]) -> VocAnnotation:
     root = _parse(file)
     if root.tag not in ("annotation", "annotations") or root.find("image") is not None:
         raise DataError(f"{file} is not a Pascal VOC file, which has objects in an <annotation>.")
@@ -57,7 +59,7 @@ def read_sheet(file: str, label_of: Callable[[str], int]) -> Sheet:
             rows.append(_row(element, label_of, (file, place)))
     except ValueError as error:
         raise DataError(f"In {file}, {place}: {error}.") from None
-    return Sheet(_text(root, "filename") or _text(root, "path"), size, rows)
+    return VocAnnotation(_text(root, "filename") or _text(root, "path"), size, rows)
 
 
 def _parse(file: str) -> Element:

@@ -22,12 +22,12 @@ from prefetchd.data.sources.files import (
     stem,
     walk,
 )
-from prefetchd.data.sources.locator import Locator, local_path
-from prefetchd.data.sources.pairs import IMAGE_FOLDERS, Pair, child, find_pairs, pair_of
+from prefetchd.data.sources.locator import ImageLocator, local_path
+from prefetchd.data.sources.pairs import IMAGE_FOLDERS, FolderPair, child, find_pairs, pair_of
 from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import choose_split, is_split_name, split_in
 from prefetchd.data.sources.yolo_labels import LabelReader, holds_rows
-from prefetchd.data.storage import join
+from prefetchd.data.storage import ahead, join
 from prefetchd.data.storage.path import DataPath, common_folder
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
@@ -35,7 +35,7 @@ from prefetchd_client.wire.errors import DataError
 _LABEL_FOLDERS = ("labels", "label", "annotations")
 _LAYOUT_FOLDERS = {name.lower() for name in IMAGE_FOLDERS + _LABEL_FOLDERS}
 
-Split = tuple[Pair | DataPath, ...]
+Split = tuple[FolderPair | DataPath, ...]
 """Folders, and text files that list images."""
 
 
@@ -75,6 +75,8 @@ def find(origin: Origin, path: DataPath) -> Yolo | None:
 
 @dataclass(frozen=True)
 class Yolo:
+    """The source for one split of a YOLO dataset."""
+
     top: DataPath
     split: Split
     others: tuple[Split, ...]  # Read only to count the classes, where nothing else does.
@@ -82,7 +84,7 @@ class Yolo:
     names: tuple[DataPath, ...]
 
     def read(self, builder: Builder, report: Report) -> None:
-        folders = [place.images for place in self.split if isinstance(place, Pair)]
+        folders = [place.images for place in self.split if isinstance(place, FolderPair)]
         builder.root = common_folder([self.top, *folders])
         builder.has_boxes = True
         reader = self._read_classes(builder)
@@ -102,14 +104,14 @@ class Yolo:
         if reader.labels is None:
             others = [file for split in self.others for file in _label_files(split, builder)]
             title = "Counting the classes of other splits"
-            for other in reporting(others, title, report, lambda file: [str(file)]):
+            for other in reporting(others, title, report, lambda file: [file]):
                 builder.watch(other)
                 with contextlib.suppress(DataError):  # It is reported when its own split is read.
                     highest = max([highest, *(row.label for row in reader.read(str(other)))])
             builder.number_classes(highest + 1)
 
     def _read_classes(self, builder: Builder) -> LabelReader:
-        config, names = yolo_config.Config(), {}
+        config, names = yolo_config.YoloConfig(), {}
         if self.config:
             builder.watch(self.config)
             config = yolo_config.read_config(self.config)
@@ -177,19 +179,19 @@ def _with_declared(on_disk: dict[str, Split], file: DataPath) -> dict[str, Split
     }
 
 
-def _is_labelled(place: Pair | DataPath, described: bool, deep: bool) -> bool:
+def _is_labelled(place: FolderPair | DataPath, described: bool, deep: bool) -> bool:
     if isinstance(place, DataPath) or not place.images.is_dir():
         return True
     apart = place.labels != place.images
     if described and (apart or place.images.name.lower() in _LAYOUT_FOLDERS):
         return True
     files = itertools.islice(place.label_files(".txt", deep), 200)
-    verdicts = [holds_rows(file) for file in files]
+    verdicts = [holds_rows(file) for file in ahead(files, lambda file: [file])]
     return any(verdicts) or (apart and (bool(verdicts) or not entries(place.labels)))
 
 
 def _label_folders(split: Split) -> list[DataPath]:
-    pairs = [place for place in split if isinstance(place, Pair) and place.images.is_dir()]
+    pairs = [place for place in split if isinstance(place, FolderPair) and place.images.is_dir()]
     return [folder for pair in pairs for folder in itertools.islice(_upwards(pair.labels), 2)]
 
 
@@ -199,22 +201,25 @@ def _label_files(split: Split, builder: Builder) -> Iterator[DataPath]:
             labels = _LabelFiles(builder, None)
             with contextlib.suppress(DataError):  # It is reported when its own split is read.
                 names = _listed(place, builder)
-                files = filter(None, map(Locator(builder, names, place).where, names))
+                files = filter(None, map(ImageLocator(builder, names, place).where, names))
                 yield from map(DataPath, filter(None, map(labels.of, files)))
         elif place.labels.is_dir():
-            yield from filter(holds_rows, place.label_files(".txt", deep=True))
+            found = place.label_files(".txt", deep=True)
+            yield from filter(holds_rows, ahead(found, lambda file: [file]))
 
 
-def _labelled_images(place: Pair | DataPath, builder: Builder) -> Iterator[tuple[str, str | None]]:
+def _labelled_images(
+    place: FolderPair | DataPath, builder: Builder
+) -> Iterator[tuple[str, str | None]]:
     """Each image's path from the root, with its label file."""
-    labels = _LabelFiles(builder, place if isinstance(place, Pair) else None)
-    if isinstance(place, Pair):
+    labels = _LabelFiles(builder, place if isinstance(place, FolderPair) else None)
+    if isinstance(place, FolderPair):
         files = _in_folder(place.images, builder)
     else:
         names = _listed(place, builder)
-        files = filter(None, map(Locator(builder, names, place).find, names))
+        files = filter(None, map(ImageLocator(builder, names, place).find, names))
     yield from ((file, labels.of(file)) for file in files)
-    if isinstance(place, Pair):
+    if isinstance(place, FolderPair):
         for file in place.label_files(".txt", deep=True):
             if str(file) not in labels.used and holds_rows(file):
                 builder.note(Kind.STRAY_LABELS, file)
@@ -249,7 +254,7 @@ def _listed(listing: DataPath, builder: Builder) -> list[str]:
 class _LabelFiles:
     """Finds an image's labels in the labels' folder, or else beside it."""
 
-    def __init__(self, builder: Builder, pair: Pair | None) -> None:
+    def __init__(self, builder: Builder, pair: FolderPair | None) -> None:
         self._builder, self._pair = builder, pair
         self._folders: dict[str, dict[str, str]] = {}
         self.used: set[str | None] = set()

@@ -28,7 +28,9 @@ Number = Annotated[int, Meta(ge=0, le=text.MAX_CLASSES)]
 Places = str | list[str]
 
 
-class Config(Struct):
+class YoloConfig(Struct):
+    """The keys of data.yaml that are read."""
+
     path: str = ""
     train: Places = ""
     val: Places = ""
@@ -65,14 +67,14 @@ def find_config(folder: DataPath) -> DataPath | None:
     return found[0] if found else None
 
 
-def read_config(file: DataPath) -> Config:
+def read_config(file: DataPath) -> YoloConfig:
     content = text.decode(text.read_bytes(file, _LIMIT), file).rstrip("\x1a")
     try:
         given = yaml.load(content.expandtabs(4), _Loader) or {}
         if not isinstance(given, dict):
             raise DataError(f"{file} must hold keys such as train: and names:.")
         given = {key.lower(): value for key, value in given.items() if value not in _NOTHING}
-        return msgspec.convert(given, Config, strict=False)
+        return msgspec.convert(given, YoloConfig, strict=False)
     except RecursionError:
         raise DataError(f"{file} is nested too deeply.") from None
     except msgspec.ValidationError as error:
@@ -84,7 +86,7 @@ def read_config(file: DataPath) -> Config:
         raise DataError(f"{file} is not valid YAML: {str(error).splitlines()[0]}.") from None
 
 
-def class_names(config: Config, file: DataPath) -> dict[int, str]:
+def class_names(config: YoloConfig, file: DataPath) -> dict[int, str]:
     """By class number. Empty if the file gives no names."""
     given = config.names or []
     if isinstance(given, str):
@@ -107,7 +109,7 @@ def class_names(config: Config, file: DataPath) -> dict[int, str]:
     return dict(sorted(names.items()))
 
 
-def declared_splits(config: Config, file: DataPath) -> dict[str, list[DataPath]]:
+def declared_splits(config: YoloConfig, file: DataPath) -> dict[str, list[DataPath]]:
     """The folders and lists of images of each split that is on disk."""
     splits = {}
     for name in ("train", "val", "valid", "validation", "test"):
@@ -120,7 +122,7 @@ def declared_splits(config: Config, file: DataPath) -> dict[str, list[DataPath]]
     return splits
 
 
-def _locate(place: str, config: Config, file: DataPath) -> DataPath | None:
+def _locate(place: str, config: YoloConfig, file: DataPath) -> DataPath | None:
     """As written, or else by as much of its end as lies beside the file.
 
     Roboflow writes ../train/images for train/images, so there the file's own folder comes first.

@@ -19,7 +19,10 @@ _FARTHEST = 1.5  # Tools let boxes overshoot a little. Past this, a value is no 
 
 @dataclass(frozen=True)
 class LabelReader:
-    """`labels` has the label of each class number; without it, a number is its own label."""
+    """Turns label files into rows.
+
+    `labels` has the label of each class number; without it, a number is its own label.
+    """
 
     labels: Mapping[int, int] | None
     kpt_shape: tuple[int, int] | None

@@ -5,11 +5,16 @@ Sources handle names as `path.DataPath`, and leave all reading to the `interface
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from prefetchd.data.storage.interface import Storage
 from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd_client.wire.errors import DataError
+
+T = TypeVar("T")
 
 STORAGES: dict[str, Storage] = {
     "": LocalDisk(),
@@ -19,6 +24,7 @@ STORAGES: dict[str, Storage] = {
 HEAD_BYTES = 2**18
 """A file's first read: the whole of most training images, and the header of nearly all others."""
 
+_AHEAD = 64
 _HOST = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://[^/]*")
 
 
@@ -37,9 +43,18 @@ def storage_of(name: str) -> Storage:
     return STORAGES[scheme]
 
 
-def expect(name: str) -> None:
-    """Tell its storage that a folder's listing, or a file's first bytes, will soon be asked for."""
-    storage_of(name).expect(name, 0, HEAD_BYTES)
+def ahead(items: Iterable[T], needs: Callable[[T], Iterable[object]]) -> Iterator[T]:
+    """The items in turn, while storages may fetch what the next ones need.
+
+    `needs` gives an item's paths: folders that will be listed, and files that will be read.
+    """
+    rest = iter(items)
+    ready: list[T] = []
+    while (coming := list(itertools.islice(rest, _AHEAD))) or ready:
+        for name in [str(path) for item in coming for path in needs(item) if path]:
+            storage_of(name).expect(name, 0, HEAD_BYTES)
+        yield from ready
+        ready = coming
 
 
 def join(folder: str, name: str) -> str:
