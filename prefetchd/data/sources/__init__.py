@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from prefetchd.data.file_names import on_disk
 from prefetchd.data.origin import Origin
 from prefetchd.data.sources import coco, folders, shards, voc, yolo
-from prefetchd.data.sources.files import IMAGE_SUFFIXES, files_in, subfolders
+from prefetchd.data.sources.files import is_image, is_litter, subfolders
 from prefetchd.data.sources.source import Source
 from prefetchd.data.sources.splits import is_split_name
 from prefetchd.data.storage.path import DataPath
@@ -79,4 +79,5 @@ def _attempts(origin: Origin) -> list[tuple[str, DataPath, bool]]:
 
 
 def _has_own_images(place: DataPath) -> bool:
-    return place.is_dir() and bool(files_in(place, *IMAGE_SUFFIXES))
+    found = place.listing() if place.is_dir() else ()
+    return any(is_image(e.name) and e.is_file() and not is_litter(e.name) for e in found)

@@ -151,8 +151,9 @@ def _read_shard(file: DataPath) -> tuple[list[_Sample], list[tuple[Kind, str]]]:
         }
         labels: dict[str, int | str | None] = {}
         left_out = []
+        label_files = {n: s for n, s in members.items() if n.lower().endswith(_LABEL_SUFFIXES)}
         for suffix in _LABEL_SUFFIXES:
-            for name, span in members.items():
+            for name, span in label_files.items():
                 if span and name.lower().endswith(suffix) and stem(name) not in labels:
                     if (label := _label(stream, span, f"{file}/{name}")) is None:
                         left_out.append((Kind.NOT_AN_IMAGE, name))
@@ -174,7 +175,7 @@ def _read_shard(file: DataPath) -> tuple[list[_Sample], list[tuple[Kind, str]]]:
         both = " and ".join([sample.name for sample in samples if sample.key == shared][:2])
         raise DataError(f"In {file}, {both} belong to one sample, which can have only one image.")
     samples += [_Sample(key, key, None, labels[key]) for key in labels if key not in counts]
-    unused = (n for n in members if not is_image(n) and not n.lower().endswith(_LABEL_SUFFIXES))
+    unused = (n for n in members if not is_image(n) and n not in label_files)
     return samples, left_out + [(Kind.NOT_AN_IMAGE, name) for name in unused]
 
 

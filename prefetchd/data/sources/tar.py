@@ -17,16 +17,24 @@ _COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _MAX_READ = 2**24
 
 
-class _Bounded:
+class _HeaderStream:
     """A stream for tarfile, which would allocate whatever size a damaged header makes up."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self.seek, self.tell = stream, stream.seek, stream.tell
+        self._stream, self._at = stream, stream.seek(0)
+
+    def seek(self, offset: int) -> None:
+        self._at = self._stream.seek(offset)
+
+    def tell(self) -> int:
+        return self._at  # The stream's own is a system call, and tarfile keeps asking.
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _MAX_READ:
             raise tarfile.ReadError("a header is too large")
-        return self._stream.read(size)
+        data = self._stream.read(size)
+        self._at += len(data)
+        return data
 
 
 def members(stream: IO[bytes], path: DataPath) -> dict[str, Span | None]:
@@ -36,12 +44,11 @@ def members(stream: IO[bytes], path: DataPath) -> dict[str, Span | None]:
     if head.startswith(_COMPRESSED):
         raise DataError(f"{path} is compressed, and shards are read in place. Decompress it.")
     size = stream.seek(0, io.SEEK_END)
-    stream.seek(0)
-    bounded = cast(IO[bytes], _Bounded(stream))
+    headers = cast(IO[bytes], _HeaderStream(stream))
     found: dict[str, Span | None] = {}
     end = 0
     try:
-        with tarfile.TarFile(fileobj=bounded, encoding="utf-8") as archive:
+        with tarfile.TarFile(fileobj=headers, encoding="utf-8") as archive:
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
                 if member.size < 0 or not end < archive.offset <= size:

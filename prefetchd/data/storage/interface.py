@@ -24,7 +24,7 @@ class Stat(Struct, frozen=True, gc=False):
     """What a storage knows of a file or folder without reading it.
 
     `version`, such as an ETag, changes when the file does or when the folder gains or loses an
-    entry. Its `repr` is the same on every node. `inode` is shared by all names of one file.
+    entry. As text, it is the same on every node. `inode` is shared by all names of one file.
     """
 
     type: FileType

@@ -54,6 +54,6 @@ def _described(found: os.stat_result) -> Stat:
     return Stat(
         _TYPES.get(S_IFMT(found.st_mode), "other"),
         found.st_size,
-        (found.st_mtime_ns, found.st_ctime_ns),
+        f"{found.st_mtime_ns} {found.st_ctime_ns}",
         (found.st_dev, found.st_ino),
     )

@@ -30,7 +30,8 @@ class StampDigest:
             self.add(path)
 
     def add(self, path: str) -> None:
-        self._digest.update(ascii(stamp(path)).encode())
+        _, size, version = stamp(path)
+        self._digest.update(f"{path}\0{size} {version}\0".encode(errors="surrogatepass"))
 
     def value(self) -> bytes:
         return self._digest.digest()
