@@ -1,9 +1,11 @@
 import io
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
+from prefetchd.data.images import image_file
 from prefetchd.data.images.image_file import BadImage, ImageFile
 from tests.data.datasets import IMAGE, boxes, coco, encoded, image, read, sheet, voc, write, yolo
 from tests.support import picture
@@ -40,6 +42,16 @@ def test_a_jpeg_that_lacks_more_is_refused(tmp_path, mode, options):
     for end in (0, 30, len(data) * 9 // 10, len(data) - 8, *(at for at in between if at > 0)):
         with pytest.raises(BadImage):
             decode(tmp_path, data[:end])
+
+
+@pytest.mark.parametrize("reduction", [1, 2, 8])
+@pytest.mark.parametrize(("mode", "options"), KINDS[:3])
+def test_an_opencv_with_only_bgr_gives_the_same_bytes(monkeypatch, mode, options, reduction):
+    data = jpeg(mode, options)
+    expected = image_file.decode_jpeg(data, reduction, bgr=False)
+    monkeypatch.setattr(image_file, "_RGB_IF_POSSIBLE", cv2.IMREAD_COLOR)
+    assert (image_file.decode_jpeg(data, reduction, bgr=False) == expected).all()
+    assert (image_file.decode_jpeg(data, reduction, bgr=True) == expected[..., ::-1]).all()
 
 
 def test_only_the_pictures_own_end_marker_counts(tmp_path):

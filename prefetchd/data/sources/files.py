@@ -65,7 +65,7 @@ def walk(
             raise DataError(f"{folder} is a link to a folder that contains it.")
         watch(folder)
         found = entries(DataPath(folder))
-        inner = ahead([entry.path for entry in found if entry.is_dir()], lambda path: [path])
+        inner = ahead((entry.path for entry in found if entry.is_dir()), lambda path: [path])
         for entry in found:
             if not entry.is_dir():
                 yield prefix + entry.name, entry

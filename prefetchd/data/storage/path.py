@@ -32,8 +32,10 @@ class DataPath:
         name = os.fspath(name)
         self._host = host_of(name)
         path = name[len(self._host) :]
-        parts = "/".join([part for part in path.split("/") if part not in ("", ".")])
-        self._path = f"/{parts}" if self._host or path.startswith("/") else parts or "."
+        if not path or "//" in path or "/." in path or path[0] == "." or path[-1] == "/":
+            parts = "/".join([part for part in path.split("/") if part not in ("", ".")])
+            path = f"/{parts}" if self._host or path.startswith("/") else parts or "."
+        self._path = path
 
     def __str__(self) -> str:
         return self._host + self._path
