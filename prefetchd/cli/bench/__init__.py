@@ -10,16 +10,16 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
+from prefetchd.cli import _options as shared
+
 
 def bench(
     context: typer.Context,
     path: Annotated[Path, typer.Argument(help="A dataset, as ImageData takes it.")],
-    images: Annotated[Path | None, typer.Option(help="The folder of PATH's images.")] = None,
-    format: Annotated[str | None, typer.Option(help="PATH's format, if it is unclear.")] = None,
-    split: Annotated[str | None, typer.Option(help="Which of PATH's splits.")] = None,
-    skip_missing: Annotated[
-        bool, typer.Option("--skip-missing", help="Leave out images whose files are missing.")
-    ] = False,
+    images: shared.Images = None,
+    format: shared.Format = None,
+    split: shared.Split = None,
+    skip_missing: shared.SkipMissing = False,
     size: Annotated[
         int | None,
         typer.Option(min=1, max=16384, help="Output side. Default: 640 with boxes, else 224."),
@@ -31,7 +31,7 @@ def bench(
     ] = None,
     seconds: Annotated[float, typer.Option(min=0.1, max=3600, help="Timed, in each run.")] = 5.0,
     rounds: Annotated[int, typer.Option(min=1, help="Runs of each loader, in turn.")] = 3,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Compare images/s and memory with a DataLoader's, on your data."""
     from prefetchd.cli.bench import report, runner
@@ -40,14 +40,11 @@ def bench(
     from prefetchd.data.seek.start import compile_ahead
     from prefetchd.system.limits import usable_cpus
 
-    assert context.parent is not None
-    given = context.parent.params  # As in: prefetchd --cache 2G bench
-    names = "memory", "ring", "cache", "sample_timeout"
-    options = {f"PREFETCHD_{n.upper()}": str(given[n]) for n in names if given[n] is not None}
-    data = ImageData(path, [], images=images, format=format, split=split, skip_missing=skip_missing)
+    options = shared.daemon_variables(context)
+    data = ImageData(path, [], **shared.dataset_options(context))
     boxes = data._catalog.has_boxes
     size = size or (640 if boxes else 224)
-    workers = max(ranks, workers or given["workers"] or usable_cpus())
+    workers = max(ranks, workers or int(options.get("PREFETCHD_WORKERS", 0)) or usable_cpus())
     trial = Trial(data._origin, len(data), boxes, size, batch_size, ranks, workers, seconds)
     print(report.describe(trial), file=sys.stderr)
     if not boxes:  # Or each run would begin to compile, and be charged the CPU and the memory.

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from prefetchd.cli import _options as shared
 from prefetchd.system.limits import usable_cpus
 from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.text import printable
@@ -26,25 +27,22 @@ _FATAL = _OUTCOMES[:2]
 def check(
     context: typer.Context,
     path: Annotated[Path, typer.Argument(help="The dataset's file or top folder.", readable=False)],
-    images: Annotated[Path | None, typer.Option(help="The folder of PATH's images.")] = None,
-    format: Annotated[
-        str | None, typer.Option(help="coco, yolo, voc, webdataset, folders or images.")
-    ] = None,
-    split: Annotated[str | None, typer.Option(help="One split. By default, all.")] = None,
+    images: shared.Images = None,
+    format: shared.Format = None,
+    split: shared.Split = None,
     masks: Annotated[
         bool, typer.Option("--masks", help="Expect an outline of each object.")
     ] = False,
     keypoints: Annotated[bool, typer.Option("--keypoints", help="Check keypoints too.")] = False,
-    exif: Annotated[
-        bool, typer.Option(help="Apply EXIF rotation where the annotated size cannot tell.")
-    ] = True,
+    exif: shared.Exif = True,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail also if anything is dropped or mended.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Read a whole dataset, and report its classes, image sizes and faults.
 
+    Without --split it reads every split.
     Exits with 0 if every image loads, 1 if some are missing or unreadable, and 2 if the dataset
     cannot be read.
     """
@@ -55,11 +53,8 @@ def check(
     from prefetchd_client.session.progress import LoadingBar
 
     cv2.setNumThreads(0)
-    assert context.parent is not None
-    threads = max(1, context.parent.params["workers"] or usable_cpus())
-    whole = describe(
-        path, images=images, format=format, split=split, masks=masks, keypoints=keypoints, exif=exif
-    )
+    threads = context.find_root().params["workers"] or usable_cpus()
+    whole = describe(path, **shared.dataset_options(context))
     surveys, errors = [], []
     try:
         origins = splits_of(whole)

@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from prefetchd.cli import _options as shared
 from prefetchd_client.wire.errors import DataError
 
 _RANKS = 2
@@ -23,31 +24,21 @@ def demo(
         Path | None,
         typer.Argument(help="A COCO JSON file or its folder. Without one, images are drawn."),
     ] = None,
-    images: Annotated[Path | None, typer.Option(help="The folder of PATH's images.")] = None,
-    split: Annotated[str | None, typer.Option(help="Which of PATH's splits.")] = None,
+    images: shared.Images = None,
+    split: shared.Split = None,
     steps: Annotated[int, typer.Option(min=2, help="Training steps.")] = 400,
 ) -> None:
     """Train a small detector on two ranks, fed by one daemon."""
     from prefetchd.cli.demo.shapes import draw_dataset
     from prefetchd.data.image_data import ImageData
 
-    env = {"OMP_NUM_THREADS": "1", **os.environ}
-    assert context.parent is not None
-    for name in (
-        "socket",
-        "workers",
-        "memory",
-        "ring",
-        "cache",
-    ):  # As in: prefetchd --workers 4 demo
-        if (value := context.parent.params[name]) is not None:
-            env[f"PREFETCHD_{name.upper()}"] = str(value)
+    env = {"OMP_NUM_THREADS": "1", **os.environ, **shared.daemon_variables(context)}
     with tempfile.TemporaryDirectory(prefix="prefetchd-demo-") as scratch:
         if path is None:
             print("Drawing images of shapes", flush=True)
             path = draw_dataset(Path(scratch))
         # A mistake in the path is reported here, once, and not as two ranks' tracebacks.
-        if not ImageData(path, [], images=images, split=split)._catalog.has_boxes:
+        if not ImageData(path, [], **shared.dataset_options(context))._catalog.has_boxes:
             raise DataError(f"{path} has no boxes, and the demo trains a detector.")
         print(f"Starting {_RANKS} ranks", flush=True)
         launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]

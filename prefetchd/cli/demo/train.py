@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import statistics
 import sys
 import time
@@ -41,12 +42,15 @@ def main(path: str, images: str, split: str, steps: int) -> None:
 
 def _join_ranks() -> torch.device:
     """NCCL needs a GPU for each rank; gloo also works with one between them, or none."""
-    gpus = torch.cuda.device_count()
-    dist.init_process_group("nccl" if gpus >= 2 else "gloo")
-    if not gpus:
-        return torch.device("cpu")
-    torch.cuda.set_device(dist.get_rank() % gpus)
-    return torch.device("cuda", dist.get_rank() % gpus)
+    # `device_count` alone also counts GPUs whose driver is too old for this torch.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else None
+    if device:  # First, or joining would make a context on GPU 0 for every rank.
+        torch.cuda.set_device(device)
+    dist.init_process_group(
+        "nccl" if gpus >= 2 else "gloo", device_id=device if gpus >= 2 else None
+    )
+    return device or torch.device("cpu")
 
 
 def _train(loader: PrefetchClient, device: torch.device, steps: int) -> Iterator[float]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from prefetchd.cli import _options as shared
 from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.messages import Work
 from prefetchd_client.wire.text import printable
@@ -24,6 +25,7 @@ RECIPES = (
 
 
 def preview(
+    context: typer.Context,
     path: Annotated[
         Path | None, typer.Argument(help="A dataset. Without one, the demo's images are drawn.")
     ] = None,
@@ -37,13 +39,11 @@ def preview(
     count: Annotated[int, typer.Option(min=1, max=256, help="Samples.")] = 12,
     cell: Annotated[int, typer.Option(min=32, max=1024, help="Each one's side in pixels.")] = 400,
     seed: Annotated[int, typer.Option(help="Picks the samples and their augmentation.")] = 0,
-    images: Annotated[Path | None, typer.Option(help="The folder of PATH's images.")] = None,
-    format: Annotated[str | None, typer.Option(help="PATH's format. Default: recognised.")] = None,
-    split: Annotated[str | None, typer.Option(help="Which of PATH's splits.")] = None,
-    skip_missing: Annotated[
-        bool, typer.Option("--skip-missing", help="Leave out listed images that are not on disk.")
-    ] = False,
-    exif: Annotated[bool, typer.Option(help="Whether annotations follow EXIF rotation.")] = True,
+    images: shared.Images = None,
+    format: shared.Format = None,
+    split: shared.Split = None,
+    skip_missing: shared.SkipMissing = False,
+    exif: shared.Exif = True,
 ) -> None:
     """Draw augmented samples with their boxes, class names, masks and keypoints."""
     from prefetchd.cli.demo.shapes import draw_dataset
@@ -52,9 +52,7 @@ def preview(
     if recipe not in (None, *RECIPES):
         raise typer.BadParameter(f"It must be one of {', '.join(RECIPES)}.", param_hint="--recipe")
     with tempfile.TemporaryDirectory(prefix="prefetchd-preview-") as scratch:
-        found = {"images": images, "format": format, "split": split}
-        options = found | {"skip_missing": skip_missing, "exif": exif}
-        data = _open(path or draw_dataset(Path(scratch)), recipe, options)
+        data = _open(path or draw_dataset(Path(scratch)), recipe, shared.dataset_options(context))
         for note in data._composer.samples.info.notes:
             typer.echo(printable(note), err=True)
         rng = random.Random(seed)

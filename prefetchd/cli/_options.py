@@ -1,0 +1,36 @@
+"""What several commands share: the options that find a dataset, and those of the daemon."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Images = Annotated[Path | None, typer.Option(help="The folder of PATH's images.")]
+Format = Annotated[
+    str | None,
+    typer.Option(help="coco, yolo, voc, webdataset, folders or images. Default: recognised."),
+]
+Split = Annotated[str | None, typer.Option(help="Which of PATH's splits.")]
+SkipMissing = Annotated[
+    bool, typer.Option("--skip-missing", help="Leave out listed images that are not on disk.")
+]
+Exif = Annotated[
+    bool, typer.Option(help="Apply EXIF rotation where the annotated size cannot tell.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+_DATASET = "images", "format", "split", "masks", "keypoints", "skip_missing", "exif"
+_DAEMON = "socket", "workers", "memory", "ring", "cache", "sample_timeout"
+
+
+def dataset_options(context: typer.Context) -> dict[str, Any]:
+    """Those that this command takes, as keywords for `ImageData`."""
+    return {name: value for name, value in context.params.items() if name in _DATASET}
+
+
+def daemon_variables(context: typer.Context) -> dict[str, str]:
+    """The options before the command, as in `prefetchd --cache 2G bench`, for a new daemon."""
+    given = context.find_root().params
+    return {f"PREFETCHD_{n.upper()}": str(given[n]) for n in _DAEMON if given[n] is not None}
