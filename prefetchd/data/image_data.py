@@ -28,9 +28,31 @@ if TYPE_CHECKING:
 
 
 class ImageData(BuiltIn):
-    """Images with objects or labels. docs/data.md has the arguments.
+    """A dataset of image files with objects or labels, which the daemon reads and augments.
 
-    It is also a plain map-style dataset of (image, label) or (image, target).
+    A `PrefetchClient` yields a `Batch` of it. It is also a plain map-style dataset of (image,
+    label) or (image, target). No file is read until it is used.
+
+    Args:
+        path: An annotation file or a folder: COCO, YOLO, VOC, WebDataset shards, a folder for each
+            class, or bare images. A list joins several.
+        recipe: A `Recipe`, or a list of ops.
+        images: The folder of the images, if it is not found unaided.
+        format: "coco", "yolo", "voc", "webdataset", "folders" or "images", if that is unclear.
+        split: Which split, such as "train", where there are several.
+        classes: The class names by label, such as those of the training set.
+        masks: Whether each object comes with its mask.
+        keypoints: Whether each object comes with its keypoints.
+        skip_missing: Whether listed images that are not on disk are left out, and not an error.
+        exif: Whether EXIF rotation is applied where the annotated size cannot tell.
+
+    Raises:
+        TypeError: For an argument of the wrong type.
+        DataError: On first use, if the dataset cannot be read.
+
+    Example:
+        >>> data = ImageData(path, recipes.letterbox(640))
+        >>> image, target = data[0]
     """
 
     def __init__(

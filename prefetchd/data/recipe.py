@@ -26,7 +26,20 @@ Function = Callable[..., Any]
 
 
 class Keep(msgspec.Struct, frozen=True, kw_only=True):
-    """Which objects and images a recipe yields. A box must be larger than `min_side` both ways."""
+    """Which objects and images a recipe yields.
+
+    Args:
+        crowds: False drops objects that are marked as crowds or as difficult.
+        empty_images: False takes images without objects out of the dataset.
+        min_side: An object is dropped unless its box ends up larger than this both ways.
+        masks: True asks for masks, as `ImageData(masks=True)` does.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Fit(640)], keep=Keep(crowds=False, min_side=1))
+    """
 
     crowds: bool = True
     empty_images: bool = True
@@ -48,6 +61,23 @@ _decode: Decoder[tuple[list[Op | float], Output, Keep]] = Decoder(
 
 @dataclass(frozen=True, init=False)
 class Recipe:
+    """How images become samples: the ops to apply, the form of the result, and what to keep.
+
+    `prefetchd.recipes` has ready ones.
+
+    Args:
+        ops: Members of `prefetchd.ops`, or functions as `ops.Call` takes them, in order.
+        output: The form of the batches. By default uint8 RGB.
+        keep: Which objects and images are yielded. By default all.
+
+    Raises:
+        TypeError: For a step that is no op or function, or a field of the wrong type.
+        ValueError: If the ops would make one sample of more than 64 images.
+
+    Example:
+        >>> recipe = Recipe([ops.Fit(640), ops.Flip(), ops.Pad(640)], Output(fill=114))
+    """
+
     ops: tuple[Op, ...]
     output: Output
     keep: Keep

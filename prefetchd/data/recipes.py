@@ -26,7 +26,23 @@ _STYLES: dict[str, _Fields] = {
 
 
 def letterbox(size: Size = 640, *, normalize: bool = False, **output: Any) -> Recipe:
-    """Long side to `size`, padded right and below. Nothing is random, and crowds are kept."""
+    """Fit each image in `size`, and pad right and below with 114. Nothing is random.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+        normalize: Whether images are float32, normalised with ImageNet's mean and std.
+        **output: Fields of `Output` to replace, such as `dtype="float32"`.
+
+    Returns:
+        A `Recipe` for uint8 RGB, with crowds kept and flagged.
+
+    Raises:
+        ValueError: For an argument outside its range.
+        TypeError: For a keyword that `Output` lacks.
+
+    Example:
+        >>> recipe = recipes.letterbox(640)
+    """
     fields = {"fill": 114} | (_IMAGENET if normalize else {})
     return Recipe([ops.Fit(size), ops.Pad(size)], _output(fields, output))
 
@@ -41,7 +57,28 @@ def classify_train(
     normalize: bool = False,
     **output: Any,
 ) -> Recipe:
-    """A random resized crop, flipped half the time. `mixup` and `cutmix` are alphas."""
+    """Train a classifier: a random resized crop, flipped half the time.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+        augment: "rand" adds `RandAugment`, and "trivial" adds `TrivialAugment`.
+        mixup: The alpha of `MixUp`, or 0 for none. It gives soft labels.
+        cutmix: The same for `CutMix`.
+        partners: Where the other images come from: the whole "dataset", or the same "batch", which
+            is faster but makes a sample depend on its batch.
+        normalize: Whether images are float32, normalised with ImageNet's mean and std.
+        **output: Fields of `Output` to replace, such as `dtype="float32"`.
+
+    Returns:
+        A `Recipe` for uint8 RGB.
+
+    Raises:
+        ValueError: For an argument outside its range.
+        TypeError: For a keyword that `Output` lacks.
+
+    Example:
+        >>> recipe = recipes.classify_train(224, augment="rand")
+    """
     policies: dict[str | None, list[Op]] = {
         None: [],
         "rand": [ops.RandAugment()],
@@ -58,7 +95,24 @@ def classify_train(
 def classify_eval(
     size: Size = 224, *, crop: float = 0.875, normalize: bool = False, **output: Any
 ) -> Recipe:
-    """Short side to `size / crop` (256 for 224), then the middle `size`."""
+    """Evaluate a classifier: resize the short side to `size / crop`, and take the middle.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+        crop: The share of the short side that is kept.
+        normalize: Whether images are float32, normalised with ImageNet's mean and std.
+        **output: Fields of `Output` to replace, such as `dtype="float32"`.
+
+    Returns:
+        A `Recipe` for uint8 RGB.
+
+    Raises:
+        ValueError: For an argument outside its range.
+        TypeError: For a keyword that `Output` lacks.
+
+    Example:
+        >>> recipe = recipes.classify_eval(224)
+    """
     if not 0 < crop <= 1:
         raise ValueError(f"crop must be above 0 and at most 1, not {crop!r}.")
     width, height = width_and_height(size)
@@ -77,7 +131,29 @@ def yolox(
     multiscale: tuple[int, int] | None = None,
     **output: Any,
 ) -> Recipe:
-    """Mosaic, affine, mixup, HSV and flip. `mosaic=False` leaves only the last two."""
+    """Train YOLOX: mosaic, affine, mixup, HSV and flip.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+        train: False gives the same format with nothing random, and leaves out no image or crowd.
+        mosaic: False leaves only HSV and flip, for the last epochs.
+        mixup: Whether one more image is blended over the mosaic.
+        scale: The (low, high) of the random scale.
+        partners: Where the other images come from: the whole "dataset", or the same "batch", which
+            is faster but makes a sample depend on its batch.
+        multiscale: The (low, high) of a size that is drawn every ten steps.
+        **output: Fields of `Output` to replace, such as `dtype="float32"`.
+
+    Returns:
+        A `Recipe` for uint8 BGR, whose `Batch.padded()` is [B, 120, 5] of label, cx, cy, w, h.
+
+    Raises:
+        ValueError: For an argument outside its range.
+        TypeError: For a keyword that `Output` lacks.
+
+    Example:
+        >>> recipe = recipes.yolox(640)
+    """
     fields = {"channels": "bgr", "fill": 114, "scale": 1.0, "max_objects": 120}
     fields |= {"box_format": "cxcywh", "label_column": "first", "no_object": 0.0}
     steps: list[Op] = [ops.Fit(size), ops.Pad(size)]
@@ -94,7 +170,23 @@ def yolox(
 
 
 def efficientdet(size: Size = 512, *, train: bool = True, **output: Any) -> Recipe:
-    """A flip, and the long side to `size`."""
+    """Train EfficientDet: flip, fit in `size`, and pad.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+        train: False gives the same format with nothing random, and leaves out no image or crowd.
+        **output: Fields of `Output` to replace, such as `dtype="float32"`.
+
+    Returns:
+        A `Recipe` for normalised float32 RGB, whose labels are the category ids less 1.
+
+    Raises:
+        ValueError: For an argument outside its range.
+        TypeError: For a keyword that `Output` lacks.
+
+    Example:
+        >>> recipe = recipes.efficientdet(512)
+    """
     fields = _IMAGENET | {"padding": 0.0, "labels": "category_id"}
     steps = [*[ops.Flip()] * train, ops.Fit(size), ops.Pad(size)]
     return Recipe(steps, _output(fields, output), Keep(crowds=not train))
@@ -108,7 +200,26 @@ def faster_rcnn(
     style: Literal["torchvision", "detectron", "simpledet"] = "torchvision",
     **output: Any,
 ) -> Recipe:
-    """A flip, and the short side to `short` or a draw from it. Validation takes its largest."""
+    """Train Faster R-CNN: flip, and resize by the short side. Use `group_by_aspect=True`.
+
+    Args:
+        short: The short side, or (low, high) to draw it from. Validation takes the largest.
+        long: No side may end up longer than this.
+        train: False gives the same format with nothing random, and leaves out no image or crowd.
+        style: "torchvision" is RGB from 0 to 1, "detectron" BGR less the mean, and "simpledet" RGB
+            less the mean.
+        **output: Fields of `Output` to replace, such as `dtype="float32"`.
+
+    Returns:
+        A `Recipe` for float32 images padded to a multiple of 32, with labels from 1.
+
+    Raises:
+        ValueError: For an argument outside its range.
+        TypeError: For a keyword that `Output` lacks.
+
+    Example:
+        >>> recipe = recipes.faster_rcnn(800, 1333)
+    """
     fields = {"dtype": "float32", "multiple": 32, "first_label": 1}
     resize = ops.ShortSide(short, long)
     if not train and isinstance(resize.short, tuple):
@@ -126,7 +237,25 @@ def mask_rcnn(
     multiscale: tuple[int, int] | None = None,
     **output: Any,
 ) -> Recipe:
-    """Large-scale jitter, with masks."""
+    """Train Mask R-CNN with large-scale jitter: flip, scale, and crop or pad to `size`.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+        train: False gives the same format with nothing random, and leaves out no image or crowd.
+        scale: The (low, high) of the random scale.
+        multiscale: The (low, high) of a size that is drawn for every step.
+        **output: Fields of `Output` to replace, such as `dtype="float32"`.
+
+    Returns:
+        A `Recipe` for float32 RGB from 0 to 1, with masks, and labels from 1.
+
+    Raises:
+        ValueError: For an argument outside its range.
+        TypeError: For a keyword that `Output` lacks.
+
+    Example:
+        >>> recipe = recipes.mask_rcnn(1024)
+    """
     form = _output({"dtype": "float32", "first_label": 1}, output)
     if not train:
         return Recipe([ops.Fit(size), ops.Pad(size)], form, Keep(masks=True))

@@ -45,6 +45,8 @@ class Collage:
 
 @dataclass(frozen=True, slots=True)
 class Blend:
+    """Two scenes of one size, mixed pixel by pixel."""
+
     scenes: tuple[Scene, Scene]
     weight: float  # Of the first.
 

@@ -34,29 +34,36 @@ class TargetKinds(Protocol):
 
 @dataclass(eq=False, repr=False)
 class Batch:
-    """It also unpacks as `images, labels` or `images, targets`.
+    """The images and targets of one step, as a `PrefetchClient` yields them for an `ImageData`.
 
-    With `Output(arrays="numpy")`, each tensor is an ndarray.
+    It also unpacks as `images, labels` or `images, targets`. With `Output(arrays="numpy")`, each
+    tensor is an ndarray. It never changes while you hold it.
+
+    Attributes:
+        images: [B, 3, H, W], uint8 RGB unless the recipe's `Output` says otherwise.
+        labels: For classes, int64 [B], or float32 [B, classes] if the recipe mixes samples.
+            Otherwise None.
+        targets: For objects, a dict for each image: `boxes` (float32 pixel xyxy), `labels`,
+            `iscrowd` and `area`, and on request `masks` (uint8 [n, H, W]) and `keypoints` (float32
+            [n, K, 3]). Otherwise None.
+        indices: int64 [B], positions in the dataset.
+        image_ids: The annotation file's own ids, or for folders the paths below the top one.
+        sizes: int64 [B, 2], the unpadded (h, w).
+        matrices: float32 [B, 2, 3], from original pixels to output pixels.
+        original_sizes: int64 [B, 2], each image's own (h, w).
+
+    Example:
+        >>> images, targets = batch
     """
 
     images: Tensor
-    """[B, 3, H, W]: uint8 RGB, unless the recipe's `Output` says otherwise."""
     labels: Tensor | None
-    """For classification, int64 [B]; or float32 [B, classes] if the recipe mixes samples."""
     targets: list[dict[str, Tensor]] | None
-    """For detection, each image's `boxes` (float32 pixel xyxy), `labels`, `iscrowd` and `area`,
-    and on request `masks` (uint8 [n, H, W]) and `keypoints` (float32 [n, K, 3]).
-    """
     indices: Tensor
-    """int64 [B]: positions in the dataset."""
     image_ids: list[int | str]
-    """The annotation file's own ids, or for folders the paths below the top one."""
     sizes: Tensor
-    """int64 [B, 2]: the unpadded (h, w)."""
     matrices: Tensor
-    """float32 [B, 2, 3]: from original pixels to output pixels."""
     original_sizes: Tensor
-    """int64 [B, 2]: each image's own (h, w)."""
     _output: Output
     _crowds: bool  # Whether there are any, known without asking a GPU.
     _kinds: TargetKinds
@@ -76,15 +83,55 @@ class Batch:
         return f"<Batch of {self.images.dtype} images {list(self.images.shape)} with {what}>"
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
+        """Move every tensor to a device. `PrefetchClient(device=...)` does it ahead of time.
+
+        Args:
+            device: As `Tensor.to` takes it.
+            non_blocking: As `Tensor.to` takes it.
+
+        Returns:
+            A new `Batch`.
+
+        Raises:
+            TypeError: If the batch holds NumPy arrays.
+
+        Example:
+            >>> images, targets = batch.to("cpu")
+        """
         return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Batch:
+        """Copy every tensor to pinned memory, as `pin_memory=True` does for each batch.
+
+        Returns:
+            A new `Batch`, or this one if it holds NumPy arrays.
+
+        Raises:
+            RuntimeError: If torch finds no accelerator.
+
+        Example:
+            >>> import torch
+            >>> pinned = batch.pin_memory() if torch.cuda.is_available() else batch
+        """
         return self if self._output.arrays == "numpy" else self._map(lambda own: own.pin_memory())
 
     def padded(self, max_objects: int | None = None, **form: Any) -> Tensor:
-        """Boxes and labels as float32 [B, N, 5], without crowds, which it has no way to flag.
+        """Put all boxes and labels in one tensor, without crowds, which it has no way to flag.
 
-        The form is the recipe's, but for any `box_format`, `label_column` or `no_object` given.
+        Args:
+            max_objects: The rows for each image. By default the recipe's, or as many as needed.
+                Further objects are cut, with a warning.
+            **form: Any of `box_format`, `label_column` and `no_object`, to replace the recipe's.
+
+        Returns:
+            float32 [B, N, 5].
+
+        Raises:
+            ValueError: If the batch has no boxes.
+            TypeError: For any other keyword.
+
+        Example:
+            >>> rows = batch.padded(100, box_format="cxcywh")
         """
         if unknown := form.keys() - {"box_format", "label_column", "no_object"}:
             raise TypeError(f"padded() takes no argument {min(unknown)!r}.")
@@ -110,9 +157,21 @@ class Batch:
         return rows
 
     def to_original(self, found: Sequence[Any] | Tensor | None = None) -> list[Any]:
-        """Predictions, or by default the targets, in each image's own pixels.
+        """Map predictions back to each image's own pixels, as evaluation needs them.
 
-        Each is a dict with `boxes`, `keypoints` or `masks`, or rows that begin with xyxy, or None.
+        Args:
+            found: For each image, a dict with `boxes`, `keypoints` or `masks`, or rows that begin
+                with xyxy, or None. By default the batch's own targets.
+
+        Returns:
+            A list of the same form. Other keys and columns are kept as they are.
+
+        Raises:
+            ValueError: Unless there is one item for each image, or if boxes are not [n, 4] or
+                wider.
+
+        Example:
+            >>> found = batch.to_original(model(batch.images))
         """
         if found is None:
             blank = self._more and not self.targets

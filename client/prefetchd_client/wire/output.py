@@ -23,9 +23,32 @@ def plain_fields(settings: Struct) -> None:
 
 
 class Output(Struct, frozen=True, kw_only=True):
-    """The ring carries uint8. With `dtype="float32"` the client computes (x * scale - mean) / std.
+    """The form in which a recipe's images and labels reach the model.
 
-    docs/recipes.md has the fields.
+    Args:
+        channels: "rgb", "bgr", or "gray" for one channel.
+        fill: The value of padding, from 0 to 255, before any conversion.
+        multiple: Images are padded to the batch's largest, rounded up to this.
+        dtype: "uint8", or "float32" for (x * scale - mean) / std, which the rank or its device
+            computes.
+        scale: See `dtype`.
+        mean: One value, or one for each channel.
+        std: One value, or one for each channel.
+        padding: The value of padding after that conversion.
+        channels_last: False makes images contiguous, at the cost of a copy.
+        arrays: "torch", or "numpy", which never imports torch.
+        labels: Whether they count by a class's "position", or by its "category_id".
+        first_label: 1 keeps label 0 for the background.
+        max_objects: The rows for each image in `Batch.padded()`. None means as many as needed.
+        box_format: Of those rows: "xyxy", "xywh" or "cxcywh".
+        label_column: Whether the label is "first" or "last" in a row.
+        no_object: What unused rows are filled with.
+
+    Raises:
+        ValueError: For a value outside its range, or normalisation without dtype="float32".
+
+    Example:
+        >>> recipe = Recipe([ops.Fit(640)], Output(dtype="float32", mean=0.5, std=0.25))
     """
 
     channels: Literal["rgb", "bgr", "gray"] = "rgb"

@@ -24,6 +24,8 @@ _FILL = 114, 114, 114
 
 
 class PillowImages(Dataset[tuple[Tensor, Any]]):
+    """A trial's images as an ordinary Dataset, for the DataLoader."""
+
     def __init__(self, catalog: Catalog, size: int) -> None:
         self._catalog, self._size = catalog, size
 

@@ -28,6 +28,8 @@ Process = subprocess.Popen[bytes]
 
 @dataclass(frozen=True)
 class Result:
+    """What one trial measured."""
+
     images_per_second: float
     memory: int  # The peak, of the ranks and all that loads for them.
 

@@ -15,6 +15,8 @@ _PAPER = 24, 24, 24
 
 
 class Cell(NamedTuple):
+    """One sample on the sheet."""
+
     picture: Image.Image
     caption: str
 

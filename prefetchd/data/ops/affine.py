@@ -11,9 +11,22 @@ from prefetchd.data.scene import Scene
 
 
 class RandomAffine(Op, frozen=True):
-    """Onto a canvas of `size`, or of the same size. `shear` is in degrees, `translate` a fraction.
+    """Turn, scale, shear and shift the image at random.
 
-    The `anchor` of the old canvas goes to that of the new one, before the shift.
+    Args:
+        degrees: The largest turn, either way.
+        scale: The (low, high) of the factor.
+        shear: The largest shear, in degrees.
+        translate: The largest shift, as a fraction of the new size.
+        size: Of the result: a side, or (height, width). None keeps the size.
+        anchor: The point that stays in place before the shift: the "centre", or the top left
+            "corner".
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.RandomAffine(degrees=10, scale=(0.5, 1.5), size=640)])
     """
 
     crops = True

@@ -16,7 +16,20 @@ from prefetchd_client.wire.layout import Arrays
 
 
 class Call(Op, frozen=True):
-    """`function(image, target)` returns both. docs/recipes.md has the contract."""
+    """Run your own function as an op. A bare function in a recipe is `Call(function)`.
+
+    Args:
+        function: Takes `(image, target)` and returns both. The image is uint8 RGB [H, W, 3]. The
+            target is a dict of NumPy arrays with a row for each box, or empty for classes.
+        p: The chance that the op is applied.
+
+    Raises:
+        TypeError: If `function` cannot be called.
+        DataError: From the loader, if it returns anything else.
+
+    Example:
+        >>> recipe = Recipe([ops.Call(lambda image, target: (image // 2, target), p=0.5)])
+    """
 
     function: Any
     p: float = 1.0

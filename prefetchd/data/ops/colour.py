@@ -18,7 +18,20 @@ def tinted(scene: Scene, name: str, *arguments: object) -> Scene:
 
 
 class HSV(Op, frozen=True):
-    """Offsets of up to these, each applied with probability `each`. A hue's circle is 180."""
+    """Add random offsets to hue, saturation and value, as YOLOX does.
+
+    Args:
+        hue: The largest offset, on a circle of 180.
+        saturation: The largest offset, out of 255.
+        value: The largest offset, out of 255.
+        each: The chance that each of the three is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.HSV(hue=5, saturation=30, value=30)])
+    """
 
     hue: float = 5
     saturation: float = 30
@@ -39,7 +52,19 @@ class HSV(Op, frozen=True):
 
 
 class HSVGain(Op, frozen=True):
-    """Ultralytics' form: a turn of up to `hue` of the circle, and factors of 1 ± the others."""
+    """Turn the hue, and scale saturation and value, at random, as Ultralytics does.
+
+    Args:
+        hue: The largest turn, as a fraction of the circle.
+        saturation: Its factor is 1 ± this.
+        value: Its factor is 1 ± this.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.HSVGain(0.015, 0.7, 0.4)])
+    """
 
     hue: float = 0.015
     saturation: float = 0.7
@@ -55,7 +80,21 @@ class HSVGain(Op, frozen=True):
 
 
 class ColorJitter(Op, frozen=True):
-    """Factors of 1 ± these, and a turn of up to `hue` of the circle, in a random order."""
+    """Change brightness, contrast, saturation and hue at random, in a random order.
+
+    Args:
+        brightness: Its factor is 1 ± this.
+        contrast: Its factor is 1 ± this.
+        saturation: Its factor is 1 ± this.
+        hue: The largest turn, as a fraction of the circle.
+        p: The chance that the op is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.ColorJitter(0.4, 0.4, 0.4, p=0.8)])
+    """
 
     brightness: float = 0.0
     contrast: float = 0.0
@@ -81,7 +120,17 @@ class ColorJitter(Op, frozen=True):
 
 
 class Grayscale(Op, frozen=True):
-    """Three equal channels. For one channel, use `Output(channels="gray")`."""
+    """Make the three channels equal. For one channel, use `Output(channels="gray")`.
+
+    Args:
+        p: The chance that the op is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Grayscale(p=0.2)])
+    """
 
     p: float = 1.0
 

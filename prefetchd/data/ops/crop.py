@@ -9,7 +9,17 @@ from prefetchd.data.scene import Scene
 
 
 class CenterCrop(Sized, frozen=True):
-    """The middle `size`, padded all round if the image is smaller."""
+    """Cut out the middle, padding all round if the image is smaller.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.CenterCrop(224)])
+    """
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         width, height = self.width_and_height
@@ -18,7 +28,17 @@ class CenterCrop(Sized, frozen=True):
 
 
 class RandomCrop(Sized, frozen=True):
-    """Any part of that `size`, padded right and below if the image is smaller."""
+    """Cut out a random part, padding right and below if the image is smaller.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.RandomCrop(512)])
+    """
 
     crops = True
 
@@ -29,7 +49,17 @@ class RandomCrop(Sized, frozen=True):
 
 
 class Pad(Sized, frozen=True):
-    """Right and below, to at least `size`."""
+    """Pad right and below, to at least `size`, with the `fill` of the recipe's `Output`.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Pad(640)])
+    """
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         width, height = self.width_and_height
@@ -37,7 +67,19 @@ class Pad(Sized, frozen=True):
 
 
 class RandomResizedCrop(Sized, frozen=True):
-    """A random part, resized to `size`: `scale` of the area, with width over height in `ratio`."""
+    """Cut out a random part and resize it to `size`, as torchvision's op of this name does.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+        scale: The (low, high) of the part's share of the area.
+        ratio: The (low, high) of its width over its height.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.RandomResizedCrop(224, scale=(0.3, 1.0))])
+    """
 
     crops = True
     scale: tuple[float, float] = (0.08, 1.0)

@@ -8,7 +8,18 @@ from prefetchd.data.scene import Scene
 
 
 class Flip(Op, frozen=True):
-    """Left to right, or with `vertical` top to bottom, with probability `p`."""
+    """Mirror the image. Left and right keypoints swap.
+
+    Args:
+        p: The chance that the op is applied.
+        vertical: Whether top and bottom swap, instead of left and right.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Flip(p=0.5)])
+    """
 
     p: float = 0.5
     vertical: bool = False

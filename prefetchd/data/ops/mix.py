@@ -13,7 +13,22 @@ _LEAST_ALPHA, _MOST_ALPHA = 0.01, 1000
 
 
 class Mosaic(Sized, frozen=True):
-    """Four samples, each fitted to `size`, meet near the middle of a canvas of twice that size."""
+    """Join four samples, each fitted to `size`, on a canvas of twice that size.
+
+    Follow it with `RandomAffine(size=size)`. The other three go through the earlier ops too.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+        partners: Where the other images come from: the whole "dataset", or the same "batch", which
+            is faster but makes a sample depend on its batch.
+        p: The chance that the op is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Mosaic(640)])
+    """
 
     mixes, crops = 4, True
     partners: Partners = "dataset"
@@ -31,9 +46,23 @@ class Mosaic(Sized, frozen=True):
 
 
 class Overlay(Op, frozen=True):
-    """YOLOX's mixup: half and half with one more image, which skips the earlier ops.
+    """Blend half and half with one more image that has objects: YOLOX's mixup.
 
-    That image is fitted to the canvas, scaled by a factor in `scale`, perhaps flipped, and cut.
+    That image skips the earlier ops. It is fitted to the canvas, scaled, perhaps flipped, and
+    cut.
+
+    Args:
+        scale: The (low, high) of its scale.
+        flip: The chance that it is mirrored.
+        partners: Where the other images come from: the whole "dataset", or the same "batch", which
+            is faster but makes a sample depend on its batch.
+        p: The chance that the op is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Overlay(scale=(0.5, 1.5))])
     """
 
     mixes, crops = 2, True
@@ -58,7 +87,20 @@ class Overlay(Op, frozen=True):
 
 
 class MixUp(Op, frozen=True):
-    """A blend with another sample, weighted by a draw from Beta(alpha, alpha)."""
+    """Blend with another sample. Classes become soft labels, and objects of both are kept.
+
+    Args:
+        alpha: Of the Beta(alpha, alpha) distribution that the share is drawn from.
+        partners: Where the other images come from: the whole "dataset", or the same "batch", which
+            is faster but makes a sample depend on its batch.
+        p: The chance that the op is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.MixUp(alpha=0.2)])
+    """
 
     mixes = 2
     alpha: float = 0.2
@@ -74,7 +116,20 @@ class MixUp(Op, frozen=True):
 
 
 class CutMix(MixUp, frozen=True):
-    """A rectangle from another sample, whose share of the area is a draw from that distribution."""
+    """Paste in a rectangle of another sample, which gives soft labels. Not for data with boxes.
+
+    Args:
+        alpha: Of the Beta(alpha, alpha) distribution that the share is drawn from.
+        partners: Where the other images come from: the whole "dataset", or the same "batch", which
+            is faster but makes a sample depend on its batch.
+        p: The chance that the op is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.CutMix(alpha=1.0)])
+    """
 
     alpha: float = 1.0
 
@@ -92,7 +147,21 @@ class CutMix(MixUp, frozen=True):
 
 
 class MixUpOrCutMix(Op, frozen=True):
-    """One or the other, equally often, each with its own alpha."""
+    """Apply `MixUp` or `CutMix`, equally often. Not for data with boxes.
+
+    Args:
+        mixup: The alpha of `MixUp`.
+        cutmix: The alpha of `CutMix`.
+        partners: Where the other images come from: the whole "dataset", or the same "batch", which
+            is faster but makes a sample depend on its batch.
+        p: The chance that the op is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.MixUpOrCutMix(mixup=0.8, cutmix=1.0)])
+    """
 
     mixes = 2
     mixup: float = 0.2

@@ -77,6 +77,8 @@ class Op(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
 
 
 class Sized(Op, frozen=True):
+    """An op whose first field is the size of its result."""
+
     size: Size
 
     def check(self) -> None:

@@ -26,7 +26,18 @@ class _Limits(NamedTuple):
 
 
 class RandAugment(Op, frozen=True):
-    """`count` changes, each of `magnitude` out of 30."""
+    """Apply some of torchvision's fourteen changes of geometry and colour, picked at random.
+
+    Args:
+        count: How many, up to 16.
+        magnitude: The strength of each, out of 30.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.RandAugment(count=2, magnitude=9)])
+    """
 
     count: int = 2
     magnitude: int = 9
@@ -43,7 +54,11 @@ class RandAugment(Op, frozen=True):
 
 
 class TrivialAugment(Op, frozen=True):
-    """One change of any magnitude, from the wide ranges."""
+    """Apply one of torchvision's fourteen changes, at a random strength from its wide ranges.
+
+    Example:
+        >>> recipe = Recipe([ops.TrivialAugment()])
+    """
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         limits = _Limits(0.99, (32, 32), 135, 0.99, 6)

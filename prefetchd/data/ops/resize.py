@@ -7,21 +7,51 @@ from prefetchd.data.scene import Scene
 
 
 class Resize(Sized, frozen=True):
-    """To exactly `size`, whatever that does to the aspect."""
+    """Resize to exactly `size`, whatever that does to the aspect.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Resize((480, 640))])
+    """
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         return scene.resized(*self.width_and_height)
 
 
 class Fit(Sized, frozen=True):
-    """To the largest size of the same aspect that fits in `size`: for a square, the long side."""
+    """Resize, keeping the aspect, to the largest size that fits in `size`.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Fit(640)])
+    """
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         return scene.fitted(*self.width_and_height)
 
 
 class Cover(Sized, frozen=True):
-    """To the smallest size of the same aspect that covers `size`: for a square, the short side."""
+    """Resize, keeping the aspect, to the smallest size that covers `size`.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Cover(256)])
+    """
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         width, height = self.width_and_height
@@ -32,7 +62,18 @@ class Cover(Sized, frozen=True):
 
 
 class ShortSide(Op, frozen=True):
-    """The short side to `short`, or to a length drawn from that range, but no side past `long`."""
+    """Resize by the short side, keeping the aspect.
+
+    Args:
+        short: Its length, or (low, high) to draw one from.
+        long: No side may end up longer than this.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.ShortSide((640, 800), long=1333)])
+    """
 
     short: int | tuple[int, int]
     long: int = MAX_SIDE
@@ -52,7 +93,18 @@ class ShortSide(Op, frozen=True):
 
 
 class ScaleJitter(Sized, frozen=True):
-    """To fit in `size` times a factor drawn from `scale`."""
+    """Resize, keeping the aspect, to fit in `size` times a random factor.
+
+    Args:
+        size: A square's side, or (height, width), in pixels.
+        scale: The (low, high) of that factor.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.ScaleJitter(1024, scale=(0.1, 2.0))])
+    """
 
     scale: tuple[float, float] = (0.1, 2.0)
 
@@ -66,9 +118,18 @@ class ScaleJitter(Sized, frozen=True):
 
 
 class MultiScale(Op, frozen=True):
-    """The long side to a `multiple` in `sizes`, drawn for all ranks alike, `every` so many steps.
+    """Resize to a random size that all samples of a step share, on every rank.
 
-    The short side is rounded to a multiple too.
+    Args:
+        sizes: The (low, high) of the long side.
+        multiple: Both sides become multiples of this.
+        every: How many steps a size lasts.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.MultiScale((480, 800), every=10)])
     """
 
     sizes: tuple[int, int]

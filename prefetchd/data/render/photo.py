@@ -22,6 +22,8 @@ class _Decoded(NamedTuple):
 
 
 class Photo:
+    """One image file in a batch, decoded once for all the places that show it."""
+
     def __init__(self, image: ImageFile, read: Read, blame: Callable[[], None]) -> None:
         """`blame` names the sample that a failure of this file counts against."""
         self._image, self._read, self._blame = image, read, blame

@@ -38,6 +38,8 @@ class _Stroke(NamedTuple):
 
 @dataclass(frozen=True)
 class Renderer:
+    """Plans how scenes are painted, in one padding value and channel order."""
+
     fill: int
     bgr: bool
     antialias: bool = True
