@@ -42,8 +42,8 @@ def private_environment(pytestconfig):
 def start_daemon(tmp_path):
     started = []
 
-    def start(*flags, directory=None):
-        started.append(RunningDaemon(directory or tmp_path / f"daemon{len(started)}", flags))
+    def start(*flags, directory=None, under=()):
+        started.append(RunningDaemon(directory or tmp_path / f"daemon{len(started)}", flags, under))
         return started[-1]
 
     yield start

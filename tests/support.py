@@ -41,12 +41,12 @@ def python(code, *arguments, **options):
 
 
 class RunningDaemon:
-    def __init__(self, directory, flags):
+    def __init__(self, directory, flags, under=()):
         self.directory = directory
         self._log = directory.with_suffix(".log")
         self._log.parent.mkdir(parents=True, exist_ok=True)
         with self._log.open("a") as log:
-            command = [*PREFETCHD, "--socket", directory, *flags]
+            command = [*under, *PREFETCHD, "--socket", directory, *flags]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         self.status()
 

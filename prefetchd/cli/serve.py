@@ -11,8 +11,7 @@ import typer
 
 from prefetchd import __version__
 from prefetchd.daemon.logs import LogFormat, start_logging
-from prefetchd.daemon.settings import DEFAULT_SAMPLE_TIMEOUT, Settings
-from prefetchd.daemon.telemetry.web import Endpoint
+from prefetchd.daemon.settings import DEFAULT_SAMPLE_TIMEOUT, Endpoint, Settings
 from prefetchd_client.wire.address import EXIT_ALREADY_SERVING
 from prefetchd_client.wire.errors import PrefetchError
 from prefetchd_client.wire.text import parse_size
@@ -46,7 +45,12 @@ def serve(
     ] = None,
     workers: Annotated[
         int | None,
-        _option("workers", "N", "Batches computed at once. Default: the usable CPUs.", min=1),
+        _option(
+            "workers",
+            "N",
+            "Batches computed at once. Default: the CPUs, more if blocked.",
+            min=1,
+        ),
     ] = None,
     memory: Annotated[
         int | None,
@@ -82,7 +86,7 @@ def serve(
         raise typer.Exit
     if context.invoked_subcommand:
         return
-    from prefetchd.daemon.gate import AlreadyServing
+    from prefetchd.daemon.clients import AlreadyServing
     from prefetchd.daemon.server import Daemon
 
     start_logging(log_format)

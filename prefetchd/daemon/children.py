@@ -25,7 +25,9 @@ def describe_exit(status: int) -> str:
     return f"was killed by signal {-code} ({signal.strsignal(-code)})"
 
 
-class Children:
+class ChildProcesses:
+    """The daemon's living children, each with what to call when it dies."""
+
     def __init__(self) -> None:
         linux.adopt_orphans()
         self.on_exit: dict[int, OnExit] = {}

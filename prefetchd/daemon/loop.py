@@ -13,7 +13,9 @@ from prefetchd_client.wire.messages import Decoder, Message, ProtocolError
 Callback = Callable[[], None]
 
 
-class Loop:
+class EventLoop:
+    """The daemon's one wait: calls back for each descriptor or signal that is ready."""
+
     def __init__(self) -> None:
         self._epoll = select.epoll()
         self._callbacks: dict[int, Callback] = {}
@@ -51,12 +53,12 @@ class Loop:
                 callback()
 
 
-class Link:
-    """A channel on the loop. At the peer's EOF it closes itself and calls `on_end`."""
+class LoopChannel:
+    """Hands a peer's messages to a callback. At EOF it closes itself and calls `on_end`."""
 
     def __init__(
         self,
-        loop: Loop,
+        loop: EventLoop,
         sock: socket.socket,
         decode: Decoder[Message],
         on_message: Callable[[Message, Files], None],

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol
 
-from prefetchd.daemon.children import Children, describe_exit
-from prefetchd.daemon.loop import Link, Loop
+from prefetchd.daemon.children import ChildProcesses, describe_exit
+from prefetchd.daemon.loop import EventLoop, LoopChannel
 from prefetchd.daemon.templates import Template
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.worker_status import STACK_SIGNAL, create_status_file, read_worker_status
@@ -27,12 +27,14 @@ _UNKILLABLE_AFTER = 10.0
 
 
 @dataclass(eq=False)
-class Process:
+class WorkerProcess:
+    """The daemon's side of one worker."""
+
     id: int
     template: Template | None
     number: int  # What `get_worker_info()` calls its id.
     status_file: io.FileIO
-    link: Link = field(init=False)
+    link: LoopChannel = field(init=False)
     pid: int | None = None  # Unknown until it has started. Its first task waits in its socket.
     busy: bool = False
     slot: int | None = None  # The sample that it was last seen on,
@@ -41,26 +43,31 @@ class Process:
     killed_at: float | None = None
 
 
-class Observer(Protocol):
+class WorkerObserver(Protocol):
+    """Is told of each step in a worker's life."""
+
     def spawned(self, worker: int, dataset: int) -> None: ...
     def started(self, worker: int, pid: int, inherited: int) -> None: ...
     def began(self, worker: int, now: float) -> None: ...
     def ended(self, worker: int, now: float) -> None: ...
     def gone(self, worker: int) -> None: ...
+    def could_not_start(self, reason: str, living: int, now: float) -> None: ...
 
 
-class Pool:
-    observer: Observer
+class WorkerPool:
+    """Carries out the scheduler's orders to workers, and reports back what becomes of them."""
+
+    observer: WorkerObserver
 
     def __init__(
         self,
-        loop: Loop,
-        children: Children,
+        loop: EventLoop,
+        children: ChildProcesses,
         scheduler: Scheduler,
         clock: Callable[[], float],
         sample_timeout: float,
     ) -> None:
-        self.processes: dict[int, Process] = {}
+        self.processes: dict[int, WorkerProcess] = {}
         self._loop, self._children = loop, children
         self._scheduler, self._clock, self._timeout = scheduler, clock, sample_timeout
         children.on_stranger = self._hear_newcomers
@@ -70,14 +77,20 @@ class Pool:
         siblings = (p for p in self.processes.values() if p.template is template)
         taken = {process.number for process in siblings if process.killed_at is None}
         number = next(number for number in count() if number not in taken)
-        process = self.processes[worker] = Process(worker, template, number, create_status_file())
-        ours, theirs = socket.socketpair()
+        try:
+            status_file, (ours, theirs) = create_status_file(), socket.socketpair()
+        except OSError as error:
+            how = f"could not be given its files ({error.strerror}; see ulimit -n)"
+            self._spare_its_job(worker, how)
+            self._scheduler.worker_exited(worker, Failure("daemon", f"A worker {how}."))
+            return
+        process = self.processes[worker] = WorkerProcess(worker, template, number, status_file)
         with theirs:
             if template:
                 fork = m.Fork(number, max(most, number + 1))
                 template.link.send(fork, [theirs.fileno(), process.status_file.fileno()])
                 self.observer.spawned(worker, template.id)
-        process.link = Link(
+        process.link = LoopChannel(
             self._loop,
             ours,
             m.from_child,
@@ -87,7 +100,8 @@ class Pool:
         )
 
     def run(self, worker: int, task: m.Task, fds: list[int]) -> None:
-        process = self.processes[worker]
+        if not (process := self.processes.get(worker)):
+            return
         process.busy, process.slot, process.since = True, None, self._clock()
         process.link.send(task, fds)
         self.observer.began(worker, process.since)
@@ -120,14 +134,14 @@ class Pool:
                 elif now - process.since > self._timeout:
                     self._give_up_on(process)
 
-    def _give_up_on(self, process: Process) -> None:
+    def _give_up_on(self, process: WorkerProcess) -> None:
         process.stuck_at = self._clock()
         if process.pid:
             os.kill(process.pid, STACK_SIGNAL)  # It writes its stacks, and dies.
         elif process.template:
             self._children.kill(process.template.pid)  # It has stopped forking.
 
-    def _received(self, process: Process, message: m.Message) -> None:
+    def _received(self, process: WorkerProcess, message: m.Message) -> None:
         match message:
             case m.Need(size):
                 self._scheduler.need(process.id, size)
@@ -139,6 +153,11 @@ class Pool:
             case m.Failed(failure):
                 self._scheduler.failed(process.id, failure)
                 self._ended(process)
+            case m.NotForked(reason):
+                how = f"could not be forked ({reason}; see ulimit -u and the cgroup's pids.max)"
+                process.killed_at = self._clock()  # It is no lost worker.
+                self._spare_its_job(process.id, how)
+                self._exited(process, how)
             case m.Started(pid, inherited):
                 process.pid = pid
                 self._children.on_exit[pid] = lambda status: self._exited(
@@ -149,7 +168,14 @@ class Pool:
                 elif process.template:
                     self.observer.started(process.id, pid, inherited)
 
-    def _ended(self, process: Process) -> None:
+    def _spare_its_job(self, worker: int, how: str) -> None:
+        """The system refused a worker. Its job waits for another, if there is any other."""
+        others = [process for process in self.processes.values() if process.id != worker]
+        if others:
+            self._scheduler.evict(worker, None)
+        self.observer.could_not_start(how, sum(bool(p.pid) for p in others), self._clock())
+
+    def _ended(self, process: WorkerProcess) -> None:
         process.busy = False
         self.observer.ended(process.id, self._clock())
 
@@ -159,13 +185,13 @@ class Pool:
             if process.pid is None:
                 process.link.pump()
 
-    def _hung_up(self, process: Process) -> None:
+    def _hung_up(self, process: WorkerProcess) -> None:
         if process.pid:
             self._children.kill(process.pid)
         else:
             self._exited(process, "could not start")
 
-    def _exited(self, process: Process, how: str) -> None:
+    def _exited(self, process: WorkerProcess, how: str) -> None:
         process.link.close()
         del self.processes[process.id]
         self.observer.gone(process.id)
@@ -174,7 +200,7 @@ class Pool:
         if process.stuck_at is not None:
             how = f"made no progress in {self._timeout:g} s (--sample-timeout) and was ended"
         if process.killed_at is None or process.stuck_at is not None:
-            self._scheduler.counters["lost workers"] += 1
+            self._scheduler.count("lost workers")
             log.warning(
                 "Worker %s %s%s", process.pid, how, f", on {entry.file}" if entry.file else ""
             )

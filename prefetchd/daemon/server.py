@@ -5,50 +5,52 @@ from __future__ import annotations
 import contextlib
 import io
 import logging
-import mmap
 import os
-import resource
 import signal
 import time
 
-from prefetchd.daemon.children import Children
-from prefetchd.daemon.gate import Gate, Session
-from prefetchd.daemon.governor import Governor
-from prefetchd.daemon.loop import Loop
-from prefetchd.daemon.pool import Pool
-from prefetchd.daemon.settings import Settings
-from prefetchd.daemon.telemetry.monitor import Monitor
-from prefetchd.daemon.telemetry.reports import Reporter, explain
-from prefetchd.daemon.telemetry.web import Endpoint, HttpServer
-from prefetchd.daemon.templates import Opening, Templates
+from prefetchd.daemon.children import ChildProcesses
+from prefetchd.daemon.clients import ClientSession, ClientSockets
+from prefetchd.daemon.enforcer import BudgetEnforcer
+from prefetchd.daemon.loop import EventLoop
+from prefetchd.daemon.pool import WorkerPool
+from prefetchd.daemon.settings import Endpoint, Settings
+from prefetchd.daemon.telemetry.monitor import ActivityMonitor
+from prefetchd.daemon.telemetry.reports import StatusReporter, explain
+from prefetchd.daemon.telemetry.web import HttpServer
+from prefetchd.daemon.templates import PendingOpen, Templates
 from prefetchd.scheduling import effects as fx
 from prefetchd.scheduling.allocator import Block
 from prefetchd.scheduling.scheduler import Scheduler
-from prefetchd.system.limits import usable_cpus
-from prefetchd.system.linux import create_memory
+from prefetchd.system.limits import raise_soft_limits, usable_cpus
+from prefetchd.system.linux import create_memory, free_pages
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Files
 from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.sides import mount_namespace
+from prefetchd_client.wire.system import PAGE, mount_namespace
 from prefetchd_client.wire.text import format_size, size_flag
 
 log = logging.getLogger("prefetchd")
 
 _TICK = 0.25
+_COMPILE_TIME = 60.0
+"""The longest that an idle daemon stays to finish the seek kernels for the next job."""
+
 _LONGEST_TURN = 2.0
 """The most that the daemon's clock advances at once: time spent suspended passes no deadline."""
 
 
 class Daemon:
+    """The whole service on one node: one thread, one loop."""
+
     def __init__(self, settings: Settings) -> None:
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        raise_soft_limits()
         self._settings = settings
         self._now = self._last_served = self._deadlines_due = 0.0
         self._last_turn = time.monotonic()
         self._stopping = False
-        self._loop = Loop()
-        self._children = Children()
+        self._loop = EventLoop()
+        self._children = ChildProcesses()
         self._loop.on_signals(
             {
                 signal.SIGCHLD: self._children.reap,
@@ -56,27 +58,28 @@ class Daemon:
                 signal.SIGTERM: self._stop,
             }
         )
-        self._gate = Gate(self._loop, settings.directory, self)
+        self._clients = ClientSockets(self._loop, settings.directory, self)
         self._ring = create_memory("prefetchd-ring", settings.ring)
         self._cache = create_memory("prefetchd-cache", settings.cache)
         self._spills: dict[int, io.FileIO] = {}
         slots = settings.workers or usable_cpus()
-        self._scheduler = Scheduler(slots, settings.ring, spill_room=0)
-        self._pool = Pool(
+        self._scheduler = Scheduler(slots, settings.ring, spill_room=0, page=PAGE)
+        self._pool = WorkerPool(
             self._loop, self._children, self._scheduler, lambda: self._now, settings.sample_timeout
         )
         shared = self._ring.fileno(), self._cache.fileno()
         self._templates = Templates(
-            self._loop, self._children, self._gate, shared, self._forget_dataset
+            self._loop, self._children, self._clients, shared, self._forget_dataset
         )
-        self._governor = Governor(
-            settings, self._scheduler, self._pool, self._templates, self._gate.announce
+        self._enforcer = BudgetEnforcer(
+            settings, self._scheduler, self._pool, self._templates, self._clients
         )
-        self._pool.observer = self._governor
-        self._templates.on_loaded = lambda: self._governor.review(self._now)
-        self._monitor = Monitor(self._scheduler, self._pool)
-        parts = self._scheduler, self._pool, self._templates, self._governor, self._monitor
-        self._reporter = Reporter(settings, *parts, self._ring, self._cache)
+        self._capacity = self._enforcer.capacity
+        self._pool.observer = self._enforcer
+        self._templates.on_loaded = lambda: self._enforcer.review(self._now)
+        self._monitor = ActivityMonitor(self._scheduler, self._pool, self._capacity)
+        parts = self._scheduler, self._pool, self._templates, self._enforcer, self._monitor
+        self._reporter = StatusReporter(settings, *parts, self._ring, self._cache)
         os.chdir("/")  # Or a file in the working directory could pass for a template's module.
 
     def run(self) -> None:
@@ -93,14 +96,14 @@ class Daemon:
             while not self._stopping:
                 self._turn()
         finally:
-            self._gate.close()
+            self._clients.close()
             self._children.kill_all()
             # A client that still holds one batch would otherwise keep the whole ring allocated.
-            self._free_pages(*self._scheduler.space.ring.holes)
+            self._free_pages(*self._scheduler.placer.ring.holes)
         log.info("Stopped")
 
     def status(self) -> m.Status:
-        return self._reporter.status(self._gate.open_sessions, self._now)
+        return self._reporter.status(self._clients.open_sessions, self._now)
 
     def _serve_metrics(self, endpoint: Endpoint) -> None:
         from prefetchd.daemon.telemetry.metrics import Metrics  # Its imports take time and memory.
@@ -109,24 +112,26 @@ class Daemon:
         log.info("Metrics are at http://%s/metrics", server.endpoint)
 
     def _turn(self) -> None:
-        until_due = min(self._governor.due, self._monitor.due) - self._now
-        self._loop.poll(0 if self._gate.has_mail() else max(0.0, until_due), self._tick)
-        self._gate.read_mail()
+        until_due = min(self._enforcer.due, self._monitor.due) - self._now
+        self._loop.poll(0 if self._clients.has_mail() else max(0.0, until_due), self._tick)
+        self._clients.read_mail()
         if self._now >= self._deadlines_due:
             self._deadlines_due = self._now + _TICK
             self._pool.check_deadlines()
             self._templates.check_deadlines(self._now, 10 * self._settings.sample_timeout)
         self._settle()
-        if self._now >= self._governor.due:
-            self._governor.review(self._now)
+        if self._now >= self._enforcer.due:
+            self._enforcer.review(self._now)
             self._settle()
         if self._now >= self._monitor.due:
-            self._monitor.look(self._now, self._governor.most_slots)
-        patience = self._settings.exit_when_idle
-        if self._gate.open_sessions:
+            self._monitor.look(self._now)
+            self._settle()
+        if self._clients.open_sessions:
             self._last_served = self._now
-        elif patience is not None and self._now - self._last_served > patience:
-            self._stop()
+        elif (linger := self._settings.exit_when_idle) is not None:
+            compiling = _COMPILE_TIME if self._templates.compiler.pid else 0
+            if self._now - self._last_served > max(linger, compiling):
+                self._stop()
 
     def _tick(self) -> None:
         last, self._last_turn = self._last_turn, time.monotonic()
@@ -139,32 +144,33 @@ class Daemon:
 
     def _forget_dataset(self, dataset: int) -> None:
         self._scheduler.forget_dataset(dataset)
-        self._governor.forget_dataset(dataset)
+        self._enforcer.forget_dataset(dataset)
 
     def _stop(self) -> None:
         self._stopping = True
 
     def _free_pages(self, *blocks: Block) -> None:
-        with mmap.mmap(self._ring.fileno(), 0) as ring:
-            for block in blocks:
-                ring.madvise(mmap.MADV_REMOVE, block.offset, block.size)
+        for block in blocks:
+            free_pages(self._ring, block.offset, block.size)
 
     # Events from clients
 
-    def joined(self, session: Session, hello: m.Hello) -> None:
+    def joined(self, session: ClientSession, hello: m.Hello) -> None:
         if self._settings.exit_when_idle is not None:
             self._widen_affinity(set(hello.cpus))
         self._scheduler.join(session.id)
         welcome = m.Welcome(session.token, self._scheduler.depth, mount_namespace())
-        self._gate.tell(session, welcome, [self._ring.fileno()])
+        self._clients.tell(session, welcome, [self._ring.fileno()])
+        self._capacity.resize(self._now)  # After the Welcome, since it may send a warning.
 
-    def received(self, session: Session, message: m.Message, files: Files) -> None:
+    def received(self, session: ClientSession, message: m.Message, files: Files) -> None:
         match message:
             case m.Pull():
                 self._pull(session, message)
             case m.Open():
-                self._templates.open(Opening(session, message, files))
-                self._governor.due = self._now
+                self._scheduler.limit_growth(session.id, message.most_workers)
+                self._templates.open(PendingOpen(session, message, files))
+                self._enforcer.due = self._now
             case m.Close(handle):
                 self._templates.close(session, handle)
             case m.Renew(handle, count):
@@ -174,18 +180,18 @@ class Daemon:
                     self._scheduler.renew(template.id)
             case m.Explain(job):
                 reason = explain(self._scheduler, self._pool, session.id, job, self._now)
-                self._gate.tell(session, m.Explained(reason))
+                self._clients.tell(session, m.Explained(reason))
             case _:
                 raise m.ProtocolError("a second greeting")
 
-    def closed(self, session: Session, keep: list[int] | None) -> None:
+    def closed(self, session: ClientSession, keep: list[int] | None) -> None:
         self._scheduler.keep_only(session.id, keep)
         self._templates.close_all(session)
 
-    def left(self, session: Session) -> None:
+    def left(self, session: ClientSession) -> None:
         self._scheduler.leave(session.id)
 
-    def _pull(self, session: Session, pull: m.Pull) -> None:
+    def _pull(self, session: ClientSession, pull: m.Pull) -> None:
         scheduler = self._scheduler
         jobs = scheduler.clients[session.id].jobs
         for job in pull.release:
@@ -207,7 +213,7 @@ class Daemon:
             for pid in (0, *self._children.on_exit):
                 with contextlib.suppress(OSError):
                     os.sched_setaffinity(pid, own | cpus)
-            self._governor.most_slots = self._settings.workers or usable_cpus()
+            self._capacity.count_cpus()
 
     # Effects
 
@@ -217,24 +223,30 @@ class Daemon:
                 space, fds = self._space(place)
                 self._pool.run(worker, m.Task(work, space), fds)
             case fx.Deliver(client, job, place, size, depth, seconds):
-                if session := self._gate.sessions.get(client):
+                if session := self._clients.sessions.get(client):
                     if isinstance(place, Block):
-                        self._gate.post(session, m.Ready(job, place.offset, size, depth, seconds))
+                        self._clients.post(
+                            session, m.Ready(job, place.offset, size, depth, seconds)
+                        )
                         self._warn_if_cramped(size)
                     else:
                         spill = self._spills[place.id].fileno()
-                        self._gate.tell(session, m.Ready(job, None, size, depth, seconds), [spill])
+                        self._clients.tell(
+                            session, m.Ready(job, None, size, depth, seconds), [spill]
+                        )
             case fx.Grant(worker, place):
                 self._pool.answer(worker, *self._space(place))
             case fx.Spawn(worker, dataset):
                 self._pool.spawn(
-                    worker, self._templates.by_id.get(dataset), self._governor.most_slots
+                    worker,
+                    self._templates.by_id.get(dataset),
+                    max(self._capacity.usual, self._scheduler.slots),
                 )
             case fx.Kill(worker):
                 self._pool.kill(worker)
             case fx.Reject(client, job, cause):
-                if session := self._gate.sessions.get(client):
-                    self._gate.post(session, m.NotReady(job, self._failure(cause)))
+                if session := self._clients.sessions.get(client):
+                    self._clients.post(session, m.NotReady(job, self._failure(cause)))
             case fx.FreePages(block):
                 self._free_pages(block)
             case fx.FreeSpill(spill):
@@ -246,21 +258,21 @@ class Daemon:
             return None, []
         if isinstance(place, Block):
             return m.Space(place.offset, place.size), []
-        self._scheduler.counters["spills"] += 1
-        self._gate.announce(
+        self._scheduler.count("spills")
+        self._clients.announce(
             "spills",
             f"A batch of {format_size(place.size)} found no room in the ring and spilled, which is "
             f"slow ({self._scheduler.counters['spills']} so far). Give prefetchd a larger --ring.",
         )
-        self._governor.due = self._now
+        self._enforcer.due = self._now
         file = self._spills[place.id] = create_memory("prefetchd-spill", place.size)
         return m.Space(None, place.size), [file.fileno()]
 
     def _warn_if_cramped(self, size: int) -> None:
         """A loop holds two batches for a moment, so prefetch needs a share of three."""
-        share = self._scheduler.space.share
+        share = self._scheduler.placer.share
         if 3 * size > share:
-            self._gate.announce(
+            self._clients.announce(
                 "cramped",
                 f"Batches take {format_size(size)}, and each client's share of the ring is "
                 f"{format_size(share)}, which leaves no room to prefetch. Start prefetchd with "

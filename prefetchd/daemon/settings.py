@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from prefetchd.daemon.telemetry.web import Endpoint
 from prefetchd.system.limits import memory_limit
 from prefetchd_client.wire.address import default_directory
 from prefetchd_client.wire.errors import BudgetError
@@ -18,15 +17,40 @@ MIN_WORKING_MEMORY = 128 * 2**20
 
 
 @dataclass(frozen=True)
+class Endpoint:
+    """Where metrics are served."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Endpoint:
+        """A port alone means this machine only: listening to the network must be asked for."""
+        host, _, port = text.rpartition(":")
+        if not (port.isascii() and port.isdecimal() and int(port) < 2**16):
+            raise ValueError(f"{text!r} is not HOST:PORT. Write it like 127.0.0.1:9464.")
+        return cls(host.strip("[]") or "127.0.0.1", int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
 class Settings:
+    """The daemon's options, checked, with their defaults filled in."""
+
     directory: Path
-    workers: int | None  # None follows the usable CPUs.
+    workers: int | None  # None follows the usable CPUs, and grows past them for blocked workers.
     memory: int
     ring: int
     cache: int
     sample_timeout: float
     exit_when_idle: float | None  # Set for a daemon that a client started.
     metrics: Endpoint | None
+
+    def memory_flag(self, more: int) -> str:
+        """The option that gives the processes `more`. By default the ring takes a quarter."""
+        return f"--memory {size_flag(self.memory + more * 4 / 3)}"
 
     @classmethod
     def resolve(

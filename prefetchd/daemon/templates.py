@@ -10,10 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 
-from prefetchd.daemon.children import Children, describe_exit
-from prefetchd.daemon.gate import Gate, Session
-from prefetchd.daemon.loop import Link, Loop
-from prefetchd.system.memory import cpu_ticks
+from prefetchd.daemon.children import ChildProcesses, describe_exit
+from prefetchd.daemon.clients import ClientSession, ClientSockets
+from prefetchd.daemon.compiler import KernelCompiler
+from prefetchd.daemon.loop import EventLoop, LoopChannel
+from prefetchd.system.processes import cpu_seconds
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.address import DAEMONS_CACHE, cache_directory, child_environment
 from prefetchd_client.wire.channel import Files
@@ -37,61 +38,70 @@ _INHERITED = ("PREFETCHD_SEEK_POINTS",)
 
 
 @dataclass(frozen=True)
-class Opening:
-    session: Session
+class PendingOpen:
+    """A client's `Open`, until it is answered."""
+
+    session: ClientSession
     message: m.Open
     files: Files
 
 
 @dataclass(eq=False)
 class Template:
+    """The daemon's side of one template process."""
+
     id: int
     key: bytes
     name: str
     executable: str
     built_in: bool
     pid: int = field(init=False)
-    link: Link = field(init=False)
+    link: LoopChannel = field(init=False)
     started: bool = False  # Whether its Python got as far as our code.
     info: bytes | None = None  # Set once it has loaded.
     code: dict[str, int] = field(default_factory=dict)
-    openings: list[Opening] = field(default_factory=list)  # Awaiting the load, or a Verify.
+    openings: list[PendingOpen] = field(default_factory=list)  # Awaiting the load, or a Verify.
     users: int = 0
     renewals: int = 0
     tags: dict[str, int] = field(default_factory=dict)  # A rank that opened it, by its tag.
-    activity: tuple[int, float] | None = None  # While it is awaited: its CPU time, and since when.
+    activity: tuple[float, float] | None = (
+        None  # While it is awaited: its CPU time, and since when.
+    )
 
 
 class Templates:
+    """Starts a template when a dataset is first opened, and stops it when it is last closed."""
+
     def __init__(
         self,
-        loop: Loop,
-        children: Children,
-        gate: Gate,
+        loop: EventLoop,
+        children: ChildProcesses,
+        clients: ClientSockets,
         shared: tuple[int, int],
         on_gone: Callable[[int], None],
     ) -> None:
         self.by_id: dict[int, Template] = {}
         self.lost = 0
         self._by_key: dict[bytes, Template] = {}
-        self._handles: dict[Session, dict[int, Template]] = {}
+        self._handles: dict[ClientSession, dict[int, Template]] = {}
         self._ids = count()
-        self._loop, self._children, self._gate = loop, children, gate
+        self._loop, self._children, self._clients = loop, children, clients
         self.on_loaded: Callable[[], None] = lambda: None  # A last chance to refuse it.
+        self.compiler = KernelCompiler(children)
         self._shared, self._on_gone = shared, on_gone  # The ring's and the cache's descriptors.
         self._runtime = m.Runtime(sys.executable, child_environment())
 
-    def find(self, session: Session, handle: int) -> Template:
+    def find(self, session: ClientSession, handle: int) -> Template:
         template = self._handles.get(session, {}).get(handle)
         if template is None:
             raise m.ProtocolError("a request for a dataset that it has not opened")
         return template
 
-    def opened_by(self, session: Session) -> list[Template]:
+    def opened_by(self, session: ClientSession) -> list[Template]:
         awaited = (t for t in self.by_id.values() if any(o.session is session for o in t.openings))
         return list(dict.fromkeys([*self._handles.get(session, {}).values(), *awaited]))
 
-    def open(self, opening: Opening) -> None:
+    def open(self, opening: PendingOpen) -> None:
         session, spec = opening.session, opening.message.spec
         handles = self._handles.setdefault(session, {})
         pending = sum(o.session is session for t in self.by_id.values() for o in t.openings)
@@ -102,19 +112,19 @@ class Templates:
             template = self._by_key.get(key) or self._start(key, opening)
         except (OSError, ValueError) as error:
             failure = Failure("daemon", f"The daemon could not run Python for {spec.name}: {error}")
-            self._gate.tell(session, m.NotOpened(opening.message.handle, failure))
+            self._clients.tell(session, m.NotOpened(opening.message.handle, failure))
             return
         if template.info is not None and not template.openings:
             template.link.send(m.Verify())
         template.openings.append(opening)
         self._mention_twin(template, opening)
 
-    def close(self, session: Session, handle: int) -> None:
+    def close(self, session: ClientSession, handle: int) -> None:
         if template := self._handles.get(session, {}).pop(handle, None):
             template.users -= 1
             self._stop_if_unused(template)
 
-    def close_all(self, session: Session) -> None:
+    def close_all(self, session: ClientSession) -> None:
         for handle in list(self._handles.get(session, {})):
             self.close(session, handle)
         self._handles.pop(session, None)
@@ -129,16 +139,16 @@ class Templates:
         users = self._users(template)
         self._stop(template)
         for opening in openings:
-            self._gate.tell(opening.session, m.NotOpened(opening.message.handle, failure))
+            self._clients.tell(opening.session, m.NotOpened(opening.message.handle, failure))
         for session in users:
-            self._gate.dismiss(session, m.Reset(failure.message))
+            self._clients.dismiss(session, m.Reset(failure.message))
 
     def check_deadlines(self, now: float, timeout: float) -> None:
         """A load may take any time, so long as it is doing something."""
         for template in list(self.by_id.values()):
-            ticks = cpu_ticks(template.pid) if template.openings else -1
-            if ticks < 0 or template.activity is None or template.activity[0] != ticks:
-                template.activity = ticks, now
+            used = cpu_seconds(template.pid) if template.openings else -1
+            if used < 0 or template.activity is None or template.activity[0] != used:
+                template.activity = used, now
             elif now - template.activity[1] > timeout:
                 message = (
                     f"Loading {template.name} has used no CPU for {timeout:g} s (ten times "
@@ -146,10 +156,10 @@ class Templates:
                 )
                 self.refuse(template, Failure("data", message))
 
-    def _users(self, template: Template) -> list[Session]:
+    def _users(self, template: Template) -> list[ClientSession]:
         return [s for s, handles in self._handles.items() if template in handles.values()]
 
-    def _mention_twin(self, template: Template, opening: Opening) -> None:
+    def _mention_twin(self, template: Template, opening: PendingOpen) -> None:
         tag, rank = opening.message.tag, opening.session.rank
         if opening.message.spec.kind != "dataset" or template.users or template.tags:
             return
@@ -161,9 +171,9 @@ class Templates:
                 "daemon keeps both. If they differ only by a stored rank or random state, pass "
                 "Lazy(YourDataset, *arguments) and they will share one."
             )
-            self._gate.tell(opening.session, m.Notice(text))
+            self._clients.tell(opening.session, m.Notice(text))
 
-    def _start(self, key: bytes, opening: Opening) -> Template:
+    def _start(self, key: bytes, opening: PendingOpen) -> Template:
         spec = opening.message.spec
         runtime = spec.runtime or self._runtime
         built_in = spec.kind == "images"
@@ -176,7 +186,7 @@ class Templates:
             _DEFAULTS | runtime.env | inherited | _IMPOSED,
             lambda status: self._exited(template, status),
         )
-        template.link = Link(
+        template.link = LoopChannel(
             self._loop,
             sock,
             m.from_child,
@@ -197,7 +207,9 @@ class Templates:
             case m.Progress():
                 for opening in template.openings:
                     if not opening.session.link.channel.backlog:
-                        self._gate.tell(opening.session, message)
+                        self._clients.tell(opening.session, message)
+            case m.CompileKernels():
+                self.compiler.start()
             case m.Notice(text):
                 log.warning("%s", text)
             case m.Loaded(info, code):
@@ -227,7 +239,7 @@ class Templates:
             self.close(opening.session, opening.message.handle)
             self._handles[opening.session][opening.message.handle] = template
             opened = m.Opened(opening.message.handle, template.info, template.code)
-            self._gate.tell(opening.session, opened)
+            self._clients.tell(opening.session, opened)
 
     def _exited(self, template: Template, status: int) -> None:
         if not template.link.closed:
@@ -249,7 +261,7 @@ class Templates:
         sessions += self._users(template)
         self._stop(template)
         for session in sessions:
-            self._gate.dismiss(session, m.Reset(reason))
+            self._clients.dismiss(session, m.Reset(reason))
 
     def _stop_if_unused(self, template: Template) -> None:
         if not template.users and not template.openings:

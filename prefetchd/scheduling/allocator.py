@@ -5,8 +5,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from dataclasses import dataclass
 
-PAGE = 4096
-
 
 @dataclass(frozen=True, slots=True, order=True)
 class Block:
@@ -18,17 +16,15 @@ class Block:
         return self.offset + self.size
 
 
-def whole_pages(size: int) -> int:
-    return max(1, -(-size // PAGE)) * PAGE
-
-
 class Allocator:
-    def __init__(self, size: int) -> None:
-        self.size = size // PAGE * PAGE
+    """Tracks the ring's free bytes. Blocks are whole pages, as `madvise` and `mmap` need."""
+
+    def __init__(self, size: int, page: int) -> None:
+        self.size, self._page = size // page * page, page
         self.holes = [Block(0, self.size)]  # In order of address; no two touch.
 
     def allocate(self, size: int) -> Block | None:
-        size = whole_pages(size)
+        size = self._whole_pages(size)
         for at, hole in enumerate(self.holes):
             if hole.size > size:
                 self.holes[at] = Block(hole.offset + size, hole.size - size)
@@ -49,8 +45,11 @@ class Allocator:
 
     def trim(self, block: Block, size: int) -> Block:
         """Give back an unused tail, unless it is so small that it would only be a useless hole."""
-        size = whole_pages(size)
+        size = self._whole_pages(size)
         if block.size - size <= block.size // 8:
             return block
         self.free(Block(block.offset + size, block.size - size))
         return Block(block.offset, size)
+
+    def _whole_pages(self, size: int) -> int:
+        return max(1, -(-size // self._page)) * self._page

@@ -1,7 +1,8 @@
 """Keeps the processes within what the budget leaves beside the ring: readings in, verdicts out.
 
 Three lines of defence, mildest first:
-1. Between batches, a worker that has grown past its allowance is replaced by a fresh fork.
+1. Between batches, when room is short, a worker that has grown past its part of the room is
+   replaced by a fresh fork. Until then it may grow, since it may be filling a cache.
 2. The pool shrinks to as many workers as recent batches show there is room for.
 3. If the total passes the limit all the same, a worker is killed and its batch redone. Only one
    that was fresh and had all the room to itself has its batch fail.
@@ -14,8 +15,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 MIB = 2**20
-MAX_GROWTH = 192 * MIB
-"""What a worker may gain after its first batch, by leaks and copy-on-write, in any budget."""
+MAX_COPIED = 192 * MIB
+"""What a worker may copy on write after its first batch, in any budget: copies gain nothing."""
 
 MIN_NEED = 16 * MIB
 PRESSURE_LASTS = 30.0
@@ -24,26 +25,33 @@ _MOST_GROWING = 32  # More than this many at that rate would outrun a node's mem
 
 
 @dataclass(slots=True)
-class Usage:
+class WorkerUsage:
     """One worker's own memory, not counting what it shares with its template."""
 
     dataset: int
     size: int = 0
+    copied: int = 0  # The part of `size` that was its template's.
+    doubt: int = 0  # What it may have copied unseen.
     spill: int = 0  # What it is writing outside the ring.
     busy: bool = False
     at_start: int = 0  # Of the batch in hand.
     peak: int = 0
-    settled: int | None = None  # After its first batch.
+    settled: int | None = None  # Its size after its first batch,
+    settled_copied: int = 0  # and what it had copied by then.
 
 
 @dataclass(frozen=True, slots=True)
 class Evict:
+    """Kill this worker. If it was `alone` with all the room, its batch fails."""
+
     worker: int
     alone: bool
 
 
 @dataclass(frozen=True, slots=True)
 class RefuseLoad:
+    """Give up on a dataset that is still loading."""
+
     dataset: int
 
 
@@ -60,11 +68,13 @@ class _Needs:
 
 
 class Budget:
+    """Accounts for the processes' memory, and says which must go to keep the limit."""
+
     def __init__(self, room: int, cpus: int = _MOST_GROWING) -> None:
         self._most_growing = min(cpus, _MOST_GROWING)
         # The margin is for what grows between two readings.
         self.limit = room - min(64 * MIB, room // 8)
-        self.workers: dict[int, Usage] = {}
+        self.workers: dict[int, WorkerUsage] = {}
         self.fixed = 0  # The daemon and the templates.
         self.spilled = 0
         self.reserve = 0  # Kept for one spill.
@@ -85,6 +95,11 @@ class Budget:
     def slots(self, most: int, now: float) -> int:
         return max(1, min(most, self.free // self.need(now)))
 
+    def most_workers(self, slots: int, now: float) -> int:
+        """How many may live. Idle ones stay while there is room, for their dataset's next turn."""
+        spare = (self.headroom - self.reserve) // self.need(now) - slots
+        return max(2 * slots, len(self.workers) + spare)
+
     def known_need(self) -> int:
         """The most that any batch which succeeded of late has taken."""
         return max([MIN_NEED, *(max(needs.recent) for needs in self._needs.values())])
@@ -97,13 +112,28 @@ class Budget:
         rate = _GROWTH_RATE * max(1, min(growing, self._most_growing))
         return max(0.005, (self.headroom - unseen) / rate)
 
+    def account(self, fixed: int, spilled: int, largest_batch: int) -> None:
+        """Takes the readings of all but the workers."""
+        self.fixed, self.spilled = fixed, spilled
+        self.reserve = min(largest_batch, self.free // 2)
+
+    def add(self, worker: int, dataset: int) -> None:
+        self.workers[worker] = WorkerUsage(dataset)
+
+    def remove(self, worker: int) -> None:
+        self.workers.pop(worker, None)
+
+    def spilling(self, worker: int, size: int) -> None:
+        self.workers[worker].spill = size
+
     def began(self, worker: int) -> None:
         usage = self.workers[worker]
         usage.busy, usage.at_start, usage.peak = True, usage.size, usage.size
 
-    def read(self, worker: int, size: int) -> None:
+    def read(self, worker: int, size: int, copied: int = 0, doubt: int = 0) -> None:
         usage = self.workers[worker]
         usage.size, usage.peak = size, max(usage.peak, size)
+        usage.copied, usage.doubt = copied, doubt
 
     def ended(self, worker: int, slots: int) -> bool:
         """Returns whether the worker should be replaced before its next batch."""
@@ -112,15 +142,24 @@ class Budget:
         step = usage.peak - usage.at_start
         self._needs.setdefault(usage.dataset, _Needs()).recent.append(step)
         if usage.settled is None:
-            usage.settled = usage.size
+            usage.settled, usage.settled_copied = usage.size, usage.copied
             return False
-        return self.is_overgrown(usage, usage.size + step, slots)
+        return self.is_overgrown(worker, slots, step)
 
-    def is_overgrown(self, usage: Usage, size: int, slots: int) -> bool:
-        if usage.settled is None or size <= usage.settled + MIN_NEED:
+    def is_overgrown(self, worker: int, slots: int, step: int = 0, unseen: int = 0) -> bool:
+        """`step` is what its next batch will take, and `unseen` what it may have copied."""
+        usage = self.workers[worker]
+        size = usage.size + unseen
+        if usage.settled is None or size + step <= usage.settled + MIN_NEED:
             return False  # A fresh fork would be no smaller.
-        allowance = (self.free - self.reserve) // max(slots, len(self.workers))
-        return size > allowance or usage.size - usage.settled > MAX_GROWTH
+        copied = usage.copied + unseen - usage.settled_copied
+        if copied > max(MAX_COPIED, (size - usage.settled) / 2):
+            return True
+        room = self.free - self.reserve
+        if size + step <= room // max(slots, len(self.workers)):
+            return False
+        taken = self.spilled + sum(other.size + other.doubt for other in self.workers.values())
+        return room - taken < slots * self.known_need() + room // 8
 
     def forget_dataset(self, dataset: int) -> None:
         self._needs.pop(dataset, None)
@@ -129,7 +168,9 @@ class Budget:
     def relieve(self, loading: Mapping[int, int], now: float) -> Evict | RefuseLoad | None:
         """The next step towards the limit, if past it. `loading` has those templates' sizes."""
         if loading and self.free < self.known_need():  # Running jobs come before a newcomer.
-            return RefuseLoad(max(loading, key=lambda dataset: loading[dataset]))
+            largest = max(loading, key=lambda dataset: loading[dataset])
+            self.fixed -= loading[largest]
+            return RefuseLoad(largest)
         if self.headroom >= 0 or not self.workers:
             return None
         busy = sum(usage.busy for usage in self.workers.values())

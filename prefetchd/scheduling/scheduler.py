@@ -2,17 +2,23 @@
 
 Invariants:
 - No byte belongs to two jobs, and a delivered batch keeps its bytes until its client releases it.
-- At most `slots` batches are computed at once, and at most twice that many workers live.
+- At most `slots` batches are computed at once, and none is spawned while `most_workers` live.
 - A worker never waits for bytes: a batch with nowhere to go is dropped and redone.
-- A job that a client waits for goes before all prefetch, and is delivered or rejected.
+- A job that a client waits for is delivered or rejected. It goes before all prefetch, except on
+  the workers that sharing.py keeps for quicker batches.
+
+Anyone may read this package's state. Only its own methods write to it.
 """
 
 from __future__ import annotations
 
+import math
+import sys
 from collections import Counter
 from collections.abc import Collection
 from itertools import count
 
+from prefetchd.scheduling.allocator import Allocator
 from prefetchd.scheduling.effects import (
     Deliver,
     Effect,
@@ -23,8 +29,10 @@ from prefetchd.scheduling.effects import (
     Spawn,
     TooLarge,
 )
-from prefetchd.scheduling.space import Space
-from prefetchd.scheduling.state import Client, Job, Phase, Worker
+from prefetchd.scheduling.growth import UNUSED_FOR
+from prefetchd.scheduling.placement import BatchPlacer
+from prefetchd.scheduling.sharing import Reservation, reservations
+from prefetchd.scheduling.state import ClientState, Job, Phase, WorkerState
 
 IDLE_AFTER = 10.0
 """Seconds without a request until a client stops counting in the others' depth and share."""
@@ -40,17 +48,20 @@ _REVIEW_EVERY = 1.0
 
 
 class Scheduler:
-    def __init__(self, slots: int, ring: int, spill_room: int) -> None:
-        self.slots = slots
-        self.clients: dict[int, Client] = {}
-        self.workers: dict[int, Worker] = {}
+    """Decides which worker computes which batch, and where in memory the batch goes."""
+
+    def __init__(self, slots: int, ring: int, spill_room: int, page: int = 4096) -> None:
+        self.slots, self.most_workers = slots, 2 * slots
+        self.clients: dict[int, ClientState] = {}
+        self.workers: dict[int, WorkerState] = {}
         self.counters: Counter[str] = Counter()
         self._effects: list[Effect] = []
-        self.space = Space(ring, spill_room, self._effects.append)
-        self._idle: list[Worker] = []  # Longest idle first.
+        self.placer = BatchPlacer(Allocator(ring, page), spill_room, self._effects.append)
+        self._idle: list[WorkerState] = []  # Longest idle first.
         self._busy = 0
         self._urgent: list[Job] = []  # Queued and waited for, longest wait first.
         self._active = 1
+        self._reservations: list[Reservation] = []
         self._next_review = float("-inf")
         self._turns = count(1)
         self._worker_ids = count()
@@ -63,12 +74,33 @@ class Scheduler:
     def held_back(self) -> int:
         """After a `step` that left workers free: the queued jobs that had no room in the ring."""
         sized = (client for client in self.clients.values() if client.estimate)
-        return len(self._urgent) + sum(len(client.queue) for client in sized)
+        queued = sum(len(client.queue) for client in sized if not self.must_yield(client))
+        return queued + sum(not self.must_yield(job.client) for job in self._urgent)
+
+    def useful_slots(self) -> int:
+        """How far growing the pool could help: not at all, unless a client is waiting."""
+        if not any(client.awaited for client in self.clients.values()):
+            return 0
+        return sum(c.most_workers or sys.maxsize for c in self.clients.values() if c.jobs)
+
+    # Events from the daemon
+
+    def resize(self, slots: int, most_workers: int, spill_room: int) -> None:
+        self.slots, self.most_workers, self.placer.spill_room = slots, most_workers, spill_room
+        surplus = sum(not worker.dying for worker in self.workers.values()) - most_workers
+        for worker in self._idle[: max(0, surplus)]:
+            self.retire(worker.id)
+
+    def count(self, event: str) -> None:
+        self.counters[event] += 1
 
     # Events from clients
 
     def join(self, client: int) -> None:
-        self.clients[client] = Client(client)
+        self.clients[client] = ClientState(client)
+
+    def limit_growth(self, client: int, most_workers: int) -> None:
+        self.clients[client].most_workers = most_workers
 
     def request(
         self, client: int, job: int, dataset: int, work: bytes, now: float, samples: int = 0
@@ -78,15 +110,13 @@ class Scheduler:
         owner.queue.append(owner.jobs[job])
         if now - owner.last_request > IDLE_AFTER:
             self._next_review = now
-            if owner.first_request is None:
-                owner.first_request = now
-        owner.last_request = now
+        owner.requested(now)
 
     def wait(self, client: int, job: int, now: float) -> None:
         waited = self.clients[client].jobs.get(job)
         if waited is None or waited.phase is Phase.READY:
             return
-        waited.client.waited(now)
+        waited.client.count_wait(now)
         waited.client.awaited = waited
         if waited.waited_since is None:
             waited.waited_since = now
@@ -103,7 +133,7 @@ class Scheduler:
         if released.phase is Phase.QUEUED:
             self._dequeue(released)
         elif released.phase is Phase.READY:
-            self.space.vacate(released)
+            self.placer.vacate(released)
 
     def keep_only(self, client: int, keep: Collection[int] | None) -> None:
         """The client asks for nothing more. It keeps the named leases, or with None all of them."""
@@ -142,8 +172,8 @@ class Scheduler:
             return
         job.size = size
         job.client.learn(size)
-        self.space.vacate(job)
-        if job.released or not self.space.place(job, size):
+        self.placer.vacate(job)
+        if job.released or not self.placer.place(job, size):
             self._finish(self.workers[worker])
             self._requeue(job, "dropped")
         self._effects.append(Grant(worker, job.place))
@@ -153,13 +183,16 @@ class Scheduler:
             return
         self._finish(self.workers[worker])
         job.client.learn(size)
+        if math.isinf(job.client.batch_seconds):
+            self._next_review = now
+        job.client.computed_in(now - job.started)
         if job.released:
-            self.space.vacate(job)
+            self.placer.vacate(job)
             return
-        self.space.settle(job, size, now)
+        self.placer.settle(job, size, now)
         assert job.place is not None
         job.phase, job.work = Phase.READY, b""
-        job.client.waited(now)
+        job.client.count_wait(now)
         job.client.answered(job)
         job.client.samples += job.samples
         self.counters["batches"] += 1
@@ -201,7 +234,7 @@ class Scheduler:
             return
         dead.dying = True
         self._finish(dead)
-        self.space.vacate(job)
+        self.placer.vacate(job)
         job.deaths += () if dead.blameless else (where,)
         if job.deaths.count(where) >= MAX_DEATHS or len(job.deaths) >= MAX_DEATHS**2:
             self._reject(job, cause)
@@ -221,25 +254,46 @@ class Scheduler:
 
     def _review(self, now: float) -> None:
         self._next_review = now + _REVIEW_EVERY
-        idle = [c for c in self.clients.values() if now - c.last_request > IDLE_AFTER]
-        self._active = max(1, len(self.clients) - len(idle))
-        self.space.divide(self._active, idle)
-        self.space.write_off_spills(now)
-        self.space.cool(now)
+        idle = {c for c in self.clients.values() if now - c.last_request > IDLE_AFTER}
+        active = [client for client in self.clients.values() if client not in idle]
+        self._active = max(1, len(active))
+        self._reservations = list(reservations(active, self.depth, now))
+        self._retire_unused(now)
+        self.placer.divide(self._active, idle)
+        self.placer.write_off_spills(now)
+        self.placer.cool(now)
         for job in self._urgent[:]:
-            if job.size is not None and job.size > self.space.spill_room:
+            if job.size is not None and job.size > self.placer.spill_room:
                 assert job.waited_since is not None
-                if job.size > self.space.ring.size or now - job.waited_since > ROOM_PATIENCE:
+                if job.size > self.placer.ring.size or now - job.waited_since > ROOM_PATIENCE:
                     self._dequeue(job)
-                    self._reject(job, TooLarge(job.size, self.space.spill_room))
+                    self._reject(job, TooLarge(job.size, self.placer.spill_room))
+
+    def _retire_unused(self, now: float) -> None:
+        """A dataset keeps as many workers as can run at once. More are left from a larger pool."""
+        living = Counter(worker.dataset for worker in self.workers.values() if not worker.dying)
+        for worker in self._idle[:]:
+            worker.idle_since = min(worker.idle_since, now)
+            if living[worker.dataset] > self.slots and now - worker.idle_since > UNUSED_FOR:
+                living[worker.dataset] -= 1
+                self.retire(worker.id)
+
+    def must_yield(self, client: ClientState) -> bool:
+        if not self._reservations or client.batch_seconds <= self._reservations[0].seconds:
+            return False
+        return any(r.bars(client, self.clients.values(), self.slots) for r in self._reservations)
 
     def _dispatch(self, now: float) -> None:
         for job in self._urgent[:]:
-            if self._busy >= self.slots or not self._can_staff(job):
+            if self._busy >= self.slots:
+                return
+            if self.must_yield(job.client):
+                continue
+            if not self._can_staff(job):
                 return
             size = job.size or job.client.estimate
             # Without a place it still starts if its true size is unknown, and asks later.
-            if (size and self.space.place(job, size)) or job.size is None:
+            if (size and self.placer.place(job, size)) or job.size is None:
                 self._start(job, now)
         if self._busy >= self.slots:
             return
@@ -247,7 +301,7 @@ class Scheduler:
         while hungry and self._busy < self.slots:
             client = min(hungry, key=lambda client: (client.running, client.turn))
             job = client.queue[0]
-            if self._admit(job):
+            if not self.must_yield(client) and self._admit(job):
                 self._start(job, now)
             if job.phase is Phase.QUEUED or not client.queue:
                 hungry.remove(client)
@@ -257,16 +311,16 @@ class Scheduler:
         size = job.size or job.client.estimate
         if size is None:
             return job.client.running == 0 and self._can_staff(job)
-        if not self.space.place(job, size):
+        if not self.placer.place(job, size):
             return False
         if self._can_staff(job):
             return True
-        self.space.vacate(job)
+        self.placer.vacate(job)
         return False
 
     def _can_staff(self, job: Job) -> bool:
         """Whether a worker is idle or may be spawned. If not, make way for one."""
-        if len(self.workers) < 2 * self.slots:
+        if len(self.workers) < self.most_workers:
             return True
         if any(worker.dataset == job.dataset for worker in self._idle):
             return True
@@ -280,10 +334,11 @@ class Scheduler:
         if worker:
             self._idle.remove(worker)
         else:
-            worker = Worker(next(self._worker_ids), job.dataset)
+            worker = WorkerState(next(self._worker_ids), job.dataset)
             self.workers[worker.id] = worker
             self._effects.append(Spawn(worker.id, job.dataset))
         worker.job, job.phase, job.started = job, Phase.RUNNING, now
+        worker.idle_since = math.inf
         self._busy += 1
         job.client.running += 1
         job.client.turn = next(self._turns)
@@ -293,7 +348,7 @@ class Scheduler:
         reporter = self.workers[worker]
         return None if reporter.dying else reporter.job
 
-    def _finish(self, worker: Worker) -> None:
+    def _finish(self, worker: WorkerState) -> None:
         assert worker.job is not None
         worker.job.client.running -= 1
         worker.job = None
@@ -304,7 +359,7 @@ class Scheduler:
                 self.retire(worker.id)
 
     def _reject(self, job: Job, cause: object) -> None:
-        self.space.vacate(job)
+        self.placer.vacate(job)
         if not job.released:
             del job.client.jobs[job.id]
             job.client.answered(job)

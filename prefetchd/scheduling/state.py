@@ -12,6 +12,7 @@ its worker has finished or is seen dead.
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -27,7 +28,9 @@ class Phase(Enum):
 
 @dataclass(slots=True, eq=False)
 class Job:
-    client: Client
+    """One requested batch."""
+
+    client: ClientState
     id: int
     dataset: int
     work: bytes
@@ -42,7 +45,9 @@ class Job:
 
 
 @dataclass(slots=True, eq=False)
-class Client:
+class ClientState:
+    """One client's jobs, and how large, how slow and how frequent they are."""
+
     id: int
     jobs: dict[int, Job] = field(default_factory=dict)
     queue: deque[Job] = field(default_factory=deque)
@@ -54,16 +59,40 @@ class Client:
     estimate: int | None = None
     samples: int = 0  # Delivered.
     awaited: Job | None = None
+    most_workers: int = 0  # That the pool should grow to for it, or 0 for any number.
+    batch_seconds: float = math.inf  # A worker's time for one. Slow, until one has been seen.
+    _steps: deque[float] = field(default_factory=lambda: deque([0.0], maxlen=16))
+    _waited_by_request: float = 0.0
     _waited: float = 0.0
     _counted_at: float = 0.0
     _sizes: deque[int] = field(default_factory=lambda: deque(maxlen=32))
 
     def waited(self, now: float) -> float:
-        """Seconds in all. Call it before `awaited` changes, or the time since the last is lost."""
-        if self.awaited:
-            self._waited += now - self._counted_at
-        self._counted_at = now
-        return self._waited
+        """Seconds in all."""
+        return self._waited + (now - self._counted_at if self.awaited else 0.0)
+
+    def count_wait(self, now: float) -> None:
+        """Call it before `awaited` changes, or the time since the last call is lost."""
+        self._waited, self._counted_at = self.waited(now), now
+
+    def requested(self, now: float) -> None:
+        if self.first_request is None:
+            self.first_request = now
+        elif math.isfinite(self.last_request):
+            self._steps.append(self._current_step(now))
+        self.last_request, self._waited_by_request = now, self.waited(now)
+
+    def step_seconds(self, now: float) -> float:
+        """The rank's own time between two requests. One long pause that is over does not count."""
+        usual = (sum(self._steps) - max(self._steps)) / max(1, len(self._steps) - 1)
+        return max(usual, self._current_step(now))
+
+    def _current_step(self, now: float) -> float:
+        return now - self.last_request - (self.waited(now) - self._waited_by_request)
+
+    def computed_in(self, seconds: float) -> None:
+        before = self.batch_seconds if math.isfinite(self.batch_seconds) else seconds
+        self.batch_seconds = 0.75 * before + 0.25 * seconds
 
     def answered(self, job: Job) -> None:
         if self.awaited is job:
@@ -78,10 +107,13 @@ class Client:
 
 
 @dataclass(slots=True, eq=False)
-class Worker:
+class WorkerState:
+    """One worker, from its `Spawn` until it is seen dead."""
+
     id: int
     dataset: int
     job: Job | None = None
+    idle_since: float = math.inf  # The first review that found it idle.
     dying: bool = False
     stale: bool = False  # To be replaced after the job in hand.
     blameless: bool = False  # Killed for the pool's sake, not its job's.

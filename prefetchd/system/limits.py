@@ -1,9 +1,11 @@
-"""The CPUs and memory that this process may really use: affinity and cgroups, not the host's."""
+"""What this process may really use, by its affinity, cgroups and limits, not by the host's size."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +26,18 @@ def memory_limit(root: Path = Path("/")) -> int:
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             limit = min([limit, *(int(word) for word in _words(group / name) if word.isdigit())])
     return limit
+
+
+def raise_soft_limits() -> None:
+    """On open files and on processes, as far as the hard limits allow."""
+    for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC):
+        _, hard = resource.getrlimit(kind)
+        with contextlib.suppress(ValueError, OSError):  # A sandbox may refuse.
+            resource.setrlimit(kind, (hard, hard))
+
+
+def file_limit() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def _groups(controller: str, root: Path) -> Iterator[Path]:

@@ -1,13 +1,12 @@
 """The libc calls that Python does not wrap, or that conda-forge's and uv's builds leave out."""
 
+import contextlib
 import ctypes
 import fcntl
 import io
+import mmap
 import os
 import signal
-
-COMPILER = "prefetchd-jit"
-"""The name of the process that compiles the kernels, by which the daemon knows it."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG = 1
@@ -41,6 +40,12 @@ def create_memory(name: str, size: int) -> io.FileIO:
     file.truncate(size)
     fcntl.fcntl(file, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
     return file
+
+
+def free_pages(file: io.FileIO, offset: int, size: int) -> None:
+    """Give whole pages of a memory file back. gVisor cannot, so there they stay until reused."""
+    with contextlib.suppress(OSError), mmap.mmap(file.fileno(), size, offset=offset) as pages:
+        pages.madvise(mmap.MADV_REMOVE)
 
 
 def die_with_parent(parent: int) -> None:

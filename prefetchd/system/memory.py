@@ -1,122 +1,109 @@
-"""Measures the memory that the kernel cannot reclaim from a process. A dead one has none."""
+"""Measures the memory that the kernel cannot reclaim from a process. A dead one has none.
+
+gVisor has no `smaps_rollup`, `RssAnon` or fault counts, and its `statm` counts files and the ring
+with the rest. Where any of these is missing, every reading is a sum over `smaps`, which counts a
+page that forks share in each of them, and so cannot see one being copied.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-import weakref
+import time
+from functools import cache, lru_cache
+
+from prefetchd.system.processes import ProcFile, page_faults, read_proc
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _FIELD = re.compile(rb"(\w+):\s+(\d+) kB")
+_ANONYMOUS = re.compile(rb"\nAnonymous: +(\d+)")
+_SHARED = re.compile(rb" rw-s .* /(?:dev/zero|dev/shm/|memfd:|SYSV).*\n(?:.*\n)*?Rss: +(\d+)")
 
 
-def _read(pid: int, name: str) -> bytes:
-    try:
-        fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-        try:
-            return os.read(fd, 2**14)
-        finally:
-            os.close(fd)
-    except OSError:
-        return b""
-
-
-def _rollup(pid: int) -> dict[bytes, int]:
-    """Exact, but the kernel walks every page for it: 10 ms for each GiB."""
-    return {name: int(kib) * 1024 for name, kib in _FIELD.findall(_read(pid, "smaps_rollup"))}
+@cache
+def missing_readings() -> list[str]:
+    pid = os.getpid()
+    found = {
+        "smaps_rollup": _sizes(pid, "smaps_rollup"),
+        "RssAnon": b"RssAnon" in _sizes(pid, "status"),
+        "fault counts": page_faults(read_proc(pid, "stat")),
+    }
+    return [name for name, there in found.items() if not there]
 
 
 def pss_anon(pid: int) -> int:
-    """A page shared by forks is split among them. Kernels before 5.3 do not split it."""
-    fields = _rollup(pid)
+    """A page shared by forks is split among them. Kernels before 5.3 do not split it.
+
+    Exact, but the kernel walks every page for it: 10 ms for each GiB.
+    """
+    if missing_readings():
+        return rss_anon(pid)
+    fields = _sizes(pid, "smaps_rollup")
     return fields.get(b"Pss_Anon", fields.get(b"Anonymous", 0))
 
 
 def rss_anon(pid: int) -> int:
     """Cheap, and counts a page shared by forks in full."""
-    return _rss_anon(_read(pid, "statm"))
-
-
-def _rss_anon(statm: bytes) -> int:
-    _, resident, shared, *_ = statm.split() or (b"0",) * 3
-    return (int(resident) - int(shared)) * _PAGE
+    return _rss_anon(pid, read_proc(pid, "statm"))
 
 
 def rss_unreclaimable(pid: int) -> int:
     """With shared memory too: for a template, which never touches the ring."""
-    fields = dict(_FIELD.findall(_read(pid, "status")))
-    return sum(int(fields.get(name, 0)) for name in (b"RssAnon", b"RssShmem")) * 1024
+    if missing_readings():
+        return sum(_coarse(pid, read_proc(pid, "statm")))
+    fields = _sizes(pid, "status")
+    return fields.get(b"RssAnon", 0) + fields.get(b"RssShmem", 0)
 
 
-def cpu_ticks(pid: int) -> int:
-    return sum(map(int, _stat(pid)[11:15]))
+def _sizes(pid: int, name: str) -> dict[bytes, int]:
+    return {field: int(kib) * 1024 for field, kib in _FIELD.findall(read_proc(pid, name))}
 
 
-def parent_of(pid: int) -> int:
-    return sum(map(int, _stat(pid)[1:2]))
+def _rss_anon(pid: int, statm: bytes) -> int:
+    if missing_readings():
+        return _coarse(pid, statm)[0]
+    _, resident, shared, *_ = statm.split() or (b"0",) * 3
+    return (int(resident) - int(shared)) * _PAGE
 
 
-def children_named(pid: int, name: str) -> list[int]:
-    """Those that its first thread started. None, on the rare kernel that does not list them."""
-    children = map(int, _read(pid, f"task/{pid}/children").split())
-    return [child for child in children if _read(child, "comm").rstrip() == name.encode()]
+def _coarse(pid: int, statm: bytes) -> tuple[int, int]:
+    """Anonymous and shared memory. `smaps` is long, so it is read only when it may have changed."""
+    resident = sum(map(int, statm.split()[1:2])) * _PAGE
+    return _sum_smaps(pid, resident // 2**22, int(time.monotonic())) if resident else (0, 0)
 
 
-def is_runnable(pid: int) -> bool:
-    """On a CPU or in line for one, and so not asleep on a read."""
-    return _stat(pid)[:1] == [b"R"]
+@lru_cache(maxsize=1024)
+def _sum_smaps(pid: int, *_version: int) -> tuple[int, int]:
+    smaps = read_proc(pid, "smaps")
+    anonymous, shared = (sum(map(int, kind.findall(smaps))) for kind in (_ANONYMOUS, _SHARED))
+    return anonymous * 1024, shared * 1024
 
 
-def _stat(pid: int) -> list[bytes]:
-    return _fields(_read(pid, "stat"))
-
-
-def _fields(stat: bytes) -> list[bytes]:
-    """Those after the process's name, which may hold spaces."""
-    return stat.rpartition(b")")[2].split()
-
-
-class _OpenFile:
-    """For a file that is read again and again: opening it costs more than reading it."""
-
-    def __init__(self, pid: int, name: str) -> None:
-        try:
-            self._fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-            weakref.finalize(self, os.close, self._fd)
-        except OSError:
-            self._fd = -1
-
-    def read(self) -> bytes:
-        try:
-            return os.pread(self._fd, 2**10, 0)
-        except OSError:
-            return b""
-
-
-class Gauge:
+class MemoryGauge:
     """A worker's own memory. Cheap readings see what it allocates, but not what it copies on write.
 
     Each such copy is a page fault, so the faults since the last exact reading bound what is unseen.
+    That bound is `doubt`. `copied` is the part of `size` that exact readings found to be copies.
     """
 
     def __init__(self, pid: int, inherited: int) -> None:
-        self._pid, self._inherited = pid, inherited
-        self._statm, self._stat = _OpenFile(pid, "statm"), _OpenFile(pid, "stat")
-        self._faults, self._resident = 0, inherited
-        self.size = self.doubt = 0
+        self._pid, self._at_fork = pid, inherited
+        self._statm, self._stat = ProcFile(pid, "statm"), ProcFile(pid, "stat")
+        self._faults, self._resident, self._inherited = 0, inherited, inherited
+        self.size = self.doubt = self.copied = 0
 
     def read(self) -> None:
-        resident = _rss_anon(self._statm.read())
+        resident = _rss_anon(self._pid, self._statm.read())
         self.size = max(0, resident - self._inherited)
-        unexplained = (self._fault_count() - self._faults) * _PAGE - max(
-            0, resident - self._resident
-        )
-        self.doubt = min(max(0, unexplained), self._inherited)
+        if not missing_readings():
+            faulted = (page_faults(self._stat.read()) - self._faults) * _PAGE
+            unexplained = faulted - max(0, resident - self._resident)
+            self.doubt = min(max(0, unexplained), self._inherited)
 
     def read_exactly(self, forks: int) -> None:
-        """`forks` counts the template's workers, among which its pages are shared."""
-        self._faults = self._fault_count()
-        fields = _rollup(self._pid)
+        """Settles any doubt. `forks` counts the template's workers, which share its pages."""
+        self._faults = page_faults(self._stat.read())
+        fields = _sizes(self._pid, "smaps_rollup")
         self._resident = fields.get(b"Anonymous", 0)
         pss = fields.get(b"Pss_Anon", self._resident)
         # Either may overstate: the first by pages that other forks have copied already, and the
@@ -124,6 +111,4 @@ class Gauge:
         self.size = min(pss - (self._resident - pss) // forks, fields.get(b"Private_Dirty", 0))
         self.size = max(0, self.size)
         self._inherited, self.doubt = self._resident - self.size, 0
-
-    def _fault_count(self) -> int:
-        return sum(map(int, _fields(self._stat.read())[7:8]))
+        self.copied = max(0, self._at_fork - self._inherited)

@@ -41,7 +41,7 @@ def main(daemon: int) -> None:
     try:
         _check_python(load.spec.runtime)
         with _logging_to(channel):
-            producer = _load(load.spec, cache, files, _reporter(channel))
+            producer = _load(load.spec, cache, files, channel)
     except BaseException as error:
         channel.send(m.Failed(Failure.of(error, "data")))
         return
@@ -54,7 +54,7 @@ def main(daemon: int) -> None:
         message, files = channel.receive()
         if isinstance(message, m.Verify):
             channel.send(m.Verified(producer.fresh()))
-        elif _fork_orphan():
+        elif _fork_orphan(files[0]):
             channel.close()
             assert isinstance(message, m.Fork)
             _work(daemon, producer, ring, message, files)
@@ -71,12 +71,14 @@ def _check_python(runtime: m.Runtime | None) -> None:
         )
 
 
-def _load(spec: m.Spec, cache: io.FileIO, files: Files, report: Report) -> Producer:
+def _load(spec: m.Spec, cache: io.FileIO, files: Files, channel: Channel) -> Producer:
     """Each kind's imports are large, so a template makes only its own."""
     if spec.kind == "images":
+        from prefetchd.data.seek.start import compile_elsewhere
         from prefetchd.worker.images import ImageProducer
 
-        return ImageProducer(spec.description, cache, report)
+        compile_elsewhere(lambda: channel.send(m.CompileKernels()))
+        return ImageProducer(spec.description, cache, _reporter(channel))
     from prefetchd.worker.datasets import DatasetProducer
 
     cache.close()
@@ -111,17 +113,25 @@ def _logging_to(channel: Channel) -> Iterator[None]:
         log.removeFilter(divert)
 
 
-def _fork_orphan() -> bool:
+def _fork_orphan(workers_socket: io.FileIO) -> bool:
     """Fork twice, so that the daemon adopts the grandchild. True in the grandchild."""
-    if child := os.fork():
-        os.waitpid(child, 0)
-        return False
-    parent = os.getpid()
+    template = os.getpid()
     try:
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return False
+        parent = os.getpid()
         if os.fork():
             os._exit(0)
-    except OSError:
-        os._exit(1)
+    except OSError as error:
+        with (
+            socket.socket(fileno=os.dup(workers_socket.fileno())) as sock,
+            contextlib.suppress(EOFError),
+        ):
+            Channel(sock, m.to_child).send(m.NotForked(os.strerror(error.errno or 0)))
+        if os.getpid() != template:
+            os._exit(1)
+        return False
     while os.getppid() == parent:
         time.sleep(0.0005)
     return True

@@ -25,7 +25,7 @@ class _Dropped(BaseException):
 
 
 class Worker:
-    """Also the `Sink` of the batch in hand."""
+    """Computes the tasks that the daemon sends. It is the `Sink` of the batch in hand."""
 
     def __init__(
         self, producer: Producer, ring: mmap.mmap, sock: io.FileIO, status_file: io.FileIO

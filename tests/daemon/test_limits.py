@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from prefetchd import DaemonUnavailable, ImageData, PrefetchClient, PrefetchError
-from prefetchd.daemon.gate import MAX_CLIENTS
+from prefetchd.daemon.clients import MAX_CLIENTS
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target
 from prefetchd_client.wire import messages as m

@@ -14,7 +14,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from prefetchd import DataError, ImageData, PrefetchClient, recipes
-from prefetchd.daemon.telemetry.web import MAX_PEERS, Endpoint
+from prefetchd.daemon.settings import Endpoint
+from prefetchd.daemon.telemetry.web import MAX_PEERS
 from tests.support import PREFETCHD, RunningDaemon, wait_until
 
 

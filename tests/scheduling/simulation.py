@@ -13,10 +13,11 @@ from prefetchd.scheduling.scheduler import Scheduler
 class SimulatedClient:
     """Keeps `depth` batches requested, takes them in order, and holds the last `hold`."""
 
-    def __init__(self, world, id, dataset, batches, size, pause, hold=1, keep=0):
+    def __init__(self, world, id, dataset, batches, size, pause, hold=1, keep=0, cost=None):
         self.world, self.id, self.dataset, self.batches = world, id, dataset, batches
         self.size, self.pause, self.hold, self.keep = size, pause, hold, keep
-        self.depth = 3
+        self.cost = cost or world.cost
+        self.depth, self.times = 3, []
         self.requested = self.taken = 0
         self.answers, self.held, self.rejected = {}, deque(), []
         self.waiting = self.left = False
@@ -47,10 +48,14 @@ class SimulatedClient:
         while len(self.held) > self.hold:
             self.release(self.held.popleft())
         self.taken += 1
+        self.times.append(world.now)
         if self.taken == self.batches:
             self.finished_at = world.now
         else:
             self.stepped()
+
+    def rate(self, start, end):
+        return sum(start <= time < end for time in self.times) / (end - start)
 
     def stepped(self):
         self.world.after(self.pause(), self.next)
@@ -72,10 +77,11 @@ class SimulatedClient:
 
 
 class World:
-    def __init__(self, seed, slots, ring, spill_room, cost=None, death_rate=0.0):
+    def __init__(self, seed, slots, ring, spill_room, cost=None, death_rate=0.0, page=4096):
         self.rng = random.Random(seed)
-        self.scheduler = Scheduler(slots, ring, spill_room)
-        self.slots, self.ring, self.spill_room = slots, ring, spill_room
+        self.scheduler = Scheduler(slots, ring, spill_room, page)
+        self.page, self.forks = page, 0
+        self.ring, self.spill_room = ring, spill_room
         self.cost = cost or (lambda: self.rng.uniform(0.01, 0.2))
         self.death_rate = death_rate
         self.now = self.busy_seconds = 0.0
@@ -94,6 +100,10 @@ class World:
             self.after(0, client.next)
         while any(c.finished_at is None and not c.left for c in self.clients.values()):
             assert self.now < limit, "a waiting client was never served"
+            self._advance()
+
+    def run_until(self, end):
+        while self.now < end:
             self._advance()
 
     def drain(self):
@@ -120,7 +130,9 @@ class World:
             self.spills[place.id] = place.size
         match effect:
             case fx.Spawn(worker, dataset):
+                assert len(self.workers) < self.scheduler.most_workers
                 self.workers[worker] = dataset
+                self.forks += 1
             case fx.Kill(worker):
                 self.killed.add(worker)
                 self.after(0.01, lambda: self._die(worker))
@@ -129,9 +141,11 @@ class World:
                 assert worker not in self.tasks
                 assert worker not in self.killed
                 assert self.workers[worker] == self.clients[client].dataset
+                assert len(self.tasks) < self.scheduler.slots
                 self.tasks[worker] = [client, job, place]
                 dies = self.rng.random() < self.death_rate
-                self.after(self.cost(), lambda: (self._die if dies else self._computed)(worker))
+                cost = self.clients[client].cost()
+                self.after(cost, lambda: (self._die if dies else self._computed)(worker))
             case fx.Grant(worker, None):
                 del self.tasks[worker]
             case fx.Grant(worker, place):
@@ -149,6 +163,7 @@ class World:
             case fx.FreePages(block):
                 places = [*(task[2] for task in self.tasks.values()), *self.leases.values()]
                 assert all(p.end <= block.offset for p in places if isinstance(p, Block))
+                assert block.offset % self.page == block.size % self.page == 0
                 self.freed += block.size
             case fx.FreeSpill(spill):
                 self.spills.pop(spill)
@@ -175,12 +190,11 @@ class World:
         end = 0
         for offset, size in sorted((b.offset, b.size) for b in blocks + self.holes):
             assert offset == end, "bytes were shared or lost"
+            assert size % self.page == 0
             end += size
         assert end == self.ring
         assert sum(self.spills.values()) <= self.spill_room
-        assert len(self.tasks) <= self.slots
-        assert len(self.workers) <= 2 * self.slots
 
     @property
     def holes(self):
-        return self.scheduler.space.ring.holes
+        return self.scheduler.placer.ring.holes

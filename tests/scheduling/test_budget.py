@@ -1,29 +1,37 @@
-from prefetchd.scheduling.budget import MIB, PRESSURE_LASTS, Budget, Evict, RefuseLoad, Usage
+from prefetchd.scheduling.budget import MIB, PRESSURE_LASTS, Budget, Evict, RefuseLoad
 
 
 def budget_with(*sizes, room=1064 * MIB):
     budget = Budget(room)
     for worker, size in enumerate(sizes):
-        budget.workers[worker] = Usage(0)
+        budget.add(worker, 0)
         budget.began(worker)
         budget.read(worker, size * MIB)
     return budget
 
 
-def batch(budget, worker, size, slots):
+def batch(budget, worker, size, slots, copied=0):
     budget.began(worker)
-    budget.read(worker, size * MIB)
+    budget.read(worker, size * MIB, copied * MIB)
     return budget.ended(worker, slots)
 
 
-def test_a_worker_is_replaced_before_its_next_batch_would_pass_its_allowance():
+def test_a_worker_may_grow_past_its_part_until_the_room_is_needed():
     budget = budget_with(0)
-    assert [batch(budget, 0, size, slots=5) for size in (60, 120, 180)] == [False, False, True]
+    replaced = [batch(budget, 0, size, slots=5) for size in range(60, 660, 60)]
+    assert replaced == [False] * 9 + [True]
 
 
-def test_growth_is_capped_in_a_roomy_budget_but_a_large_start_is_not():
+def test_copies_are_capped_in_a_roomy_budget_but_a_large_start_is_not():
     budget = budget_with(0, room=2**40)
-    assert [batch(budget, 0, size, slots=1) for size in (900, 1050, 1150)] == [False, False, True]
+    replaced = [batch(budget, 0, size, slots=1, copied=size) for size in (900, 1050, 1150)]
+    assert replaced == [False, False, True]
+
+
+def test_a_cache_is_not_given_up_for_fewer_copies():
+    budget = budget_with(0, room=2**40)
+    assert not batch(budget, 0, 10, slots=1)
+    assert not batch(budget, 0, 900, slots=1, copied=250)
 
 
 def test_idle_workers_go_before_busy_ones():
@@ -49,5 +57,5 @@ def test_a_runaway_fails_only_when_alone_and_the_pool_recovers_at_once():
 
 def test_the_largest_load_is_refused_when_no_worker_would_fit():
     budget = budget_with()
-    budget.fixed = 995 * MIB
+    budget.account(995 * MIB, 0, 0)
     assert budget.relieve({7: 100 * MIB, 8: 800 * MIB}, 0) == RefuseLoad(8)

@@ -15,7 +15,12 @@ def random_world(seed):
     slots, clients = rng.choice([1, 2, 3, 8, 64]), rng.choice([1, 2, 5, 16])
     largest = rng.choice([1, 4, 32]) * MIB
     ring = rng.choice([1, 8, 64, 1024]) * MIB
-    world = World(seed, slots, ring, largest * rng.randint(1, 3), death_rate=rng.choice([0, 0.05]))
+    spill_room, page = largest * rng.randint(1, 3), rng.choice([2**12, 2**16])
+    world = World(seed, slots, ring, spill_room, death_rate=rng.choice([0, 0.05]), page=page)
+    for _ in range(rng.choice([0, 3])):  # As when the pool grows, or meets a limit.
+        running = rng.randint(1, 2 * slots)
+        sizes = running, running * rng.randint(1, 3), spill_room
+        world.after(rng.uniform(0, 5), lambda sizes=sizes: world.scheduler.resize(*sizes))
     datasets = rng.randint(1, clients)
 
     def pause():
@@ -23,6 +28,7 @@ def random_world(seed):
 
     for number in range(clients):
         low = rng.choice([1, largest // 2, largest])
+        slowness = rng.choice([1, 1, 1, 8, 50])
         client = SimulatedClient(
             world,
             number,
@@ -32,6 +38,7 @@ def random_world(seed):
             pause=pause,
             hold=rng.randint(0, 2),
             keep=rng.choice([0, 0, 2]),
+            cost=lambda slowness=slowness: slowness * world.cost(),
         )
         if rng.random() < 0.15:
             world.after(rng.uniform(0, 3), client.leave)

@@ -13,7 +13,8 @@ import zmq
 from prefetchd_client.session.launch import Target, reach, refusal
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Channel, Files
-from prefetchd_client.wire.sides import mount_namespace, release
+from prefetchd_client.wire.sides import release
+from prefetchd_client.wire.system import mount_namespace
 
 
 class ConnectionLost(Exception):
@@ -42,6 +43,8 @@ os.register_at_fork(after_in_child=_close_in_child)
 
 
 class Connection:
+    """Sends a client's messages to the daemon, and receives its answers."""
+
     def __init__(self, target: Target, rank: int) -> None:
         hello = m.Hello(m.VERSION, rank, tuple(os.sched_getaffinity(0)), release(), os.getpid())
         greeting = reach(target, hello, m.Welcome)

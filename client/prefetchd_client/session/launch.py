@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -21,10 +21,10 @@ from prefetchd_client.wire.address import (
     child_environment,
     default_directory,
     make_private_directory,
-    peer_uid,
 )
 from prefetchd_client.wire.channel import Channel, Files
 from prefetchd_client.wire.errors import DaemonUnavailable
+from prefetchd_client.wire.system import peer_uid
 
 log = logging.getLogger("prefetchd")
 
@@ -52,6 +52,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Greeting(Generic[Answer]):
+    """A daemon's first answer, and the socket that it came on."""
+
     address: Address
     channel: Channel
     answer: Answer
@@ -62,6 +64,8 @@ def reach(target: Target, hello: m.Hello | m.AskStatus, expected: type[Answer]) 
     begun = time.monotonic()
     deadline = begun + target.timeout
     mentioned = target.may_start
+    if target.may_start and not target.directory.parent.is_dir():  # It went at a logout.
+        target = replace(target, directory=default_directory())
     with contextlib.closing(_Starter(target.directory)) as starter:
         while True:
             if target.may_start:

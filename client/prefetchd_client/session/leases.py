@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import io
-import mmap
 import os
 import weakref
 from collections import deque
@@ -15,6 +13,7 @@ from prefetchd_client.session.connection import Lifeline
 from prefetchd_client.wire import layout
 from prefetchd_client.wire.layout import Parts
 from prefetchd_client.wire.ring import map_memory
+from prefetchd_client.wire.system import map_private_pages
 
 MAX_VIEWED = 2
 """A loop holds two batches, the last and the next. One that keeps more is handed copies."""
@@ -24,6 +23,8 @@ MIN_VIEW_BYTES = 64 * 1024
 
 
 class Leases:
+    """Reads delivered batches from the ring, and tells which may be given back."""
+
     def __init__(self, ring: io.FileIO, lifeline: Lifeline) -> None:
         self._ring = map_memory(ring)
         self._lifeline = lifeline
@@ -70,7 +71,6 @@ def read_spill(file: io.FileIO, size: int) -> Parts:
 
 # A forked child holds no lease, so the batches that it inherits become its private copies.
 
-_MAP_FIXED = 0x10
 _blocks: weakref.WeakValueDictionary[int, layout.Bytes] = weakref.WeakValueDictionary()
 _copies: list[tuple[layout.Bytes, layout.Bytes]] = []
 
@@ -80,15 +80,9 @@ def _copy_before_fork() -> None:
 
 
 def _make_private() -> None:
-    libc = ctypes.CDLL(None)
     for block, copy in _copies:
-        address, size = ctypes.c_void_p(block.ctypes.data), ctypes.c_size_t(len(block))
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-        # Blocks are whole pages. If the map is refused, writing would reach the parent's ring.
-        if (
-            libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, ctypes.c_long(0))
-            != -1
-        ):
+        # If the map is refused, writing would reach the parent's ring.
+        if map_private_pages(block.ctypes.data, len(block)):
             block[:] = copy
     _copies.clear()
     _blocks.clear()

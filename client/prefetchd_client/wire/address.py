@@ -6,9 +6,7 @@ import fcntl
 import io
 import os
 import re
-import socket
 import stat
-import struct
 import tempfile
 from pathlib import Path
 
@@ -22,10 +20,13 @@ EXIT_ALREADY_SERVING = 3
 
 
 def default_directory() -> Path:
-    """One for each user and Slurm job, since a daemon stays in the cgroup that started it."""
+    """One for each user and Slurm job, since a daemon stays in the cgroup that started it.
+
+    A Slurm job inherits `XDG_RUNTIME_DIR` from a login, and may outlast it: it goes at logout.
+    """
     runtime = os.environ.get("XDG_RUNTIME_DIR", "")
-    usable = os.path.isdir(runtime) and os.stat(runtime).st_uid == os.geteuid()
     job = re.sub(r"\W", "_", os.environ.get("SLURM_JOB_ID", ""))
+    usable = not job and os.path.isdir(runtime) and os.stat(runtime).st_uid == os.geteuid()
     name = f"prefetchd-{os.geteuid()}" + (f"-job{job}" if job else "")
     return Path(runtime if usable else tempfile.gettempdir()).absolute() / name
 
@@ -47,15 +48,11 @@ def make_private_directory(path: Path) -> None:
     if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode):
         raise DaemonUnavailable(
             f"{path} is a link or belongs to another user (uid {found.st_uid}), so a daemon there "
-            "cannot be trusted. Remove it, or set XDG_RUNTIME_DIR to a directory of your own."
+            "cannot be trusted. Remove it, or set XDG_RUNTIME_DIR (under Slurm, TMPDIR) to a "
+            "directory of your own."
         )
     if found.st_mode & 0o077:
         path.chmod(0o700)
-
-
-def peer_uid(sock: socket.socket) -> int:
-    credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-    return int(struct.unpack("iII", credentials)[1])
 
 
 class Address:

@@ -18,7 +18,7 @@ from prefetchd_client.wire.errors import Failure, PrefetchError
 from prefetchd_client.wire.report import Bottleneck, CacheStatus, RankStatus
 from prefetchd_client.wire.text import format_size
 
-VERSION = 3
+VERSION = 4
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_JOBS = 4096
 """Batches that one client may have requested and not released."""
@@ -104,11 +104,13 @@ class Open(Message, frozen=True):
 
     A user's Dataset comes with its snapshot's descriptor. Ranks of one job that open it at the same
     point of their program give the same `tag`, by which the daemon sees that they could not share.
+    `most_workers`, unless 0, is as far as the pool grows past the CPUs for this client.
     """
 
     handle: Count
     spec: Spec
     tag: str = ""
+    most_workers: Count = 0
 
 
 class Close(Message, frozen=True):
@@ -246,7 +248,7 @@ class Verify(Message, frozen=True):
 
 
 class Fork(Message, frozen=True):
-    """Start a worker. Comes with the descriptors of its socket and its status_file."""
+    """Start a worker. Comes with the descriptors of its socket and its status file."""
 
     number: int
     count: int
@@ -287,6 +289,16 @@ class Started(Message, frozen=True):
 
     pid: int
     inherited: int
+
+
+class NotForked(Message, frozen=True):
+    """In place of Started, from the template, when the system refused it a process."""
+
+    reason: str
+
+
+class CompileKernels(Message, frozen=True):
+    """A template found no compiled seek kernels, and asks the daemon to have them made."""
 
 
 class Need(Message, frozen=True):
@@ -355,6 +367,15 @@ to_client: Decoder[Message] = Decoder(
 )
 to_child: Decoder[Message] = Decoder(Load | Verify | Fork | Task | Space | Drop)
 from_child: Decoder[Message] = Decoder(
-    Progress | Notice | Loaded | Verified | Started | Need | Done | Failed
+    Progress
+    | Notice
+    | Loaded
+    | Verified
+    | Started
+    | NotForked
+    | CompileKernels
+    | Need
+    | Done
+    | Failed
 )
 decode_work: Decoder[Work] = Decoder(Work)

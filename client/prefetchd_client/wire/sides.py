@@ -41,14 +41,6 @@ def python_version() -> str:
     return "{}.{}".format(*sys.version_info)
 
 
-def mount_namespace() -> int:
-    """Equal for processes that see the same files."""
-    try:
-        return os.stat("/proc/self/ns/mnt").st_ino
-    except OSError:
-        return 0
-
-
 def imported_code() -> Fingerprints:
     # Some modules make up any attribute that they are asked for, and lazy ones load at a touch.
     files = (inspect.getattr_static(m, "__file__", None) for m in list(sys.modules.values()))

@@ -7,7 +7,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from prefetchd.system.memory import parent_of, pss_anon, rss_anon
+from prefetchd.system.memory import pss_anon, rss_anon
+from prefetchd.system.processes import parent_of
 
 _TRIES = 10
 

@@ -18,6 +18,8 @@ _MOST_WORKERS_PER_CPU = 4
 
 @dataclass(frozen=True)
 class Evidence:
+    """What the last few seconds showed."""
+
     waiting: float | None  # The most that any rank waited. None if none asked for anything.
     workers: Mapping[str, float]  # By state.
     cpus: int

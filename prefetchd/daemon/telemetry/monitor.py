@@ -10,9 +10,10 @@ import random
 from collections import deque
 from dataclasses import dataclass
 
-from prefetchd.daemon.pool import Pool
+from prefetchd.daemon.capacity import PoolCapacity
+from prefetchd.daemon.pool import WorkerPool
 from prefetchd.scheduling.scheduler import Scheduler
-from prefetchd.system.memory import is_runnable
+from prefetchd.system.processes import cpu_seconds, is_runnable
 from prefetchd.system.worker_status import read_worker_status
 
 WINDOW = 10.0
@@ -40,17 +41,24 @@ class _Mark:
     clients: dict[int, tuple[int, float]]  # Samples, and seconds waited.
 
 
-class Monitor:
-    def __init__(self, scheduler: Scheduler, pool: Pool) -> None:
+class ActivityMonitor:
+    """Samples what the workers are doing, for reports and for the pool's growth."""
+
+    def __init__(self, scheduler: Scheduler, pool: WorkerPool, capacity: PoolCapacity) -> None:
         self.due = 0.0
         self.worker_seconds = dict.fromkeys(STATES, 0.0)
         self._scheduler, self._pool = scheduler, pool
+        self._capacity = capacity
         self._looked_at = 0.0
+        self._cpu_seconds: dict[int, float] = {}  # By pid, at the last look.
         self._marks = deque([self._mark(0.0)], maxlen=round(WINDOW / _MARK_EVERY))
 
-    def look(self, now: float, most_slots: int) -> None:
-        for state, workers in self._states(most_slots).items():
-            self.worker_seconds[state] += workers * (now - self._looked_at)
+    def look(self, now: float) -> None:
+        states, seconds = self._states(), now - self._looked_at
+        for state, workers in states.items():
+            self.worker_seconds[state] += workers * seconds
+        computing = max(states["computing"], self._cpus_used(seconds, states["blocked"]))
+        self._capacity.observe(now, states["computing"] + states["blocked"], computing)
         self._looked_at = now
         mark = self._mark(now)
         if not any(client.jobs or client.samples for client in self._scheduler.clients.values()):
@@ -80,7 +88,15 @@ class Monitor:
         clients = {c.id: (c.samples, c.waited(now)) for c in self._scheduler.clients.values()}
         return _Mark(now, dict(self.worker_seconds), clients)
 
-    def _states(self, most_slots: int) -> dict[str, float]:
+    def _cpus_used(self, seconds: float, blocked: float) -> float:
+        """A worker that seems blocked may be waiting for its own threads or subprocesses."""
+        pids = [p.pid for p in self._pool.processes.values() if p.pid] if blocked else []
+        before = self._cpu_seconds
+        self._cpu_seconds = after = {pid: cpu_seconds(pid) for pid in pids[:_MOST_LOOKED_AT]}
+        used = [max(0.0, after[pid] - before[pid]) for pid in after.keys() & before.keys()]
+        return sum(used) * len(pids) / len(used) / seconds if used else 0.0
+
+    def _states(self) -> dict[str, float]:
         scheduler = self._scheduler
         states = dict.fromkeys(STATES, 0.0)
         busy = [process for process in self._pool.processes.values() if process.busy]
@@ -95,5 +111,7 @@ class Monitor:
         states["no_room"] = min(free, scheduler.held_back())
         waiting = any(client.awaited for client in scheduler.clients.values())
         states["unasked" if waiting else "idle"] += free - states["no_room"]
-        states["no_memory"] = max(0, most_slots - max(scheduler.slots, len(busy)))
+        states["no_memory"] = max(
+            0, self._capacity.short_of_memory - max(0, len(busy) - scheduler.slots)
+        )
         return states

@@ -7,12 +7,12 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from prefetchd.daemon.gate import Session
-from prefetchd.daemon.governor import Governor
-from prefetchd.daemon.pool import Pool
+from prefetchd.daemon.clients import ClientSession
+from prefetchd.daemon.enforcer import BudgetEnforcer
+from prefetchd.daemon.pool import WorkerPool
 from prefetchd.daemon.settings import Settings
 from prefetchd.daemon.telemetry.bottleneck import Evidence, diagnose
-from prefetchd.daemon.telemetry.monitor import Monitor
+from prefetchd.daemon.telemetry.monitor import ActivityMonitor
 from prefetchd.daemon.templates import Templates
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.limits import usable_cpus
@@ -28,17 +28,19 @@ _FULL = 0.9
 
 
 @dataclass(frozen=True)
-class Reporter:
+class StatusReporter:
+    """Gathers a `Status` from the daemon's parts."""
+
     settings: Settings
     scheduler: Scheduler
-    pool: Pool
+    pool: WorkerPool
     templates: Templates
-    governor: Governor
-    monitor: Monitor
+    enforcer: BudgetEnforcer
+    monitor: ActivityMonitor
     ring: io.FileIO
     cache: io.FileIO
 
-    def status(self, sessions: Collection[Session], now: float) -> Status:
+    def status(self, sessions: Collection[ClientSession], now: float) -> Status:
         settings, scheduler, templates = (
             self.settings,
             self.scheduler,
@@ -57,7 +59,7 @@ class Reporter:
         )
         shared = {
             "ring": touched_bytes(self.ring),
-            "spills": scheduler.space.spilled,
+            "spills": scheduler.placer.spilled,
             "cache": touched_bytes(self.cache),
         }
         counters = {**scheduler.counters, "lost datasets": self.templates.lost}
@@ -68,7 +70,7 @@ class Reporter:
             window=self.monitor.window(now),
             bottleneck=diagnose(evidence),
             budget=settings.memory,
-            memory=self.governor.memory(now) | shared,
+            memory=self.enforcer.memory(now) | shared,
             ring=settings.ring,
             leased=sum(client.held for client in scheduler.clients.values()),
             cache=cache,
@@ -83,7 +85,7 @@ class Reporter:
             ranks=ranks,
         )
 
-    def _rank(self, session: Session, now: float) -> RankStatus:
+    def _rank(self, session: ClientSession, now: float) -> RankStatus:
         client = self.scheduler.clients[session.id]
         return RankStatus(
             session.rank,
@@ -97,7 +99,9 @@ class Reporter:
         )
 
 
-def explain(scheduler: Scheduler, pool: Pool, client: int, job: int | None, now: float) -> str:
+def explain(
+    scheduler: Scheduler, pool: WorkerPool, client: int, job: int | None, now: float
+) -> str:
     if job is None:
         return "the daemon is still loading it."
     waited = scheduler.clients[client].jobs.get(job)
@@ -119,4 +123,6 @@ def explain(scheduler: Scheduler, pool: Pool, client: int, job: int | None, now:
     busy = sum(worker.job is not None for worker in scheduler.workers.values())
     if busy >= scheduler.slots:
         return f"all {busy} workers are busy with other batches.{deaths}"
+    if scheduler.must_yield(waited.client):
+        return f"{busy} workers are busy, and the rest are kept for quicker batches.{deaths}"
     return f"there is no room for the batch until others are released.{deaths}"

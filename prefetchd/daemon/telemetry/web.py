@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import NamedTuple
 
-from prefetchd.daemon.loop import Loop
+from prefetchd.daemon.loop import EventLoop
+from prefetchd.daemon.settings import Endpoint
 from prefetchd_client.wire.errors import DaemonUnavailable
 
 MAX_PEERS = 32
@@ -23,26 +23,11 @@ class Page(NamedTuple):
     body: bytes
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str) -> Endpoint:
-        """A port alone means this machine only: listening to the network must be asked for."""
-        host, _, port = text.rpartition(":")
-        if not (port.isascii() and port.isdecimal() and int(port) < 2**16):
-            raise ValueError(f"{text!r} is not HOST:PORT. Write it like 127.0.0.1:9464.")
-        return cls(host.strip("[]") or "127.0.0.1", int(port))
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
 class HttpServer:
+    """Serves a few fixed paths, for metrics and health checks."""
+
     def __init__(
-        self, loop: Loop, endpoint: Endpoint, routes: Mapping[str, Callable[[], Page]]
+        self, loop: EventLoop, endpoint: Endpoint, routes: Mapping[str, Callable[[], Page]]
     ) -> None:
         self._loop, self._routes = loop, routes
         self._requests: dict[socket.socket, bytes] = {}  # Oldest first.

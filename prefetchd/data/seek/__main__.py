@@ -10,8 +10,9 @@ from prefetchd.system import linux
 
 def main(parent: int | None) -> None:
     if parent:
+        os.setsid()
         linux.die_with_parent(parent)
-        linux.set_process_name(linux.COMPILER)
+        linux.set_process_name("prefetchd-jit")
     # Settings meant for the user's own kernels, such as NUMBA_DISABLE_JIT, would break these.
     for name in [name for name in os.environ if name.startswith("NUMBA_")]:
         del os.environ[name]

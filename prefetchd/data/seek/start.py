@@ -8,6 +8,7 @@ import logging
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from prefetchd.data.seek import disk
@@ -17,6 +18,13 @@ from prefetchd.data.seek.store import Store
 log = logging.getLogger("prefetchd")
 
 SWITCH = "PREFETCHD_SEEK_POINTS"
+_ask_for_kernels: Callable[[], None] | None = None
+
+
+def compile_elsewhere(ask: Callable[[], None]) -> None:
+    """Have `ask` called when the kernels are missing, in place of starting a compiler here."""
+    global _ask_for_kernels
+    _ask_for_kernels = ask
 
 
 def start_seeker() -> Seeker | None:
@@ -39,7 +47,7 @@ def start_seeker() -> Seeker | None:
             disk.make_folder(folder)
             if not os.access(folder, os.W_OK) or not disk.has_room(folder):
                 raise OSError(f"{folder} is read-only or nearly full")
-            compiled.compile_in_background()
+            (_ask_for_kernels or compiled.compile_in_background)()
     except (ImportError, OSError, RuntimeError) as error:
         _say_once(
             folder,

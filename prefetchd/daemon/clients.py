@@ -15,17 +15,18 @@ from typing import Protocol
 
 import zmq
 
-from prefetchd.daemon.loop import Link, Loop
+from prefetchd.daemon.loop import EventLoop, LoopChannel
+from prefetchd.system.limits import file_limit
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.address import (
     Address,
     default_directory,
     make_private_directory,
-    peer_uid,
 )
 from prefetchd_client.wire.channel import Channel, Files
 from prefetchd_client.wire.errors import DaemonUnavailable
 from prefetchd_client.wire.sides import release
+from prefetchd_client.wire.system import peer_uid
 
 log = logging.getLogger("prefetchd")
 
@@ -34,6 +35,7 @@ MAX_CLIENTS = 512
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _NOW, _NOW_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _ANNOUNCE_EVERY = 600.0
+_LAST_FILES = 16
 _MAX_BACKLOG = 256
 _MESSAGES_PER_TURN = 64
 
@@ -43,33 +45,37 @@ class AlreadyServing(DaemonUnavailable):
 
 
 @dataclass(eq=False)
-class Session:
+class ClientSession:
     """One client, from its Hello to its lifeline's EOF. A closed one only keeps its leases."""
 
     id: int
-    link: Link = field(init=False)
+    link: LoopChannel = field(init=False)
     token: bytes = b""
     rank: int = 0
     pid: int = 0
     closed: bool = False
 
 
-class Host(Protocol):
-    def joined(self, session: Session, hello: m.Hello) -> None: ...
-    def received(self, session: Session, message: m.Message, files: Files) -> None: ...
-    def closed(self, session: Session, keep: list[int] | None) -> None: ...
-    def left(self, session: Session) -> None: ...
+class SessionHandler(Protocol):
+    """Is told what clients do."""
+
+    def joined(self, session: ClientSession, hello: m.Hello) -> None: ...
+    def received(self, session: ClientSession, message: m.Message, files: Files) -> None: ...
+    def closed(self, session: ClientSession, keep: list[int] | None) -> None: ...
+    def left(self, session: ClientSession) -> None: ...
     def status(self) -> m.Status: ...
 
 
-class Gate:
-    def __init__(self, loop: Loop, directory: Path, host: Host) -> None:
-        self.sessions: dict[int, Session] = {}
-        self._by_token: dict[bytes, Session] = {}
+class ClientSockets:
+    """Listens in the daemon's directory, and keeps a session for each client."""
+
+    def __init__(self, loop: EventLoop, directory: Path, handler: SessionHandler) -> None:
+        self.sessions: dict[int, ClientSession] = {}
+        self._by_token: dict[bytes, ClientSession] = {}
         self._ids = count()
         self._may_have_mail = True
         self._quiet_until: dict[str, float] = {}
-        self._loop, self._host = loop, host
+        self._loop, self._handler = loop, handler
         try:
             self._bind(directory)
         except (OSError, zmq.ZMQError) as error:
@@ -78,7 +84,7 @@ class Gate:
         loop.watch(self._router.fileno(), self._expect_mail)
 
     @property
-    def open_sessions(self) -> Collection[Session]:
+    def open_sessions(self) -> Collection[ClientSession]:
         return self._by_token.values()
 
     def _bind(self, directory: Path) -> None:
@@ -144,7 +150,7 @@ class Gate:
                 except m.ProtocolError as error:
                     self._garbage(session, error)
 
-    def post(self, session: Session, message: m.Message) -> None:
+    def post(self, session: ClientSession, message: m.Message) -> None:
         """Send over ZeroMQ."""
         if session.closed:
             return
@@ -155,23 +161,23 @@ class Gate:
         except zmq.ZMQError:
             self.dismiss(session, m.Reset("its ZeroMQ connection broke"))
 
-    def tell(self, session: Session, message: m.Message, fds: Sequence[int] = ()) -> None:
+    def tell(self, session: ClientSession, message: m.Message, fds: Sequence[int] = ()) -> None:
         """Send over the lifeline."""
         if session.link.channel.backlog > _MAX_BACKLOG:
             self.dismiss(session, m.Reset("it stopped reading its messages"))
         if not session.closed:
             session.link.send(message, fds)
 
-    def announce(self, topic: str, text: str) -> None:
+    def announce(self, topic: str, text: str, every: float = _ANNOUNCE_EVERY) -> None:
         """Warn in the log and in one rank's, at most once in a while for each topic."""
         if time.monotonic() < self._quiet_until.get(topic, 0):
             return
-        self._quiet_until[topic] = time.monotonic() + _ANNOUNCE_EVERY
+        self._quiet_until[topic] = time.monotonic() + every
         log.warning("%s", text)
         if self._by_token:
             self.tell(min(self._by_token.values(), key=lambda s: s.rank), m.Notice(text))
 
-    def dismiss(self, session: Session, last_word: m.Refused | m.Reset | m.Status) -> None:
+    def dismiss(self, session: ClientSession, last_word: m.Refused | m.Reset | m.Status) -> None:
         """Stop serving a client. It may be alive, so its leases last until its lifeline's EOF."""
         if not session.closed:
             session.link.send(last_word)
@@ -187,8 +193,8 @@ class Gate:
             with sock, contextlib.suppress(EOFError):
                 Channel(sock, m.from_client).send(m.Refused(reason))
             return
-        session = Session(next(self._ids))
-        session.link = Link(
+        session = ClientSession(next(self._ids))
+        session.link = LoopChannel(
             self._loop,
             sock,
             m.from_client,
@@ -203,15 +209,17 @@ class Gate:
             return f"it serves only uid {os.geteuid()} and root, and this client is uid {uid}"
         if len(self.sessions) >= MAX_CLIENTS:
             return f"it already has {MAX_CLIENTS} clients, which is its limit"
+        if sock.fileno() > file_limit() - _LAST_FILES:  # The lowest free number is always used.
+            return f"it has nearly all of the {file_limit()} open files that it may (ulimit -Hn)"
         return None
 
-    def _receive(self, session: Session, message: m.Message, files: Files) -> None:
+    def _receive(self, session: ClientSession, message: m.Message, files: Files) -> None:
         if isinstance(message, m.Bye) and session.token:
             self._close(session, message.keep)
         elif session.closed:
             return
         elif session.token:
-            self._host.received(session, message, files)
+            self._handler.received(session, message, files)
         elif not isinstance(message, m.Hello | m.AskStatus):
             raise m.ProtocolError("a message before its greeting")
         elif (message.version, message.release) != (m.VERSION, release()):
@@ -221,15 +229,15 @@ class Gate:
                 "Install the same prefetchd on both sides, and restart the daemon"
             )
         elif isinstance(message, m.AskStatus):
-            self.dismiss(session, self._host.status())
+            self.dismiss(session, self._handler.status())
         else:
             # ZeroMQ keeps names that start with a zero byte for itself.
             session.token = b"c" + os.urandom(16)
             session.rank, session.pid = message.rank, message.pid
             self._by_token[session.token] = session
-            self._host.joined(session, message)
+            self._handler.joined(session, message)
 
-    def _garbage(self, session: Session, error: m.ProtocolError) -> None:
+    def _garbage(self, session: ClientSession, error: m.ProtocolError) -> None:
         if not session.closed:
             log.warning("Refused rank %d, which sent %s", session.rank, error)
             self.dismiss(session, m.Refused(f"the client sent {error}"))
@@ -237,14 +245,14 @@ class Gate:
             session.link.close()
             del self.sessions[session.id]
 
-    def _close(self, session: Session, keep: list[int] | None) -> None:
+    def _close(self, session: ClientSession, keep: list[int] | None) -> None:
         session.closed = True
         if session.token:
             self._by_token.pop(session.token, None)
-            self._host.closed(session, keep)
+            self._handler.closed(session, keep)
 
-    def _end(self, session: Session) -> None:
+    def _end(self, session: ClientSession) -> None:
         self._close(session, [])
         del self.sessions[session.id]
         if session.token:
-            self._host.left(session)
+            self._handler.left(session)

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
+import math
 import os
-import signal
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from prefetchd.daemon.pool import Pool, Process
+from prefetchd.daemon.capacity import PoolCapacity
+from prefetchd.daemon.clients import ClientSockets
+from prefetchd.daemon.pool import WorkerPool, WorkerProcess
 from prefetchd.daemon.settings import Settings
 from prefetchd.daemon.templates import Templates
-from prefetchd.scheduling.budget import MAX_GROWTH, MIB, MIN_NEED, Budget, Evict, Usage
+from prefetchd.scheduling.budget import MIB, MIN_NEED, Budget, Evict
 from prefetchd.scheduling.effects import Spill
 from prefetchd.scheduling.scheduler import Scheduler
-from prefetchd.system.linux import COMPILER
-from prefetchd.system.memory import Gauge, children_named, rss_anon, rss_unreclaimable
+from prefetchd.system.memory import MemoryGauge, missing_readings, rss_anon, rss_unreclaimable
 from prefetchd.system.worker_status import read_worker_status
 from prefetchd_client.wire.errors import Failure
 from prefetchd_client.wire.text import format_size, size_flag
-
-log = logging.getLogger("prefetchd")
 
 _LONGEST_WAIT = 0.25
 _COMPILER_MARGIN = 48 * MIB  # What one can gain between two readings.
@@ -33,38 +29,49 @@ _REPORT_TIME = 0.01
 
 @dataclass(slots=True)
 class _Meter:
-    gauge: Gauge
+    gauge: MemoryGauge
     read_at: float = 0.0
     slot: int | None = None  # The sample in hand at the last reading,
     before_slot: int = 0  # and the size at the last reading before it.
 
 
-class Governor:
+class BudgetEnforcer:
+    """Keeps the service within `--memory`, by replacing and killing workers and refusing loads."""
+
     def __init__(
         self,
         settings: Settings,
         scheduler: Scheduler,
-        pool: Pool,
+        pool: WorkerPool,
         templates: Templates,
-        announce: Callable[[str, str], None],
+        clients: ClientSockets,
     ) -> None:
-        self.most_slots = scheduler.slots
-        self._announce = announce
+        self._announce = clients.announce
         self.due = 0.0
         self._settings, self._scheduler = settings, scheduler
         self._pool, self._templates = pool, templates
         self._budget = Budget(settings.memory - settings.ring - settings.cache, os.cpu_count() or 1)
+        self.capacity = PoolCapacity(settings, scheduler, self._budget, clients)
         self._meters: dict[int, _Meter] = {}
         self._exact_due = 0.0
 
     # What the pool reports
 
     def spawned(self, worker: int, dataset: int) -> None:
-        self._budget.workers[worker] = Usage(dataset)
+        self._budget.add(worker, dataset)
 
     def started(self, worker: int, pid: int, inherited: int) -> None:
         if worker in self._budget.workers:
-            self._meters[worker] = _Meter(Gauge(pid, inherited))
+            self._meters[worker] = _Meter(MemoryGauge(pid, inherited))
+        if missing := missing_readings():
+            text = (
+                f"This kernel, like gVisor, gives no {' or '.join(missing)}, so memory readings "
+                "are coarser: --memory does not see the pages that workers copy from a dataset."
+            )
+            self._announce("readings", text, every=math.inf)
+
+    def could_not_start(self, reason: str, living: int, now: float) -> None:
+        self.capacity.could_not_start(reason, living, now)
 
     def began(self, worker: int, now: float) -> None:
         if worker in self._budget.workers:
@@ -78,18 +85,20 @@ class Governor:
         meter.slot = None
         if usage.settled is None or now - meter.read_at > _FRESH_FOR:
             self._read(worker, now)
-            unseen = meter.gauge.doubt > MIN_NEED
-            if unseen and (usage.settled is None or self._may_be_overgrown(usage, meter.gauge)):
+            unseen, slots = meter.gauge.doubt, self._scheduler.slots
+            if unseen > MIN_NEED and (
+                usage.settled is None or self._budget.is_overgrown(worker, slots, unseen=unseen)
+            ):
                 self._read_exactly(worker, now, optional=True)
         meter.before_slot = usage.size
         if self._budget.ended(worker, self._scheduler.slots):
-            self._scheduler.counters["replaced workers"] += 1
+            self._scheduler.count("replaced workers")
             self.gone(worker)
             self._scheduler.retire(worker)
 
     def gone(self, worker: int) -> None:
         self._meters.pop(worker, None)
-        self._budget.workers.pop(worker, None)
+        self._budget.remove(worker)
 
     def forget_dataset(self, dataset: int) -> None:
         self._budget.forget_dataset(dataset)
@@ -101,31 +110,28 @@ class Governor:
         budget, scheduler = self._budget, self._scheduler
         sizes = {t.id: rss_unreclaimable(t.pid) for t in self._templates.by_id.values()}
         loading = {t.id: sizes[t.id] for t in self._templates.by_id.values() if t.info is None}
-        budget.fixed = rss_anon(os.getpid()) + sum(sizes.values())
-        budget.spilled = scheduler.space.spilled
+        fixed = rss_anon(os.getpid()) + sum(sizes.values())
         largest = max((client.estimate or 0 for client in scheduler.clients.values()), default=0)
-        budget.reserve = min(largest, budget.free // 2)
+        budget.account(fixed, scheduler.placer.spilled, largest)
         for worker in self._meters:
             self._read(worker, now)
             job = scheduler.workers[worker].job
             spilling = job and isinstance(job.place, Spill) and job.size
-            budget.workers[worker].spill = spilling or 0
+            budget.spilling(worker, spilling or 0)
         doubt = sum(meter.gauge.doubt for meter in self._meters.values())
         for worker, meter in sorted(self._meters.items(), key=lambda pair: -pair[1].gauge.doubt):
-            if doubt > max(budget.headroom, MIN_NEED):
+            if meter.gauge.doubt and doubt > max(budget.headroom, MIN_NEED):
                 doubt -= meter.gauge.doubt
                 self._read_exactly(worker, now, optional=False)
-        budget.fixed += self._compilers_that_fit()
+        budget.account(fixed + self._compiler_if_it_fits(), scheduler.placer.spilled, largest)
         while verdict := budget.relieve(loading, now):
             if isinstance(verdict, Evict):
                 self._evict(self._pool.processes[verdict.worker], verdict.alone)
             else:
-                size = loading.pop(verdict.dataset)
-                budget.fixed -= size
-                self._refuse(verdict.dataset, size)
-        self._resize(now)
-        scheduler.space.spill_room = budget.spill_room()
+                self._refuse(verdict.dataset, loading.pop(verdict.dataset))
+        self.capacity.resize(now)
         growing = len(loading) + sum(usage.busy for usage in budget.workers.values())
+        growing += bool(self._templates.compiler.pid)
         self.due = now + min(
             _LONGEST_WAIT, budget.patience(growing, doubt) if growing else _LONGEST_WAIT
         )
@@ -141,23 +147,16 @@ class Governor:
         holders = [template.pid for template in self._templates.by_id.values()]
         return {
             "daemon": rss_anon(os.getpid()),
-            "datasets": sum(map(rss_unreclaimable, holders + self._compilers())),
+            "datasets": sum(map(rss_unreclaimable, holders)) + self._templates.compiler.memory(),
             "workers": sum(meter.gauge.size for meter in self._meters.values()),
         }
 
-    def _compilers(self) -> list[int]:
-        templates = (t for t in self._templates.by_id.values() if t.built_in)
-        return [pid for template in templates for pid in children_named(template.pid, COMPILER)]
-
-    def _compilers_that_fit(self) -> int:
-        """Their memory. They only buy speed, so they go before any worker does."""
-        compilers = self._compilers()
-        size = sum(map(rss_anon, compilers))
-        if not compilers or size + _COMPILER_MARGIN <= self._budget.headroom:
+    def _compiler_if_it_fits(self) -> int:
+        """Its memory. It only buys speed, so it goes before any worker does."""
+        size = self._templates.compiler.memory()
+        if not size or size + _COMPILER_MARGIN <= self._budget.headroom:
             return size
-        for pid in compilers:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        self._templates.compiler.stop()
         self._announce(
             "compiler",
             "The budget has no room to compile the kernels for seek points, so crops are slower. "
@@ -165,16 +164,11 @@ class Governor:
         )
         return 0
 
-    def _may_be_overgrown(self, usage: Usage, gauge: Gauge) -> bool:
-        most = gauge.size + gauge.doubt
-        grown = most - (usage.settled or 0) > MAX_GROWTH
-        return grown or self._budget.is_overgrown(usage, most, self._scheduler.slots)
-
     def _read(self, worker: int, now: float) -> None:
         meter = self._meters[worker]
         before, meter.read_at = meter.gauge.size, now
         meter.gauge.read()
-        self._budget.read(worker, meter.gauge.size)
+        self._budget.read(worker, meter.gauge.size, meter.gauge.copied, meter.gauge.doubt)
         if meter.gauge.size > before:
             slot = read_worker_status(self._pool.processes[worker].status_file).slot
             if slot != meter.slot:
@@ -188,27 +182,12 @@ class Governor:
         gauge.read_exactly(
             sum(p.template is processes[worker].template for p in processes.values())
         )
-        self._budget.read(worker, gauge.size)
+        self._budget.read(worker, gauge.size, gauge.copied)
         self._exact_due = now + (time.perf_counter() - begun) / _EXACT_DUTY
 
-    def _resize(self, now: float) -> None:
-        slots, before = self._budget.slots(self.most_slots, now), self._scheduler.slots
-        self._scheduler.slots = slots
-        if slots < before:
-            need = self._budget.need(now)
-            enough = self._settings.memory + need * self.most_slots - self._budget.free
-            self._announce(
-                "shrinking",
-                f"Memory is short, so the pool shrinks to {slots} of {self.most_slots} workers: a "
-                f"batch takes {format_size(need)} to compute, and {format_size(self._budget.free)} "
-                f"is free. Give --memory {size_flag(self._with_its_ring(enough))} to use them all.",
-            )
-        elif slots > before:
-            log.info("The pool grows to %d workers", slots)
-
-    def _evict(self, process: Process, alone: bool) -> None:
+    def _evict(self, process: WorkerProcess, alone: bool) -> None:
         meter = self._meters.pop(process.id, None)
-        self._scheduler.counters["evicted workers"] += 1
+        self._scheduler.count("evicted workers")
         failure = None
         if alone and meter:
             entry, size = read_worker_status(process.status_file), meter.gauge.size
@@ -229,14 +208,9 @@ class Governor:
         template = self._templates.by_id[dataset]
         memory = self._settings.memory
         left = self._budget.free - self._budget.known_need()
-        enough = size_flag(self._with_its_ring(memory - left + 2 * size))
         message = (
             f"{template.name} takes {format_size(size)} or more, and {format_size(max(0, left))} "
             f"of the {format_size(memory)} budget is free for it. "
-            f"Start prefetchd with --memory {enough} or more."
+            f"Start prefetchd with {self._settings.memory_flag(2 * size - left)} or more."
         )
         self._templates.refuse(template, Failure("budget", message))
-
-    def _with_its_ring(self, enough: int) -> float:
-        """By default the ring grows with the budget, and takes a quarter of any raise."""
-        return self._settings.memory + (enough - self._settings.memory) * 4 / 3

@@ -7,7 +7,7 @@ from itertools import count
 
 from prefetchd.scheduling.allocator import Allocator, Block
 from prefetchd.scheduling.effects import Effect, FreePages, FreeSpill, Spill
-from prefetchd.scheduling.state import Client, Job
+from prefetchd.scheduling.state import ClientState, Job
 
 PREFETCH_PART = 0.75
 """Prefetch may fill this much of the ring that idle clients leave; the rest awaits newcomers."""
@@ -22,9 +22,11 @@ COOLING = 5.0
 """The ring's tail goes back to the kernel once unused this long, so a burst leaves no mark."""
 
 
-class Space:
-    def __init__(self, ring: int, spill_room: int, emit: Callable[[Effect], None]) -> None:
-        self.ring = Allocator(ring)
+class BatchPlacer:
+    """Gives jobs their bytes and takes them back, for the scheduler alone."""
+
+    def __init__(self, ring: Allocator, spill_room: int, emit: Callable[[Effect], None]) -> None:
+        self.ring = ring
         self.spill_room = spill_room
         self.spilled = 0
         self.share = 0
@@ -34,7 +36,7 @@ class Space:
         self._spill_ids = count()
         self._delivered_spills: dict[Job, float] = {}
 
-    def divide(self, active: int, idle: Collection[Client]) -> None:
+    def divide(self, active: int, idle: Collection[ClientState]) -> None:
         left = self.ring.size - sum(client.held for client in idle)
         self.share = int(left * PREFETCH_PART / max(1, active))
 

@@ -1,0 +1,41 @@
+"""The client's calls that differ between machines. The service's are in `prefetchd.system`."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import socket
+import struct
+
+PAGE = mmap.PAGESIZE
+"""4 KiB on most machines, 64 KiB on many Arm servers. Each batch in the ring has whole pages."""
+
+_MAP_FIXED = 0x10
+_CREDENTIALS = struct.Struct("iII")
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
+
+
+def map_private_pages(address: int, size: int) -> bool:
+    """Put zeroed pages of this process's own in place of those that hold these bytes.
+
+    `address` is the start of a page. Returns whether it was done.
+    """
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+    mapped = _libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
+    return bool(mapped == address)
+
+
+def peer_uid(sock: socket.socket) -> int:
+    credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return int(_CREDENTIALS.unpack(credentials)[1])
+
+
+def mount_namespace() -> int:
+    """Equal for processes that see the same files."""
+    try:
+        return os.stat("/proc/self/ns/mnt").st_ino
+    except OSError:
+        return 0

@@ -1,0 +1,65 @@
+"""What /proc says of a process. Every file of a dead one reads as empty."""
+
+from __future__ import annotations
+
+import os
+import weakref
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+class ProcFile:
+    """Reads one file again and again, since opening it costs more than reading it."""
+
+    def __init__(self, pid: int, name: str) -> None:
+        try:
+            self._fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+            weakref.finalize(self, os.close, self._fd).atexit = False
+        except OSError:
+            self._fd = -1
+
+    def read(self) -> bytes:
+        try:
+            return os.pread(self._fd, 2**10, 0)
+        except OSError:
+            return b""
+
+
+def read_proc(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def cpu_seconds(pid: int) -> float:
+    """With those of its threads, and of the children that it has waited for."""
+    return sum(map(int, _stat(pid)[11:15])) / _TICKS
+
+
+def parent_of(pid: int) -> int:
+    return sum(map(int, _stat(pid)[1:2]))
+
+
+def start_time(pid: int) -> int:
+    """Tells a process from an earlier one of the same pid."""
+    return sum(map(int, _stat(pid)[19:20]))
+
+
+def is_runnable(pid: int) -> bool:
+    """On a CPU or in line for one, and so not asleep on a read."""
+    return _stat(pid)[:1] == [b"R"]
+
+
+def page_faults(stat: bytes) -> int:
+    return sum(map(int, _fields(stat)[7:8]))
+
+
+def _stat(pid: int) -> list[bytes]:
+    return _fields(read_proc(pid, "stat"))
+
+
+def _fields(stat: bytes) -> list[bytes]:
+    """Those after the process's name, which may hold spaces."""
+    return stat.rpartition(b")")[2].split()
