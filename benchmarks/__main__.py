@@ -20,6 +20,8 @@ COMMANDS = {
     "memory": "memory {coco} --plot {images}/memory.png",
     "waiting": "waiting {coco}",
     "datasets": "datasets {pictures}",
+    "mixes": "mixes",
+    "first_jobs": "first_jobs {coco}",
     "daemon_cost": "daemon_cost",
     "simulated_node": "simulated_node",
     "large_coco": "large_coco {large} {pictures}",

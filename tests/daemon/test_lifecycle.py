@@ -43,7 +43,7 @@ def test_equal_datasets_share_a_template_which_goes_with_its_last_client(start_d
         assert [batch.images.shape[-1] for batch in batches] == sizes
     status = daemon.status()
     assert len(status.templates) == 3
-    assert len(status.workers) <= 2
+    assert (len(status.workers), status.slots) == (3, 1)  # Idle ones stay for their next turn.
     for loader in loaders:
         loader.close()
     wait_until(lambda: all(map(is_gone, status.templates + status.workers)))

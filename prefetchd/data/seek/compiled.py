@@ -6,6 +6,7 @@ it runs once for each kind of processor, in a process that then ends, and no bat
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import os
@@ -44,23 +45,25 @@ class Compiled:
         return self._kernels
 
     def compile_in_background(self) -> None:
-        """The compiler dies with this process, and logs to the same stderr."""
+        """For use outside a daemon. The compiler dies with this process, and shares its stderr."""
         command = [sys.executable, "-m", "prefetchd.data.seek", str(os.getpid())]
         environment = child_environment()
         compiler = subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd="/", env=environment)
-        os.register_at_fork(before=compiler.poll)  # A template has no other time to reap it.
+        os.register_at_fork(before=compiler.poll)  # There is no other time to reap it.
 
     def compile(self) -> None:
         """Unless another process does so first. The file appears whole or not at all."""
         with (self.path.parent / "compiler.lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            with contextlib.suppress(OSError):  # It only saves work; some mounts have no locks.
+                fcntl.flock(lock, fcntl.LOCK_EX)
             if self._read():
                 return
             from prefetchd.data.seek.kernels.export import object_code
 
             code = object_code()
             machine.link(code)  # If it cannot be loaded, this is the process to find out.
-            partial = self.path.with_suffix(".partial")
+            # Another node that shares the folder may not see the lock.
+            partial = self.path.with_suffix(f".{os.urandom(8).hex()}.partial")
             try:
                 partial.write_bytes(hashlib.sha256(code).digest() + code)
                 partial.chmod(0o644)

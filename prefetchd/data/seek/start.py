@@ -14,6 +14,7 @@ from pathlib import Path
 from prefetchd.data.seek import disk
 from prefetchd.data.seek.seeker import Seeker
 from prefetchd.data.seek.store import Store
+from prefetchd.system.processes import start_time
 
 log = logging.getLogger("prefetchd")
 
@@ -59,7 +60,7 @@ def start_seeker() -> Seeker | None:
 
 
 def compile_ahead() -> None:
-    """Wait for the kernels, if they will be used. A short-lived template would not see them."""
+    """Wait for the kernels, if they will be used. A job would begin without them."""
     if not _switched_off() and importlib.util.find_spec("numba"):
         subprocess.run([sys.executable, "-m", "prefetchd.data.seek", str(os.getpid())])
 
@@ -72,8 +73,7 @@ def _say_once(folder: Path, message: str) -> None:
     """A daemon's templates share only a parent and the disk, so a note there names the parent."""
     with contextlib.suppress(OSError):
         parent = os.getppid()
-        started = Path(f"/proc/{parent}/stat").read_text().rpartition(")")[2].split()[19]
-        note, text = folder / "said", f"{parent} {started} {message}".encode()
+        note, text = folder / "said", f"{parent} {start_time(parent)} {message}".encode()
         if note.exists() and note.read_bytes() == text:
             return
         disk.make_folder(folder)
