@@ -8,9 +8,11 @@ WORKDIR /source
 COPY . .
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /dist .
 # ImageData's workers never import torch, which with its CUDA libraries takes gigabytes.
-RUN python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-    needs = project['dependencies'] + project['optional-dependencies']['fast']; \
-    print(*(need for need in needs if not need.startswith('torch')), sep='\n')" > /dist/needs.txt
+RUN pip install --no-cache-dir --no-deps /dist/*.whl \
+    && python -c "from importlib.metadata import requires; \
+    needs = [need.removesuffix(\"; extra == 'fast'\") for need in requires('prefetchd')]; \
+    print(*(n for n in needs if not n.startswith('torch') and 'extra ==' not in n), sep='\n')" \
+    > /dist/needs.txt
 
 FROM ${BASE} AS base
 RUN --mount=from=wheel,source=/dist,target=/dist \

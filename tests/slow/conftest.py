@@ -5,6 +5,9 @@ A missing tool is a failure here, never a skip.
 
 import contextlib
 
+import pytest
+
+from tests.slow.environments import oldest_environment
 from tests.slow.offline import offline
 
 
@@ -13,3 +16,9 @@ def pytest_configure(config):
     stack = contextlib.ExitStack()
     stack.enter_context(offline())
     config.add_cleanup(stack.close)
+
+
+@pytest.fixture(scope="session")
+def oldest():
+    """The oldest Python, torch and other dependencies. A test that uses it needs a long timeout."""
+    return oldest_environment()
