@@ -90,8 +90,11 @@ def caching(_):
 
 
 def epoch_rate(loader):
+    """From the first batch on, so the pool's growth counts. `starts` times what comes before."""
+    batches = iter(loader)
+    next(batches)
     begun = time.perf_counter()
-    return sum(map(len, loader)) / (time.perf_counter() - begun)
+    return sum(map(len, batches)) / (time.perf_counter() - begun)
 
 
 def blocked(rounds):
@@ -111,7 +114,7 @@ MIXES = {
     "2 ms samples and 50 ms steps, beside 1 s samples, on 8 workers": quick_beside_slow,
     "Five loaders read in turn on 2 workers": in_turn,
     "A Dataset that caches 400 MiB in each of 2 workers, shuffled, in 12 GiB": caching,
-    "An epoch of 1,600 samples that wait 50 ms, `num_workers=16`, no `--workers`": blocked,
+    "1,600 samples that wait 50 ms, `num_workers=16`, no `--workers`, after the first batch": blocked,
 }
 
 
