@@ -114,7 +114,7 @@ MIXES = {
     "2 ms samples and 50 ms steps, beside 1 s samples, on 8 workers": quick_beside_slow,
     "Five loaders read in turn on 2 workers": in_turn,
     "A Dataset that caches 400 MiB in each of 2 workers, shuffled, in 12 GiB": caching,
-    "1,600 samples that wait 50 ms, `num_workers=16`, no `--workers`, after the first batch": blocked,
+    "1,600 samples that wait 50 ms, `num_workers=16`, after the first batch": blocked,
 }
 
 
