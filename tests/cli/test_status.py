@@ -15,6 +15,7 @@ import pytest
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd_client.session.status import read_status
 from tests.support import PREFETCHD, make_folders, picture, wait_until
+from tests.toys import Computed
 
 
 def status(*arguments):
@@ -75,36 +76,11 @@ def test_a_slow_decoder(start_daemon, tmp_path):
         assert daemon.status().ranks[0].waiting > 0.5
 
 
-def test_slow_storage(start_daemon, tmp_path):
-    """The image becomes a pipe that hands over its bytes late, to each reader."""
+def test_slow_storage(start_daemon):
+    """A worker that sleeps in a sample looks just like one that waits for a read."""
     daemon = start_daemon("--workers", "1")
-    file = make_folders(tmp_path / "data", {"a": 1}) / "a/0.jpg"
-    content = file.read_bytes()
-    data = ImageData(tmp_path / "data", recipes.letterbox(32))
-
-    def serve_slowly():
-        while not stop.wait(0.1):
-            with contextlib.suppress(OSError):  # Nobody is reading.
-                os.write(pipe := os.open(file, os.O_WRONLY | os.O_NONBLOCK), content)
-                os.close(pipe)
-
-    stop, storage = threading.Event(), threading.Thread(target=serve_slowly)
-    storage.start()
-    os.mkfifo(tmp_path / "pipe")
-    try:
-        with PrefetchClient(data, socket=daemon.directory) as loader:
-            (tmp_path / "pipe").replace(file)
-
-            def take_and_look():
-                next(iter(loader))
-                return found if (found := daemon.status()).counters["batches"] > 20 else None
-
-            found = wait_until(take_and_look).bottleneck
-    finally:
-        stop.set()
-        storage.join()
-    assert found.cause == "storage"
-    assert "faster storage, or try --workers" in found.advice
+    with training(daemon, Computed(1000, lambda index: time.sleep(0.1) or index), 1):
+        assert "faster storage, or try --workers" in settles_on(daemon, "storage")
 
 
 def test_a_small_ring(start_daemon, coco):
