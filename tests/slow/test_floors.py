@@ -24,8 +24,11 @@ CORE = [
     "tests/data/test_targets.py",
     "tests/data/test_yolo.py",
 ]
-# Its reference is a method that the oldest torchvision lacks.
-LEFT_OUT = "tests/data/test_pixels.py::test_random_crops_are_distributed_as_torchvisions"
+# Old torchvision lacks the first one's reference, and Pillow cannot write the second's input.
+LEFT_OUT = [
+    "--deselect=tests/data/test_pixels.py::test_random_crops_are_distributed_as_torchvisions",
+    "--deselect=tests/data/test_pixels.py::test_sixteen_bits_are_scaled[a.pgm]",
+]
 
 
 def three_parts(version):
@@ -40,4 +43,4 @@ def test_installing_upgraded_nothing_and_added_no_second_opencv(oldest):
 
 
 def test_the_core_tests_pass(oldest):
-    oldest.pytest("-n", "2", "--dist", "loadfile", "--deselect", LEFT_OUT, *CORE)
+    oldest.pytest("-n", "2", "--dist", "loadfile", *LEFT_OUT, *CORE)
