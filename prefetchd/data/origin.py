@@ -19,6 +19,7 @@ class Origin(Record, frozen=True):
 
     Paths are URLs or absolute, since the daemon has its own working directory.
     With `parts`, it is those datasets end to end, and `path` only names them in messages.
+    `label_maps` is True if they are asked for, or their folder, which may be relative to `path`.
     """
 
     path: str
@@ -31,6 +32,9 @@ class Origin(Record, frozen=True):
     skip_missing: bool = False
     exif: bool = True
     parts: tuple[Origin, ...] = ()
+    label_maps: bool | str = False
+    oriented: bool = False
+    max_value: int | None = None  # What is white in a 16-bit image.
 
 
 @runtime_checkable
@@ -51,16 +55,22 @@ def describe(
     keypoints: bool = False,
     skip_missing: bool = False,
     exif: bool = True,
+    label_maps: Location | bool | None = None,
+    oriented: bool = False,
+    max_value: int | None = None,
 ) -> Origin:
     """Check `ImageData`'s arguments, and make an `Origin` of them.
 
     A list joins datasets. A part that is already described keeps its own way of being found.
     """
     flags = {"masks": masks, "keypoints": keypoints, "skip_missing": skip_missing, "exif": exif}
-    for name, flag in flags.items():
+    for name, flag in (flags | {"oriented": oriented}).items():
         if flag not in (True, False):
             raise TypeError(f"{name} must be True or False, not {flag!r}.")
+    if max_value is not None and not (type(max_value) is int and 0 < max_value < 2**16):
+        raise ValueError(f"max_value must be a whole number from 1 to 65535, not {max_value!r}.")
     names = None if classes is None else _class_names(classes)
+    maps = _maps_folder(label_maps)
 
     def one(part: object, names: list[str] | None) -> Origin:
         return Origin(
@@ -73,6 +83,9 @@ def describe(
             bool(keypoints),
             bool(skip_missing),
             bool(exif),
+            label_maps=maps,
+            oriented=bool(oriented),
+            max_value=max_value,
         )
 
     if isinstance(path, str | bytes) or not isinstance(path, Sequence):
@@ -86,6 +99,8 @@ def describe(
     # Every sample of a batch has the same fields.
     masks = bool(masks) or any(part.masks for part in parts)
     keypoints = bool(keypoints) or any(part.keypoints for part in parts)
+    oriented = bool(oriented) or any(part.oriented for part in parts)
+    mapped = bool(maps) or any(part.label_maps for part in parts)
     whole = Origin(
         " + ".join(part.path for part in parts), None, None, None, names, masks, keypoints
     )
@@ -96,10 +111,13 @@ def describe(
             keypoints=keypoints,
             skip_missing=part.skip_missing or bool(skip_missing),
             exif=part.exif and bool(exif),
+            label_maps=part.label_maps or maps or mapped,
+            oriented=oriented,
+            max_value=part.max_value or max_value,
         )
         for part in parts
     ]
-    return replace(whole, parts=tuple(parts))
+    return replace(whole, parts=tuple(parts), label_maps=mapped, oriented=oriented)
 
 
 def _class_names(classes: Iterable[str] | Mapping[int, str]) -> list[str]:
@@ -111,6 +129,16 @@ def _class_names(classes: Iterable[str] | Mapping[int, str]) -> list[str]:
     if set(classes) != set(range(len(classes))):
         raise ValueError("classes must be a list of names, or a dict of them by label from 0.")
     return [str(classes[label]) for label in range(len(classes))]
+
+
+def _maps_folder(given: object) -> bool | str:
+    """A relative name is looked for in the dataset, unless it starts with a dot or a tilde."""
+    if given is None or isinstance(given, bool):
+        return bool(given)
+    whole = _absolute(given, "label_maps")
+    assert isinstance(given, str | bytes | os.PathLike)
+    name = os.fsdecode(given)
+    return whole if name.startswith((".", "~")) else name
 
 
 def _absolute(path: object, name: str) -> str:

@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError, features
 
 from prefetchd.data.geometry import Affine
 from prefetchd.data.images import jpeg
@@ -31,7 +31,9 @@ Read = Callable[["ImageFile", int, bool, slice, slice], Pixels]
 MAX_PIXELS = 2**27
 UNMEASURED = (-1, -1)
 """The annotated size of an image whose header could not be read for the index."""
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+if "avif" in features.modules and features.check_module("avif"):  # From Pillow 11.3.
+    _FORMATS += ("AVIF",)
 # The GRAYSCALE flags only set the scale; the COLOR ones add BGR, which cannot be mixed with RGB.
 _REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,

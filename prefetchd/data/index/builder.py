@@ -56,7 +56,9 @@ class Builder:
         self.masks, self.keypoints, self._origin = origin.masks, origin.keypoints, origin
         self.root = DataPath()
         self.has_boxes = False
-        self.more: set[str] = set()
+        self.more: set[str] = {"oriented_boxes"} if origin.oriented else set()
+        self.map_colours: list[tuple[int, int, int]] = []  # By label, where a file lists them.
+        self.map_layout = ""  # "voc", "ade20k" or "cityscapes", which number their maps their way.
         self.classes: list[str] = []
         self.category_ids: list[int | str] = []
         self.named = True
