@@ -87,3 +87,11 @@ def test_fractions_are_of_the_frame_that_the_option_picks(tmp_path):
     image(tmp_path / "images/a.jpg", orientation=3)
     turned, stored = read(tmp_path)[0], read(tmp_path, exif=False)[0]
     assert (turned.open().turn[0], stored.open().turn[0]) == (-1, 1)
+
+
+def test_max_value_is_white_in_a_16_bit_image(tmp_path):
+    Image.fromarray(np.array([[0, 2048, 4095, 9000]], np.uint16)).save(path := tmp_path / "a.png")
+    plain, scaled = (ImageFile(str(path), max_value=white) for white in (None, 4095))
+    assert plain.decode(1, False)[0, :, 0].tolist() == [0, 8, 15, 35]
+    assert scaled.decode(1, False)[0, :, 0].tolist() == [0, 127, 255, 255]
+    assert plain.key != scaled.key

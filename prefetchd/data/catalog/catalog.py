@@ -30,7 +30,7 @@ class Catalog:
     def __init__(self, origin: Origin, report: Report) -> None:
         self._report = report
         self._parts = parts = [_open(part, report) for part in origin.parts or [origin]]
-        self._starts = [0, *itertools.accumulate(part.summary.info.size for part in parts)]
+        self.starts = [0, *itertools.accumulate(part.summary.info.size for part in parts)]
         _check_alike(parts)
         self.has_boxes = parts[0].has_boxes
         self.formats = [part.format for part in parts]
@@ -48,8 +48,8 @@ class Catalog:
         if not -self.info.size <= position < self.info.size:
             raise IndexError(f"Index {position} is outside a dataset of {self.info.size} images.")
         position %= self.info.size
-        which = bisect.bisect(self._starts, position) - 1
-        position -= self._starts[which]
+        which = bisect.bisect(self.starts, position) - 1
+        position -= self.starts[which]
         return self._parts[which].entry(position, self._labels[which], self.kinds)
 
     def fresh(self) -> bool:

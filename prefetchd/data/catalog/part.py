@@ -38,6 +38,7 @@ class IndexedImage:
     targets: Targets
     exif: bool = True
     member: Member | None = None
+    max_value: int | None = None
 
     @property
     def target(self) -> Any:
@@ -46,7 +47,7 @@ class IndexedImage:
         return SimpleNamespace(**own) if "boxes" in own else int(own["labels"])
 
     def open(self) -> ImageFile:
-        return ImageFile(self.file, self.size, self.exif, self.member)
+        return ImageFile(self.file, self.size, self.exif, self.member, self.max_value)
 
 
 class Part:
@@ -97,11 +98,13 @@ class Part:
             targets | {"labels": labels[targets["labels"]]},
             self.origin.exif,
             member,
+            self.origin.max_value,
         )
 
     def _stored(self, position: int) -> dict[str, Any]:
-        """An image's rows of every column of targets."""
-        stored, shapes = {}, self.columns["shapes"]
+        """An image's rows of every column of targets, and the root for those that name files."""
+        stored: dict[str, Any] = {"root": self.summary.root}
+        shapes = self.columns["shapes"]
         starts = self.columns["starts"][position : position + 2].tolist() if self.has_boxes else [0]
         for name, column, of_objects, spans in self._targets:
             rows = column[slice(*starts)] if of_objects else column[position : position + 1]

@@ -63,6 +63,7 @@ class ImageFile:
     `width` and `height` are as stored. `turn` maps that to the annotated frame, of `size`.
 
     With a `member`, `path` is only its name. `lacks_end` is known once it has been decoded.
+    `max_value` is white in a 16-bit image.
     """
 
     def __init__(
@@ -71,8 +72,9 @@ class ImageFile:
         annotated: tuple[int, int] | None = None,
         exif: bool = True,
         member: Member | None = None,
+        max_value: int | None = None,
     ) -> None:
-        self.path, self.lacks_end = path, False
+        self.path, self.lacks_end, self._max_value = path, False, max_value
         name, offset, length = self._range = member or (path, 0, None)
         self._storage = storage_of(name)
         first = HEAD_BYTES if length is None else min(length, HEAD_BYTES)
@@ -97,7 +99,8 @@ class ImageFile:
     def key(self) -> bytes:
         """Names the file's present content, on this node, by whichever path it is reached."""
         (name, offset, _), found = self._range, self._stat
-        return ascii((found.inode or name, found.size, found.version, offset)).encode()
+        facts = found.inode or name, found.size, found.version, offset, self._max_value
+        return ascii(facts).encode()
 
     def _frame(self, annotated: tuple[int, int] | None, exif: bool) -> tuple[Affine, int, int]:
         """The map from stored pixels to those that were annotated, and that frame's size.
@@ -160,7 +163,9 @@ class ImageFile:
             if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
                 raise BadImage("its pixels are 32-bit numbers, with no known range to scale from.")
             if image.mode.startswith("I"):
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+                deep, white = np.asarray(image).astype(np.uint32), self._max_value
+                scaled = np.minimum(deep, white) * 255 // white if white else deep >> 8
+                image = Image.fromarray(scaled.astype(np.uint8))
             image.info.pop("transparency", None)  # It changes no colour, and Pillow would warn.
             pixels = np.asarray(image.convert("RGB").reduce(reduction))
         return np.ascontiguousarray(pixels[..., ::-1]) if bgr else pixels

@@ -29,7 +29,7 @@ from prefetchd_client.wire.messages import ProtocolError, Record, encode
 if TYPE_CHECKING:
     from prefetchd.data.sources.source import Source
 
-VERSION = 6
+VERSION = 7
 """Part of the file's name: raise it when the layout or a cleaning rule changes."""
 
 
@@ -56,7 +56,7 @@ class Index:
 
 def open_index(source: Source, origin: Origin, report: Report) -> Index:
     """The source's index from the cache folder, built first if it is absent, stale or damaged."""
-    key = source, origin.masks, origin.keypoints, origin.exif
+    key = source, origin.masks, origin.keypoints, origin.exif, origin.oriented, origin.label_maps
     name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
     path = cache_directory() / f"{name}.v{VERSION}.index"
     if index := _read_if_fresh(path):
