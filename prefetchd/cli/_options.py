@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-Images = Annotated[Path | None, typer.Option(help="The folder of PATH's images.")]
+Images = Annotated[str | None, typer.Option(metavar="DIR", help="The folder of PATH's images.")]
 Format = Annotated[
     str | None,
     typer.Option(help="coco, yolo, voc, webdataset, folders or images. Default: recognised."),
@@ -22,7 +22,8 @@ Exif = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 _DATASET = "images", "format", "split", "masks", "keypoints", "skip_missing", "exif"
-_DAEMON = "socket", "workers", "memory", "ring", "cache", "sample_timeout"
+_DAEMON = "socket", "workers", "memory", "ring", "cache", "sample_timeout", "disk_cache"
+_FOLDERS = "cache_dir", "disk_cache_dir"
 
 
 def dataset_options(context: typer.Context) -> dict[str, Any]:
@@ -33,4 +34,7 @@ def dataset_options(context: typer.Context) -> dict[str, Any]:
 def daemon_variables(context: typer.Context) -> dict[str, str]:
     """The options before the command, as in `prefetchd --cache 2G bench`, for a new daemon."""
     given = context.find_root().params
-    return {f"PREFETCHD_{n.upper()}": str(given[n]) for n in _DAEMON if given[n] is not None}
+    values = {name: given[name] for name in _DAEMON if given[name] is not None}
+    # A daemon that a client starts has another working directory.
+    values |= {name: Path(given[name]).absolute() for name in _FOLDERS if given[name]}
+    return {f"PREFETCHD_{name.upper()}": str(value) for name, value in values.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -64,6 +65,18 @@ def serve(
         int | None,
         _option("cache", "SIZE", "Decoded images to keep, within the budget.", parser=_size),
     ] = None,
+    cache_dir: Annotated[
+        Path | None,
+        _option("cache-dir", "DIR", "Keep --cache in files there: lasting, outside the budget."),
+    ] = None,
+    disk_cache: Annotated[
+        int | None,
+        _option("disk-cache", "SIZE", "Remote files' bytes to keep on local disk.", parser=_size),
+    ] = None,
+    disk_cache_dir: Annotated[
+        Path | None,
+        _option("disk-cache-dir", "DIR", "Where --disk-cache lies. Default: ~/.cache/prefetchd."),
+    ] = None,
     sample_timeout: Annotated[
         float,
         _option(
@@ -91,8 +104,13 @@ def serve(
 
     start_logging(log_format)
     sizes = workers, memory, ring, cache or 0
+    on_disk = disk_cache or 0, disk_cache_dir, cache_dir
     try:
-        Daemon(Settings.resolve(socket, *sizes, sample_timeout, exit_when_idle, metrics)).run()
+        settings = Settings.resolve(
+            socket, *sizes, sample_timeout, exit_when_idle, metrics, *on_disk
+        )
+        os.environ.update(settings.on_disk.variables())
+        Daemon(settings).run()
     except PrefetchError as error:
         log.error("%s", error)
         raise typer.Exit(EXIT_ALREADY_SERVING if isinstance(error, AlreadyServing) else 1) from None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from prefetchd.system.limits import memory_limit
 from prefetchd_client.wire.address import default_directory
+from prefetchd_client.wire.disk_caches import DiskCaches
 from prefetchd_client.wire.errors import BudgetError
 from prefetchd_client.wire.text import format_size, size_flag
 
@@ -43,10 +45,11 @@ class Settings:
     workers: int | None  # None follows the usable CPUs, and grows past them for blocked workers.
     memory: int
     ring: int
-    cache: int
+    cache: int  # In memory.
     sample_timeout: float
     exit_when_idle: float | None  # Set for a daemon that a client started.
     metrics: Endpoint | None
+    on_disk: DiskCaches = field(default_factory=DiskCaches)
 
     def memory_flag(self, more: int) -> str:
         """The option that gives the processes `more`. By default the ring takes a quarter."""
@@ -63,7 +66,17 @@ class Settings:
         sample_timeout: float = DEFAULT_SAMPLE_TIMEOUT,
         exit_when_idle: float | None = None,
         metrics: Endpoint | None = None,
+        disk_cache: int = 0,
+        disk_cache_dir: Path | None = None,
+        cache_dir: Path | None = None,
     ) -> Settings:
+        on_disk = DiskCaches(
+            disk_cache,
+            _cache_folder("--disk-cache", disk_cache, disk_cache_dir),
+            cache if cache_dir else 0,
+            _cache_folder("--cache", cache, cache_dir),
+        )
+        cache -= on_disk.cache
         limit = memory_limit()
         memory = limit // 2 if memory is None else memory
         ring = max(MIN_RING, memory // 4) if ring is None else ring
@@ -80,14 +93,24 @@ class Settings:
                 f"the {format_size(MIN_WORKING_MEMORY)} that the processes need. Lower --ring, or "
                 f"give --memory {size_flag(ring + MIN_WORKING_MEMORY)} or more."
             )
-        if 0 < cache < MIN_CACHE:
-            raise BudgetError(f"--cache is {format_size(cache)}. It must be 0, or 1M or more.")
         if memory < ring + cache + MIN_WORKING_MEMORY:
             enough = size_flag((ring + cache + MIN_WORKING_MEMORY) * 4 / 3)
             raise BudgetError(
                 f"A budget of {format_size(memory)} cannot hold a cache of {format_size(cache)} "
-                f"beside the {format_size(ring)} ring and the processes. Lower --cache, or give "
-                f"--memory {enough} or more."
+                f"beside the {format_size(ring)} ring and the processes. Lower --cache, give "
+                f"--memory {enough} or more, or put it on disk with --cache-dir."
             )
         directory = (directory or default_directory()).absolute()
-        return cls(directory, workers, memory, ring, cache, sample_timeout, exit_when_idle, metrics)
+        sizes = workers, memory, ring, cache
+        return cls(directory, *sizes, sample_timeout, exit_when_idle, metrics, on_disk)
+
+
+def _cache_folder(flag: str, size: int, folder: Path | None) -> Path | None:
+    """Checks a cache's two options."""
+    if 0 < size < MIN_CACHE:
+        raise BudgetError(f"{flag} is {format_size(size)}. It must be 0, or 1M or more.")
+    if folder and not size:
+        raise BudgetError(f"{flag}-dir needs a size too, such as {flag} 100G.")
+    if folder and os.path.isfile(folder):
+        raise BudgetError(f"{flag}-dir must be a folder, and {folder} is a file.")
+    return folder and folder.absolute()

@@ -9,6 +9,7 @@ from typing import Protocol, runtime_checkable
 from msgspec.structs import replace
 
 from prefetchd.data.storage import host_of
+from prefetchd.data.storage.access import split_query
 from prefetchd_client.wire.messages import Record
 
 Location = str | os.PathLike[str]
@@ -35,6 +36,7 @@ class Origin(Record, frozen=True):
     label_maps: bool | str = False
     oriented: bool = False
     max_value: int | None = None  # What is white in a 16-bit image.
+    queries: tuple[tuple[str, str], ...] = ()  # By URL. Never shown, as they may be signed.
 
 
 @runtime_checkable
@@ -86,6 +88,7 @@ def describe(
             label_maps=maps,
             oriented=bool(oriented),
             max_value=max_value,
+            queries=_queries(part, images, label_maps),
         )
 
     if isinstance(path, str | bytes) or not isinstance(path, Sequence):
@@ -138,7 +141,7 @@ def _maps_folder(given: object) -> bool | str:
     whole = _absolute(given, "label_maps")
     assert isinstance(given, str | bytes | os.PathLike)
     name = os.fsdecode(given)
-    return whole if name.startswith((".", "~")) else name
+    return whole if name.startswith((".", "~")) or host_of(name) else name
 
 
 def _absolute(path: object, name: str) -> str:
@@ -147,4 +150,9 @@ def _absolute(path: object, name: str) -> str:
     text = os.fsdecode(path)
     if not text or "\0" in text:
         raise ValueError(f"{name} is {text!r}, which is not a path.")
-    return text if host_of(text) else os.path.abspath(os.path.expanduser(text))
+    return split_query(text)[0] if host_of(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def _queries(*paths: object) -> tuple[tuple[str, str], ...]:
+    found = (split_query(path) for path in paths if isinstance(path, str) and host_of(path))
+    return tuple((name, query) for name, query in found if query)

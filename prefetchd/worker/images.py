@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
+import logging
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from prefetchd.data.images.cache import Cache
 from prefetchd.data.images.image_file import Read
+from prefetchd.data.images.lasting_cache import LastingCache
 from prefetchd.data.pipeline.compose import Composer
 from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.recipe import ImageRequest, Recipe
+from prefetchd.data.seek.disk import has_room, is_memory
 from prefetchd.data.seek.regions import RegionDecoder
+from prefetchd.data.storage.disk_cache import DiskCache
+from prefetchd.data.storage.reader import Reader, visiting
+from prefetchd.data.storage.requester import REQUESTER
 from prefetchd.producer import Report, Sink
 from prefetchd.worker.inputs import Inputs
 from prefetchd.worker.seeding import seed_all
+from prefetchd_client.wire.cache_counts import COUNTS_BYTES, Counters
+from prefetchd_client.wire.disk_caches import DiskCaches
 from prefetchd_client.wire.messages import Decoder, Work, encode
+
+log = logging.getLogger("prefetchd")
 
 _decode: Decoder[ImageRequest] = Decoder(ImageRequest)
 
@@ -38,18 +51,49 @@ class ImageProducer:
         chosen = (
             None if given.chosen is None else np.frombuffer(given.chosen, "<i4").astype(np.intp)
         )
-        self._samples = Samples(given.origin, recipe, report, chosen)
+        disk, counters = DiskCaches.from_variables(), Counters(cache)
+        self._files = _disk_cache(disk.files_folder, disk.disk_cache)
+        self._reader = Reader(self._files, counters)
+        with _opening(self._reader):
+            self._samples = Samples(given.origin, recipe, report, chosen)
+            self.info = encode((self._samples.info, self._samples.ordering(given.asked)))
         read: Read = RegionDecoder(crops=any(op.crops for op in recipe.ops)).read
-        if os.fstat(cache.fileno()).st_size:
+        if decoded := _disk_cache(disk.decoded_folder, disk.cache):
+            read = LastingCache(decoded, counters, read).read
+        elif os.fstat(cache.fileno()).st_size > COUNTS_BYTES:
             read = Cache(cache, read).read
         self._composer = Composer(self._samples, recipe, read, seed_all if functions else None)
-        self.info = encode((self._samples.info, self._samples.ordering(given.asked)))
 
     def fresh(self) -> bool:
-        return self._samples.catalog.fresh() and (not self._inputs or self._inputs.unchanged())
+        """Workers look in the disk cache for the versions that were listed when it was opened."""
+        with _opening(now := Reader(self._files)):
+            fresh = self._samples.catalog.fresh() and now.agrees_with(self._reader)
+        return fresh and (not self._inputs or self._inputs.unchanged())
 
     def start_worker(self, number: int, count: int) -> None:
-        pass
+        REQUESTER.work_here()
 
     def produce(self, work: Work, sink: Sink) -> None:
-        self._composer.compose(work, sink)
+        with self._reader.visit():
+            self._composer.compose(work, sink)
+
+
+@contextlib.contextmanager
+def _opening(reader: Reader) -> Iterator[None]:
+    """A visit that leaves a template with no thread and no child, ready to fork."""
+    try:
+        with visiting(reader):
+            yield
+    finally:
+        REQUESTER.rest()
+
+
+def _disk_cache(folder: Path | None, size: int) -> DiskCache | None:
+    if not (folder and size):
+        return None
+    cache = DiskCache(folder, size, has_room)
+    if cache.problem:
+        log.warning("Cannot keep a cache in %s: %s. Nothing is kept.", folder, cache.problem)
+    elif is_memory(folder):
+        log.warning("The cache in %s takes memory outside --memory. Put it on a disk.", folder)
+    return cache

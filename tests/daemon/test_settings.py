@@ -59,7 +59,7 @@ def test_impossible_sizes_are_refused(memory, ring, advice):
 
 @pytest.mark.parametrize(
     ("cache", "advice"),
-    [(1000, "0, or 1M or more"), (2**30, "Lower --cache, or give --memory 1920M")],
+    [(1000, "0, or 1M or more"), (2**30, "give --memory 1920M or more, or .* --cache-dir")],
 )
 def test_an_impossible_cache_is_refused(cache, advice):
     with pytest.raises(BudgetError, match=advice):

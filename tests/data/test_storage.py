@@ -193,9 +193,10 @@ def test_an_index_and_a_decoded_image_go_by_the_storages_versions(memory, tmp_pa
     assert first[0].open().key != key
 
 
-def test_a_url_is_described_as_written():
+def test_a_url_is_described_as_written_with_its_query_apart():
     origin = describe(["s3://bucket/a//b/", "https://host/x.json?v=1"], images="gs://photos")
-    assert [own.path for own in origin.parts] == ["s3://bucket/a//b/", "https://host/x.json?v=1"]
+    assert [own.path for own in origin.parts] == ["s3://bucket/a//b/", "https://host/x.json"]
+    assert origin.parts[1].queries == (("https://host/x.json", "v=1"),)
     assert origin.parts[0].images == "gs://photos"
 
 

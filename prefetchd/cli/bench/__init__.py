@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,7 +14,7 @@ from prefetchd.cli import _options as shared
 
 def bench(
     context: typer.Context,
-    path: Annotated[Path, typer.Argument(help="A dataset, as ImageData takes it.")],
+    path: Annotated[str, typer.Argument(help="A dataset, as ImageData takes it.")],
     images: shared.Images = None,
     format: shared.Format = None,
     split: shared.Split = None,

@@ -78,14 +78,8 @@ def _ours(trial: Trial, rank: int) -> Iterable[Any]:
 
     origin = trial.origin
     recipe = recipes.letterbox(trial.size) if trial.boxes else recipes.classify_train(trial.size)
-    data = ImageData(
-        origin.path,
-        recipe,
-        images=origin.images,
-        format=origin.format,
-        split=origin.split,
-        skip_missing=origin.skip_missing,
-    )
+    data = ImageData(origin.path, recipe)
+    data._origin = origin
     return PrefetchClient(data, trial.batch_size, sampler=_Endless(trial, rank), seed=trial.seed)
 
 

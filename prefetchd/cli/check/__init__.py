@@ -7,7 +7,6 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -26,7 +25,7 @@ _FATAL = _OUTCOMES[:2]
 
 def check(
     context: typer.Context,
-    path: Annotated[Path, typer.Argument(help="The dataset's file or top folder.", readable=False)],
+    path: Annotated[str, typer.Argument(help="The dataset's file or top folder.")],
     images: shared.Images = None,
     format: shared.Format = None,
     split: shared.Split = None,

@@ -11,12 +11,15 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from prefetchd.data.catalog.catalog import Catalog
-from prefetchd.data.catalog.part import Part
+from prefetchd.data.catalog.part import IndexedImage, Part
 from prefetchd.data.images.image_file import BadImage
 from prefetchd.data.index.findings import Finding, Kind
 from prefetchd.data.origin import Origin
 from prefetchd.data.sources import find_source
 from prefetchd.data.sources.splits import SeveralSplits
+from prefetchd.data.storage import announced
+from prefetchd.data.storage.access import remember_queries
+from prefetchd.data.storage.reader import visiting
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
 
@@ -62,8 +65,10 @@ class Survey:
 
 def splits_of(origin: Origin) -> list[Origin]:
     """The dataset itself, or each of its splits if it has several and none was picked."""
+    remember_queries(origin.queries)
     try:
-        find_source(origin)
+        with visiting():
+            find_source(origin)
     except SeveralSplits as several:
         return [replace(origin, split=name) for name in several.names]
     return [origin]
@@ -98,7 +103,8 @@ def survey(origin: Origin, threads: int, report: Report) -> Survey:
 def _bad_outlines(origin: Origin, report: Report) -> list[Finding]:
     """Those that `masks=True` would drop. To have no outline is no fault in data for boxes."""
     try:
-        findings = Part(replace(origin, masks=True), report).findings()
+        with visiting():
+            findings = Part(replace(origin, masks=True), report).findings()
     except DataError as error:
         return [Finding(Kind.BAD_POLYGON, origin.path, str(error))]
     return [found for found in findings if found.kind in (Kind.BAD_POLYGON, Kind.BAD_RUNS)]
@@ -109,10 +115,11 @@ def _read_all(
 ) -> Iterator[tuple[int, list[Finding]]]:
     """Fills `sizes`. Threads will do, since the decoders release the interpreter's lock."""
 
+    @visiting()
     def read(start: int) -> tuple[int, list[Finding]]:
         end, findings = min(start + _IMAGES_A_TASK, len(sizes)), []
-        for position in range(start, end):
-            entry = catalog[position]
+        entries = announced(map(catalog.__getitem__, range(start, end)), IndexedImage.expect)
+        for position, entry in enumerate(entries, start):
             try:
                 image = entry.open()
                 image.decode(8 if image.is_ordinary_jpeg else 1, bgr=False)  # Still reads it all.

@@ -21,7 +21,7 @@ _RANKS = 2
 def demo(
     context: typer.Context,
     path: Annotated[
-        Path | None,
+        str | None,
         typer.Argument(help="A COCO JSON file or its folder. Without one, images are drawn."),
     ] = None,
     images: shared.Images = None,
@@ -36,14 +36,15 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="prefetchd-demo-") as scratch:
         if path is None:
             print("Drawing images of shapes", flush=True)
-            path = draw_dataset(Path(scratch))
+            path = str(draw_dataset(Path(scratch)))
         # A mistake in the path is reported here, once, and not as two ranks' tracebacks.
-        if not ImageData(path, [], **shared.dataset_options(context))._catalog.has_boxes:
-            raise DataError(f"{path} has no boxes, and the demo trains a detector.")
+        data = ImageData(path, [], **shared.dataset_options(context))
+        if not data._catalog.has_boxes:
+            raise DataError(f"{data._origin.path} has no boxes, and the demo trains a detector.")
         print(f"Starting {_RANKS} ranks", flush=True)
         launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
         launcher += ["--local-addr=127.0.0.1", f"--nproc-per-node={_RANKS}"]
-        arguments = [str(path.absolute()), str(images or ""), split or "", str(steps)]
+        arguments = [path, images or "", split or "", str(steps)]
         command = [*launcher, "-m", "prefetchd.cli.demo.train", *arguments]
         with subprocess.Popen(command, env=env) as ranks:
             signal.signal(signal.SIGTERM, lambda *_: ranks.terminate())

@@ -27,7 +27,7 @@ RECIPES = (
 def preview(
     context: typer.Context,
     path: Annotated[
-        Path | None, typer.Argument(help="A dataset. Without one, the demo's images are drawn.")
+        str | None, typer.Argument(help="A dataset. Without one, the demo's images are drawn.")
     ] = None,
     output: Annotated[Path, typer.Option("-o", "--output", help="The picture.")] = Path(
         "sheet.png"
@@ -67,7 +67,7 @@ def preview(
     typer.echo(printable(f"Wrote {len(cells)} samples to {output}"))
 
 
-def _open(path: Path, name: str | None, options: dict[str, Any]) -> ImageData:
+def _open(path: str | Path, name: str | None, options: dict[str, Any]) -> ImageData:
     """With masks and keypoints if it has them."""
     from prefetchd.data import recipes
     from prefetchd.data.image_data import ImageData

@@ -48,7 +48,7 @@ class StatusReporter:
         )
         ranks = [self._rank(s, now) for s in sorted(sessions, key=lambda s: (s.rank, s.id))]
         asking = (rank for rank in ranks if rank.samples_per_second or rank.waiting)
-        cache = CacheStatus(settings.cache, **read_counts(self.cache)._asdict())
+        cache = CacheStatus(settings.cache, *read_counts(self.cache)[:4])
         evidence = Evidence(
             max((rank.waiting for rank in asking), default=None),
             self.monitor.workers_by_state(),

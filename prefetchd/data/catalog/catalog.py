@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
 import hashlib
 import itertools
 from collections.abc import Iterator
@@ -17,6 +16,9 @@ from prefetchd.data.catalog.part import IndexedImage, Part
 from prefetchd.data.images.image_file import BadImage
 from prefetchd.data.index.findings import Finding, Kind
 from prefetchd.data.origin import Origin
+from prefetchd.data.storage import announced
+from prefetchd.data.storage.interface import Unreachable
+from prefetchd.data.storage.reader import visiting
 from prefetchd.data.targets.held import HeldKinds, joined_fields
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
@@ -29,7 +31,8 @@ class Catalog:
 
     def __init__(self, origin: Origin, report: Report) -> None:
         self._report = report
-        self._parts = parts = [_open(part, report) for part in origin.parts or [origin]]
+        with visiting():
+            self._parts = parts = [_open(part, report) for part in origin.parts or [origin]]
         self.starts = [0, *itertools.accumulate(part.summary.info.size for part in parts)]
         _check_alike(parts)
         self.has_boxes = parts[0].has_boxes
@@ -53,7 +56,8 @@ class Catalog:
         return self._parts[which].entry(position, self._labels[which], self.kinds)
 
     def fresh(self) -> bool:
-        return all(part.fresh() for part in self._parts)
+        with visiting():
+            return all(part.fresh() for part in self._parts)
 
     def findings(self) -> Iterator[Finding]:
         for part in self._parts:
@@ -63,12 +67,17 @@ class Catalog:
         """Each image's (w, h), as `IndexedImage.open` gives it; (0, 0) where that fails."""
         sizes = np.concatenate([part.columns["sizes"] for part in self._parts], dtype=np.int64)
         unknown = np.flatnonzero((sizes <= 0).any(axis=1))
-        for done, position in enumerate(map(int, unknown)):
-            if done % 256 == 0:
-                self._report("Reading image sizes", done / len(unknown))
-            sizes[position] = 0
-            with contextlib.suppress(OSError, BadImage):
-                sizes[position] = self[position].open().size
+        entries = announced(map(self.__getitem__, map(int, unknown)), IndexedImage.expect_header)
+        with visiting():
+            for done, entry in enumerate(entries):
+                if done % 256 == 0:
+                    self._report("Reading image sizes", done / len(unknown))
+                try:
+                    sizes[unknown[done]] = entry.open().size
+                except Unreachable as error:  # Ranks would disagree on the order.
+                    raise DataError(f"Cannot read {entry.file}: {error.strerror}.") from None
+                except (OSError, BadImage):
+                    sizes[unknown[done]] = 0
         return sizes
 
     def annotations(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint8]]:

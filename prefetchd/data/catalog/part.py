@@ -19,7 +19,8 @@ from prefetchd.data.index.store import open_index
 from prefetchd.data.origin import Origin
 from prefetchd.data.scene import Targets
 from prefetchd.data.sources import find_source
-from prefetchd.data.storage import join
+from prefetchd.data.storage import HEAD_BYTES, join, storage_of
+from prefetchd.data.storage.access import remember_queries
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
@@ -46,6 +47,18 @@ class IndexedImage:
         own = self.targets
         return SimpleNamespace(**own) if "boxes" in own else int(own["labels"])
 
+    def expect(self) -> None:
+        """Say that it will soon be loaded, with the files that its targets name."""
+        name, offset, size = self.member or (self.file, 0, None)
+        storage_of(name).expect(name, offset, size)
+        for target in self.targets.values():
+            if file := getattr(target, "file", None):
+                storage_of(file).expect(file)
+
+    def expect_header(self) -> None:
+        name, offset, size = self.member or (self.file, 0, HEAD_BYTES)
+        storage_of(name).expect(name, offset, min(size, HEAD_BYTES))
+
     def open(self) -> ImageFile:
         return ImageFile(self.file, self.size, self.exif, self.member, self.max_value)
 
@@ -55,6 +68,7 @@ class Part:
 
     def __init__(self, origin: Origin, report: Report) -> None:
         self.origin = origin
+        remember_queries(origin.queries)
         self.format, self._source = find_source(origin)
         self._index = open_index(self._source, origin, report)
         self.summary, self.columns = self._index.summary, self._index.columns
@@ -72,7 +86,7 @@ class Part:
     def fresh(self) -> bool:
         try:
             return self._index.fresh() and find_source(self.origin)[1] == self._source
-        except DataError:
+        except (DataError, OSError):
             return False
 
     def findings(self) -> Iterator[Finding]:

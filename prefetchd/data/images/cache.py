@@ -17,7 +17,7 @@ import struct
 import numpy as np
 
 from prefetchd.data.images.image_file import ImageFile, Pixels, Read
-from prefetchd_client.wire.cache_counts import LAYOUT
+from prefetchd_client.wire.cache_counts import COUNTS_BYTES, LAYOUT
 
 _HITS, _MISSES, _IMAGES, _USED = range(4)
 _RECORD = struct.Struct("16sII")  # The key, the height and the width.
@@ -34,8 +34,8 @@ class Cache:
         self._bytes = np.frombuffer(self._memory, np.uint8)
         self._bytes.flags.writeable = False
         count = len(self._memory) // _BYTES_PER_SLOT
-        words = memoryview(self._memory)[: _ALIGN + 8 * count].cast("Q")
-        self._counts, self._slots = words[: LAYOUT.size // 8], words[_ALIGN // 8 :]
+        words = memoryview(self._memory)[: COUNTS_BYTES + 8 * count].cast("Q")
+        self._counts, self._slots = words[: LAYOUT.size // 8], words[COUNTS_BYTES // 8 :]
         self._start = _aligned(words.nbytes)
 
     def read(

@@ -134,7 +134,11 @@ class ImageFile:
         """The encoded image."""
         if len(self._head) < HEAD_BYTES:
             return self._head
-        return self._storage.read(*self._range)[0]
+        data, found = self._storage.read(*self._range)
+        if found != self._stat and not data.startswith(self._head):
+            raise BadImage("it changed while it was read.")
+        self._stat = found  # So that no cache keeps these pixels for the version before.
+        return data
 
     def decode(self, reduction: int, bgr: bool) -> Pixels:
         """Pixels [h, w, 3] as stored, each side divided by `reduction` and rounded up.

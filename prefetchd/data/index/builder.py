@@ -21,6 +21,7 @@ from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import Journal, Spool, Texts
 from prefetchd.data.origin import Origin
 from prefetchd.data.storage import join
+from prefetchd.data.storage.interface import Unreachable
 from prefetchd.data.storage.path import DataPath
 from prefetchd.data.storage.stamps import StampDigest
 from prefetchd.data.targets import KINDS
@@ -110,6 +111,8 @@ class Builder:
         self.watch(path)
         try:
             return ImageFile(path, exif=self._origin.exif).size
+        except Unreachable:
+            raise
         except (OSError, BadImage):
             return UNMEASURED
 

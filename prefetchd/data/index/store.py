@@ -16,6 +16,7 @@ from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import replay
 from prefetchd.data.origin import Origin
+from prefetchd.data.storage import ahead
 from prefetchd.data.storage.scratch import map_file, unnamed_file, wherever_there_is_room, writing
 from prefetchd.data.storage.shared_file import map_shared, publish, taking_turns
 from prefetchd.data.storage.stamps import StampDigest
@@ -50,8 +51,15 @@ class Index:
     summary: Summary
     columns: layout.Arrays
 
-    def fresh(self) -> bool:
-        return StampDigest(replay(self.columns["watched"])).value() == self.summary.stamps
+    def fresh(self, report: Report = lambda *_: None) -> bool:
+        watched, digest = self.columns["watched"], StampDigest()
+        done = 0
+        for number, path in enumerate(ahead(replay(watched), lambda path: [path], size=0), 1):
+            digest.add(path)
+            done += len(path)
+            if number % 256 == 0:
+                report("Checking for changes", done / len(watched))
+        return digest.value() == self.summary.stamps
 
 
 def open_index(source: Source, origin: Origin, report: Report) -> Index:
@@ -59,20 +67,20 @@ def open_index(source: Source, origin: Origin, report: Report) -> Index:
     key = source, origin.masks, origin.keypoints, origin.exif, origin.oriented, origin.label_maps
     name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
     path = cache_directory() / f"{name}.v{VERSION}.index"
-    if index := _read_if_fresh(path):
+    if index := _read_if_fresh(path, report):
         return index
     with taking_turns(path):
-        if index := _read_if_fresh(path):  # Built while we waited for the lock.
+        if index := _read_if_fresh(path, report):  # Built while we waited for the lock.
             return index
         return wherever_there_is_room(
             lambda in_cache: _read(_build(path if in_cache else None, source, origin, report))
         )
 
 
-def _read_if_fresh(path: Path) -> Index | None:
+def _read_if_fresh(path: Path, report: Report) -> Index | None:
     try:
         index = _read(map_shared(path))
-        return index if index.fresh() else None
+        return index if index.fresh(report) else None
     except (OSError, ValueError, TypeError, KeyError, struct.error, ProtocolError, DataError):
         return None
 

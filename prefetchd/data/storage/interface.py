@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import mmap
 from abc import ABC, abstractmethod
@@ -20,17 +21,23 @@ FileType = Literal["file", "folder", "other"]
 _SMALLEST_RANGE = 2**16
 
 
+class Unreachable(OSError):
+    """The storage keeps failing, which says nothing about the file that was asked for."""
+
+
 class Stat(Struct, frozen=True, gc=False):
     """What a storage knows of a file or folder without reading it.
 
     `version`, such as an ETag, changes when the file does or when the folder gains or loses an
     entry. As text, it is the same on every node. `inode` is shared by all names of one file.
+    A storage that had to list a folder to describe it gives the `children` too.
     """
 
     type: FileType
     size: int
     version: object
     inode: object = None
+    children: list[Child] | None = None
 
 
 class Listed(Protocol):
@@ -49,6 +56,7 @@ class Child(Struct, frozen=True, gc=False):
 
     path: str
     type: FileType
+    stat: Stat | None = None  # Where listings give it. Its version is then a signed 64-bit number.
 
     @property
     def name(self) -> str:
@@ -61,6 +69,13 @@ class Child(Struct, frozen=True, gc=False):
         return self.type == "file"
 
 
+def folder_of(children: list[Child]) -> Stat:
+    """Describe a folder that is no more than its entries."""
+    names = "\0".join(sorted(f"{child.name}/{child.type}" for child in children))
+    version = hashlib.sha256(names.encode(errors="surrogatepass")).hexdigest()
+    return Stat("folder", 0, version, children=children)
+
+
 class Storage(ABC):
     """Where the bytes behind some names lie, such as the local disk for plain paths.
 
@@ -68,6 +83,11 @@ class Storage(ABC):
     `strerror` and `filename` set, and `FileNotFoundError` for what is absent. Several threads may
     call at once. Only the first three methods are required; the others make a storage faster.
     """
+
+    slow = False
+    """Whether calls mostly wait. If so, what is expected is read ahead, by threads."""
+    flat = False
+    """Whether entries are `Child`ren with exact names, and a folder is the `folder_of` them."""
 
     @abstractmethod
     def list(self, folder: str) -> Iterable[Listed]:
@@ -81,10 +101,14 @@ class Storage(ABC):
     def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, Stat]:
         """`size` bytes from `offset`, or all up to the end, with the `Stat` of the file read."""
 
+    def type(self, name: str) -> FileType:
+        """As `stat`, where the rest of it would cost more."""
+        return self.stat(name).type
+
     def expect(self, name: str, offset: int = 0, size: int | None = None) -> None:  # noqa: B027
         """A hint that this range or folder will soon be asked for, so that waits can overlap.
 
-        It returns at once and raises nothing.
+        A `size` of 0 stands for the `stat` alone. It returns at once and raises nothing.
         """
 
     def open(self, name: str) -> IO[bytes]:
@@ -99,6 +123,28 @@ class Storage(ABC):
     def resolve(self, name: str) -> str:
         """The name with its links followed."""
         return name
+
+
+class Layer(Storage):
+    """Stands in front of another storage, and passes on whatever it does not override."""
+
+    def __init__(self, inner: Storage) -> None:
+        self.inner = inner
+
+    def list(self, folder: str) -> Iterable[Listed]:
+        return self.inner.list(folder)
+
+    def stat(self, name: str) -> Stat:
+        return self.inner.stat(name)
+
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, Stat]:
+        return self.inner.read(name, offset, size)
+
+    def type(self, name: str) -> FileType:
+        return self.inner.type(name)
+
+    def resolve(self, name: str) -> str:
+        return self.inner.resolve(name)
 
 
 class _RangeStream(io.RawIOBase):

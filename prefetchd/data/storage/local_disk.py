@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import mmap
 import os
+import time
 from collections.abc import Iterator
 from stat import S_IFDIR, S_IFMT, S_IFREG
 from typing import IO
@@ -13,17 +14,30 @@ from prefetchd.data.storage.interface import FileType, Listed, Stat, Storage
 from prefetchd.data.storage.scratch import map_file
 
 _TYPES: dict[int, FileType] = {S_IFREG: "file", S_IFDIR: "folder"}
+_LONGEST_COUNTED = 2e-3  # So that one stall, such as a wait for a CPU, proves nothing.
+_SLOW_FROM = 0.4e-3
+_SLOW_FOR = 5.0
 
 
 class LocalDisk(Storage):
+    """Times its own calls, since only that tells a slow mount from a warm one."""
+
+    def __init__(self) -> None:
+        self._lag = self._slow_until = 0.0
+
     def list(self, folder: str) -> Iterator[Listed]:
         with os.scandir(folder) as scan:
             yield from scan
 
     def stat(self, name: str) -> Stat:
-        return _described(os.stat(name))
+        begun = time.monotonic()
+        try:
+            return _described(os.stat(name))
+        finally:
+            self._timed(begun)
 
     def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, Stat]:
+        begun = time.monotonic()
         descriptor = os.open(name, os.O_RDONLY)
         try:
             found = _described(os.fstat(descriptor))
@@ -38,6 +52,7 @@ class LocalDisk(Storage):
             raise
         finally:
             os.close(descriptor)
+            self._timed(begun)
 
     def open(self, name: str) -> IO[bytes]:
         return open(name, "rb", buffering=4096)  # Mostly, only headers are read.
@@ -48,6 +63,15 @@ class LocalDisk(Storage):
 
     def resolve(self, name: str) -> str:
         return os.path.realpath(name)
+
+    def _timed(self, begun: float) -> None:
+        """While threads read, their times show their contention. So each verdict lapses."""
+        if begun < self._slow_until:
+            return
+        self._lag += (min(time.monotonic() - begun, _LONGEST_COUNTED) - self._lag) / 8
+        self.slow = self._lag > _SLOW_FROM
+        if self.slow:
+            self._slow_until, self._lag = begun + _SLOW_FOR, 0.0
 
 
 def _described(found: os.stat_result) -> Stat:

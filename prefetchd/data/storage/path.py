@@ -146,7 +146,7 @@ class DataPath:
 
     def _type(self) -> FileType | None:
         try:
-            return self.stat().type
+            return storage_of(str(self)).type(str(self))
         except (FileNotFoundError, ValueError):
             return None
         except OSError as error:

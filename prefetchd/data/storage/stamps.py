@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from prefetchd.data.storage import storage_of
+from prefetchd.data.storage.interface import Unreachable
 
 Stamp = tuple[str, int, object]
 
@@ -12,6 +13,8 @@ def stamp(path: str) -> Stamp:
     """Changes when the file does, or when a folder gains or loses an entry."""
     try:
         found = storage_of(path).stat(path)
+    except Unreachable:
+        raise
     except (OSError, ValueError):
         return path, -1, None
     return path, found.size, found.version
@@ -24,10 +27,8 @@ def all_unchanged(stamps: Iterable[Stamp]) -> bool:
 class StampDigest:
     """The stamps of any number of paths, in a few bytes."""
 
-    def __init__(self, paths: Iterable[str] = ()) -> None:
+    def __init__(self) -> None:
         self._digest = hashlib.sha256()
-        for path in paths:
-            self.add(path)
 
     def add(self, path: str) -> None:
         _, size, version = stamp(path)

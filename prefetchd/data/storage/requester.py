@@ -1,0 +1,154 @@
+"""Makes requests in a child process, for a process that may fork: obstore would hang its forks.
+
+Workers never fork, and make their own. Each thread that asks has a socket to the child, which ends
+when its parent does, or when it has been idle for a while.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from prefetchd.data.storage.access import PROVIDERS, variables_for
+from prefetchd.data.storage.interface import Unreachable
+from prefetchd.data.storage.requests import Url
+from prefetchd_client.wire.address import child_environment
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 10
+_THREADS = {"TOKIO_WORKER_THREADS": "1"}  # The default is one for each CPU, in every worker.
+
+
+class _Child:
+    def __init__(self, variables: dict[str, str]) -> None:
+        self.variables = variables
+        self._idle: list[Connection] = []
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", f"import {__name__} as own; own.serve()"],
+                stdin=theirs.fileno(),
+                env=_THREADS | child_environment(),
+                start_new_session=True,
+            )
+
+    def call(self, *request: object) -> Any:
+        """The result, or the error. Raises if the child is gone."""
+        try:
+            link = self._idle.pop()
+        except IndexError:
+            ours, theirs = socket.socketpair()
+            link = Connection(ours.detach())
+            with theirs:
+                socket.send_fds(self._control, [b"+"], [theirs.fileno()])
+        link.send(request)
+        answer = link.recv()
+        self._idle.append(link)
+        return answer
+
+    def disown(self) -> None:
+        self._control.close()
+        self._idle.clear()
+
+    def stop(self) -> None:
+        self.disown()
+        self._process.kill()
+        self._process.wait()
+
+
+class Requester:
+    """Runs the functions of `requests`, here or in the child."""
+
+    def __init__(self) -> None:
+        self._here = False
+        self._child: _Child | None = None
+        self._lock = threading.Lock()
+        self._inherited: list[_Child] = []  # Kept, since a Popen that is dropped would warn.
+        os.register_at_fork(after_in_child=self._forked)
+
+    def work_here(self) -> None:
+        """For a process that will not fork, unless it was forked from one that has used obstore."""
+        self._here = self._here or "obstore" not in sys.modules
+        for name, value in _THREADS.items():
+            os.environ.setdefault(name, value)
+
+    def call(self, request: Callable[..., T], url: Url, *arguments: object) -> T:
+        if self._here:
+            return request(url, *arguments)
+        for _ in range(3):
+            child = None
+            try:
+                child = self._running()
+                answer: T | OSError = child.call(request, url, *arguments)
+            except (EOFError, OSError):
+                self.rest(child)
+                continue
+            if isinstance(answer, OSError):
+                raise answer
+            return answer
+        raise Unreachable(errno.EIO, "The process that makes requests keeps dying", url.name)
+
+    def rest(self, only: _Child | None = None) -> None:
+        """End the child. The next request starts another."""
+        with self._lock:
+            if self._child and only in (None, self._child):
+                self._child.stop()
+                self._child = None
+
+    def _running(self) -> _Child:
+        variables = variables_for(f"{scheme}://" for scheme in PROVIDERS)
+        if (child := self._child) and child.variables != variables:
+            self.rest(child)
+        with self._lock:
+            self._child = self._child or _Child(variables)
+            return self._child
+
+    def _forked(self) -> None:
+        if self._child:
+            self._child.disown()
+            self._inherited.append(self._child)
+        self._here, self._child, self._lock = False, None, threading.Lock()
+
+
+REQUESTER = Requester()
+
+
+def serve() -> None:
+    """The child's side."""
+    control = socket.socket(fileno=0)
+    control.settimeout(1)
+    busy: set[Connection] = set()
+    used = time.monotonic()
+
+    def answer(link: Connection) -> None:
+        nonlocal used
+        with link, contextlib.suppress(EOFError, OSError):
+            while True:
+                request, *arguments = link.recv()
+                busy.add(link)
+                try:
+                    result = request(*arguments)
+                except OSError as error:
+                    result = error
+                finally:
+                    used = time.monotonic()
+                    busy.remove(link)
+                link.send(result)
+                del result
+
+    while busy or time.monotonic() < used + _IDLE_SECONDS:
+        with contextlib.suppress(TimeoutError):
+            if not (files := socket.recv_fds(control, 1, 1)[1]):
+                break
+            threading.Thread(target=answer, args=[Connection(files[0])], daemon=True).start()
+    os._exit(0)
