@@ -26,7 +26,7 @@ def take_batches(socket, folder):
     while True:
         while len(owed) < feed.depth:
             owed.append(feed.request(handle, work, 1))
-        feed.collect(owed.popleft(), None, [0])
+        feed.collect(owed.popleft(), None, str)
 
 
 def reading(socket, pid):

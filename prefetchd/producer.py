@@ -47,4 +47,5 @@ class Producer(Protocol):
     def start_worker(self, number: int, count: int) -> None:
         """Called in each new worker, before its first batch."""
 
-    def produce(self, work: Work, sink: Sink) -> None: ...
+    def produce(self, work: Work, sink: Sink) -> int | None:
+        """Write one batch. Returns how many samples it has, if only the producer can know."""

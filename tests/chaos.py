@@ -24,9 +24,9 @@ import torch
 from prefetchd import ImageData, Lazy, PrefetchClient, recipes
 from prefetchd_client.session.status import read_status
 from tests.support import RunningDaemon, is_gone, make_coco, wait_until
-from tests.toys import Noisy
+from tests.toys import Noisy, NoisyStream
 
-RANKS, EPOCHS = 4, 3
+RANKS, EPOCHS = 5, 3
 # Ranks are forked from a warm server, or a run would be mostly imports.
 CONTEXT = multiprocessing.get_context("forkserver")
 WEIGHTS = {
@@ -42,11 +42,12 @@ WEIGHTS = {
 
 
 def make_loader(folder, rank):
-    """Ranks 0 and 1 share built-in data, and ranks 2 and 3 a Dataset."""
-    if rank < 2:
-        dataset = ImageData(folder / "instances.json", recipes.classify_train(96))
-    else:
-        dataset = Lazy(Noisy, 40, bytes=40_000, seconds=0.001)
+    """Ranks 0 and 1 share built-in data. The others have a Lazy, a forked Dataset and a stream."""
+    noisy = {"size": 40, "bytes": 40_000, "seconds": 0.001}
+    if rank == 4:
+        return PrefetchClient(NoisyStream(Noisy(**noisy)), 4, num_workers=2, seed=0)
+    images = ImageData(folder / "instances.json", recipes.classify_train(96))
+    dataset = [images, images, Lazy(Noisy, **noisy), Noisy(**noisy)][rank]
     return PrefetchClient(dataset, 4, True, shard=(rank % 2, 2))
 
 
@@ -104,16 +105,15 @@ class Chaos:
         wait_until(lambda: all(a > b + 1 for a, b in zip(self.steps(), before, strict=True)), 120)
 
     def service(self):
-        """Only the daemon that serves this run's own directory, and its children."""
-        found = {"daemon": [], "template": [], "worker": []}
-        for process in psutil.process_iter(["cmdline"]):
-            if str(self.socket) in (process.info["cmdline"] or ()):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    found["daemon"].append(process)
-                    for child in process.children():
-                        found["worker" if child.name() == "prefetchd-work" else "template"].append(
-                            child
-                        )
+        """Only the daemon that serves this run's own directory, and what it and the ranks fork."""
+        daemons = psutil.process_iter(["cmdline"])
+        daemons = [p for p in daemons if str(self.socket) in (p.info["cmdline"] or ())]
+        found = {"daemon": daemons, "prefetchd-tmpl": [], "prefetchd-work": []}
+        for pid in [process.pid for process in (*daemons, *self.ranks.values())]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(pid).children(recursive=True):
+                    found.get(child.name(), []).append(child)
+        found["template"], found["worker"] = found["prefetchd-tmpl"], found["prefetchd-work"]
         self.seen.update(process.pid for group in found.values() for process in group)
         return found
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 
 class Listed(Dataset):
@@ -48,6 +48,20 @@ class Noisy(Dataset):
         time.sleep(self.seconds)
         draws = torch.tensor([random.random(), np.random.rand(), torch.rand(()).item()])
         return index, draws, torch.randint(256, (self.bytes,), dtype=torch.uint8)
+
+
+class NoisyStream(IterableDataset):
+    """Each lane's part of a dataset."""
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return len(self.dataset)
+
+    def __iter__(self):
+        info = get_worker_info()
+        return map(self.dataset.__getitem__, range(info.id, len(self), info.num_workers))
 
 
 class Faulty(Noisy):

@@ -35,6 +35,9 @@ class Options:
     max_errors: int = 100
     socket: str | os.PathLike[str] | None = None
     connect_timeout: float = 30.0
+    in_process: bool | None = None
+    steps_per_epoch: int | None = None
+    end_together: bool = False
 
     def __post_init__(self) -> None:
         if self.on_error not in ("raise", "replace"):
@@ -44,6 +47,10 @@ class Options:
                 f"repeat_threshold is a share of the images, such as 0.001, and must be from 0 to "
                 f"1, not {self.repeat_threshold!r}."
             )
+
+        steps = self.steps_per_epoch
+        if steps is not None and (type(steps) is not int or steps < 1):
+            raise ValueError(f"steps_per_epoch must be a positive integer or None, not {steps!r}.")
 
     @property
     def asked(self) -> Asked:
@@ -131,3 +138,14 @@ def own_worker_init(arguments: Arguments) -> Any:
     package = str(getattr(function, "__module__", "")).partition(".")[0]
     seeder = (package, getattr(function, "__name__", None)) in _SEEDERS
     return None if seeder else arguments.worker_init_fn
+
+
+def asks_for_spawn(arguments: Arguments) -> bool:
+    """Only the loader's own context counts: `mp.spawn` makes "spawn" its ranks' default unasked."""
+    context = arguments.multiprocessing_context
+    method = context if isinstance(context, str | None) else context.get_start_method()
+    if method not in (None, "fork", "spawn", "forkserver"):
+        raise ValueError(
+            f'multiprocessing_context must be "fork", "spawn" or "forkserver", not {method!r}.'
+        )
+    return method in ("spawn", "forkserver")

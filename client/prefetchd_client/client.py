@@ -15,7 +15,6 @@ from prefetchd_client.errors import SampleError
 from prefetchd_client.iteration.iterator import EpochIterator
 from prefetchd_client.iteration.pipeline import Pipeline
 from prefetchd_client.order.choice import choose_order
-from prefetchd_client.session.launch import Target
 
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 
@@ -28,22 +27,22 @@ class PrefetchClient:
     `ImageData` it also has `classes` and `category_ids`, by label.
 
     Args:
-        dataset: An `ImageData`, a map-style Dataset, or a `Lazy`.
+        dataset: An `ImageData`, any Dataset, an `IterableDataset` (a stream), or a `Lazy`.
         batch_size: Samples in a batch, on this rank. None yields them one by one.
         shuffle: Whether each epoch has a new random order.
         sampler: Gives the indices, in place of `shuffle` and `shard`. It stays in the rank.
         batch_sampler: Gives each batch's list of indices.
-        num_workers: Ignored: the daemon's pool decides.
+        num_workers: For a stream, its lanes: how many iterators read it side by side. Otherwise
+            the daemon's pool decides. 0 does not mean `in_process`.
         collate_fn: Makes a batch of a list of samples, in a worker.
         pin_memory: Whether `next()` pins each batch, if there is a GPU. `device` does better.
         drop_last: Whether to leave out a short last batch.
         timeout: Seconds that `next()` waits before it raises `Stalled`. 0 sets no limit.
         worker_init_fn: Called with its number in each new worker.
-        multiprocessing_context: Ignored.
+        multiprocessing_context: "spawn" or "forkserver" pickles the dataset, in place of a fork.
         generator: The torch generator for the seed. With `shuffle`, it gives DataLoader's order.
         prefetch_factor: Ignored: the daemon decides.
-        persistent_workers: Whether workers keep the dataset as it was at the first `iter()`. That
-            also lets the next epoch be prefetched.
+        persistent_workers: Whether workers keep the dataset as it was at the first `iter()`.
         pin_memory_device: Ignored.
         in_order: Ignored: batches always come in order.
         shard: True splits each epoch over the ranks of `torch.distributed`, or of `RANK` and
@@ -60,6 +59,11 @@ class PrefetchClient:
         max_errors: How many different samples may be replaced.
         socket: The daemon's directory. By default `PREFETCHD_SOCKET`, or else one that starts.
         connect_timeout: Seconds to wait for a daemon, at first and after a crash.
+        in_process: Compute the same batches on the calling thread, with no daemon, for debuggers
+            and profilers. None follows `PREFETCHD_IN_PROCESS`.
+        steps_per_epoch: For a stream: every epoch has this many batches. The stream goes on from
+            one epoch to the next, and starts again whenever it ends.
+        end_together: For a stream: all ranks end the epoch as soon as one has run out.
 
     Raises:
         ValueError: For arguments that contradict each other.
@@ -105,6 +109,9 @@ class PrefetchClient:
         max_errors: int = 100,
         socket: str | os.PathLike[str] | None = None,
         connect_timeout: float = 30.0,
+        in_process: bool | None = None,
+        steps_per_epoch: int | None = None,
+        end_together: bool = False,
     ) -> None:
         arguments = Arguments(
             dataset, batch_size, sampler, batch_sampler, num_workers, collate_fn, pin_memory,
@@ -116,6 +123,7 @@ class PrefetchClient:
             shard=shard, even=even, seed=seed, group_by_aspect=group_by_aspect,
             repeat_threshold=repeat_threshold, device=device, on_error=on_error,
             max_errors=max_errors, socket=socket, connect_timeout=connect_timeout,
+            in_process=in_process, steps_per_epoch=steps_per_epoch, end_together=end_together,
         )  # fmt: skip
         self._start(arguments, bool(shuffle), options)
 
@@ -153,10 +161,7 @@ class PrefetchClient:
 
     def _start(self, arguments: Arguments, shuffle: bool, options: Options) -> None:
         self._arguments = arguments
-        target = Target.of(options.socket, options.connect_timeout)
-        self._dataset = CurrentDataset(arguments, arguments.dataset, options.asked, target)
-        if isinstance(arguments, Arguments):
-            arguments.add_samplers(shuffle, self._dataset)
+        self._dataset = CurrentDataset(arguments, arguments.dataset, options)
         self._order = choose_order(arguments, options, self._dataset, shuffle)
         self._pipeline = Pipeline(arguments, options, self._dataset, self._order)
         self._iterators: weakref.WeakSet[EpochIterator] = weakref.WeakSet()

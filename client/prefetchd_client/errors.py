@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
+from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -29,6 +32,8 @@ class PrefetchError(RuntimeError):
 class SampleError(PrefetchError):
     """One sample could not be loaded. The iterator can go on with the next batch.
 
+    It is also of the type that the worker raised, so `except FileNotFoundError` catches it too.
+
     Args:
         message: The rank, the sample and the cause.
         index: The sample's index, or None if the batch as a whole failed, as in `collate_fn`.
@@ -49,6 +54,25 @@ class SampleError(PrefetchError):
         self.index = index
         self.file = file
         self.traceback = traceback
+
+    def __reduce__(self) -> Any:
+        return SampleError, (self.args[0], self.index, self.file, self.traceback)
+
+    @classmethod
+    def of_types(cls, kinds: list[type], *arguments: Any) -> SampleError:
+        """One that is also of the first of these types that allows it."""
+        for kind in kinds:
+            with contextlib.suppress(TypeError):
+                built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+                error: SampleError = built_in.__new__(_also(kind))
+                SampleError.__init__(error, *arguments)
+                return error
+        return SampleError(*arguments)
+
+
+@functools.cache
+def _also(kind: type) -> Any:
+    return type(kind.__name__, (SampleError, kind), {"__module__": kind.__module__})
 
 
 class DataError(PrefetchError):

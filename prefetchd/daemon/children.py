@@ -1,7 +1,8 @@
-"""Starts, kills and reaps the daemon's children.
+"""Starts, kills and sees the death of the daemon's processes.
 
-Workers are forked by templates and then adopted by the daemon, so `waitpid` here is the one word
-on whether any of them is dead, and a pid is never signalled after it could have been reused.
+Its own children are the templates that it starts, and `waitpid` tells of their deaths. Workers, and
+templates that ranks fork, are others' children. They are watched through /proc, and known by their
+start times, so a pid is never signalled after it could have been reused.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from prefetchd.system import linux
+from prefetchd.system.process_tree import kill_group, processes
+from prefetchd.system.processes import exit_status, is_stopped, start_time
 
 OnExit = Callable[[int], None]
 
@@ -26,12 +29,13 @@ def describe_exit(status: int) -> str:
 
 
 class ChildProcesses:
-    """The daemon's living children, each with what to call when it dies."""
+    """The living processes, each with what to call when it dies."""
 
     def __init__(self) -> None:
         linux.adopt_orphans()
         self.on_exit: dict[int, OnExit] = {}
-        self.on_stranger: Callable[[], None] = lambda: None
+        self.dying: set[int] = set()  # Watched ones that were killed, and not yet seen dead.
+        self._watched: dict[int, int] = {}  # Their start times.
 
     def spawn(
         self, command: Sequence[str], env: Mapping[str, str], on_exit: OnExit
@@ -44,32 +48,59 @@ class ChildProcesses:
         self.on_exit[pid] = on_exit
         return pid, ours
 
+    def watch(self, pid: int, on_exit: OnExit) -> None:
+        """Another's child. Its death is noticed after `kill`, so call that at its socket's EOF."""
+        self.on_exit[pid], self._watched[pid] = on_exit, start_time(pid)
+
+    def forget(self, pid: int) -> None:
+        self.on_exit.pop(pid, None)
+        self._watched.pop(pid, None)
+        self.dying.discard(pid)
+
     def kill(self, pid: int) -> None:
-        """Each child leads a process group, so what it started goes with it."""
+        """Each leads a process group, so what it started goes with it."""
+        if pid in self._watched:
+            self.dying.add(pid)
+            if start_time(pid) not in (0, self._watched[pid]):
+                return
         if pid in self.on_exit:
-            for send in (os.kill, os.killpg):
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    send(pid, signal.SIGKILL)
+            kill_group(pid)
+
+    def wake(self, pid: int) -> None:
+        """A stopped template would hold up its rank."""
+        if pid in self._watched and is_stopped(pid):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+    def look_at_dying(self) -> None:
+        for pid in list(self.dying):
+            if pid in self.dying and (status := exit_status(pid, self._watched[pid])) is not None:
+                self._exited(pid, status)
 
     def reap(self) -> None:
+        """A dead template's workers, and what they started, come to the daemon too."""
         with contextlib.suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 pid, status = found
                 if os.WIFSTOPPED(status):
-                    os.kill(pid, signal.SIGCONT)  # A stopped child would hold up every rank.
-                    continue
-                if pid not in self.on_exit:
-                    self.on_stranger()
-                if on_exit := self.on_exit.pop(pid, None):
-                    on_exit(status)
+                    os.kill(pid, signal.SIGCONT)
+                else:
+                    self.kill(pid)  # Its group.
+                    self._exited(pid, status)
+        processes.kill_strays(self.on_exit)
 
     def kill_all(self, patience: float = 5.0) -> None:
         for pid in self.on_exit:
             self.kill(pid)
+            self.on_exit[pid] = lambda _: None
         deadline = time.monotonic() + patience
         while self.on_exit and time.monotonic() < deadline:
-            pid, _ = os.waitpid(-1, os.WNOHANG)
-            if pid:
-                self.on_exit.pop(pid, None)
-            else:
-                time.sleep(0.005)
+            time.sleep(0.005)
+            self.reap()
+            self.look_at_dying()
+
+    def _exited(self, pid: int, status: int) -> None:
+        on_exit = self.on_exit.get(pid)
+        self.forget(pid)
+        if on_exit:
+            on_exit(status)

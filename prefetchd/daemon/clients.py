@@ -168,6 +168,15 @@ class ClientSockets:
         if not session.closed:
             session.link.send(message, fds)
 
+    def relay(self, message: m.Notice | m.Printed, clients: Collection[int]) -> None:
+        """Pass on what a user's code said. The log takes what no rank is there to read."""
+        sessions = [s for client in clients if (s := self.sessions.get(client)) and not s.closed]
+        reader = next((s for s in sessions if not s.link.channel.backlog), None)
+        if reader:
+            self.tell(reader, message)
+        if not reader or isinstance(message, m.Notice):
+            log.warning("%s", message.text.rstrip())
+
     def announce(self, topic: str, text: str, every: float = _ANNOUNCE_EVERY) -> None:
         """Warn in the log and in one rank's, at most once in a while for each topic."""
         if time.monotonic() < self._quiet_until.get(topic, 0):

@@ -9,15 +9,19 @@ from dataclasses import dataclass
 
 from prefetchd.daemon.capacity import PoolCapacity
 from prefetchd.daemon.clients import ClientSockets
+from prefetchd.daemon.families import Family, FamilyMeter
 from prefetchd.daemon.pool import WorkerPool, WorkerProcess
 from prefetchd.daemon.settings import Settings
-from prefetchd.daemon.templates import Templates
-from prefetchd.scheduling.budget import MIB, MIN_NEED, Budget, Evict
+from prefetchd.daemon.templates import Template, Templates
+from prefetchd.scheduling.budget import MIB, MIN_NEED, Budget, Evict, TooManyLanes
 from prefetchd.scheduling.effects import Spill
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.memory import MemoryGauge, missing_readings, rss_anon, rss_unreclaimable
+from prefetchd.system.process_tree import kill_group
+from prefetchd.system.processes import start_time
 from prefetchd.system.worker_status import read_worker_status
 from prefetchd_client.wire.errors import Failure
+from prefetchd_client.wire.messages import Reset
 from prefetchd_client.wire.text import format_size, size_flag
 
 _LONGEST_WAIT = 0.25
@@ -54,11 +58,13 @@ class BudgetEnforcer:
         self.capacity = PoolCapacity(settings, scheduler, self._budget, clients)
         self._meters: dict[int, _Meter] = {}
         self._exact_due = 0.0
+        self._families, self._clients = FamilyMeter(), clients
 
     # What the pool reports
 
     def spawned(self, worker: int, dataset: int) -> None:
-        self._budget.add(worker, dataset)
+        lane = self._scheduler.workers[worker].lane
+        self._budget.add(worker, dataset, lane is not None)
 
     def started(self, worker: int, pid: int, inherited: int) -> None:
         if worker in self._budget.workers:
@@ -97,18 +103,22 @@ class BudgetEnforcer:
             self._scheduler.retire(worker)
 
     def gone(self, worker: int) -> None:
-        self._meters.pop(worker, None)
+        """Its template ends what it started, unless the template is what was killed."""
+        meter = self._meters.pop(worker, None)
+        for pid, started in meter.gauge.subprocesses.items() if meter else ():
+            if start_time(pid) == started:
+                kill_group(pid)
         self._budget.remove(worker)
 
     def forget_dataset(self, dataset: int) -> None:
         self._budget.forget_dataset(dataset)
-        self._meters = {w: meter for w, meter in self._meters.items() if w in self._budget.workers}
 
     # The regular look at everything
 
     def review(self, now: float) -> None:
         budget, scheduler = self._budget, self._scheduler
-        sizes = {t.id: rss_unreclaimable(t.pid) for t in self._templates.by_id.values()}
+        self._families.review(self._find_families(), now)
+        sizes = {t.id: self._size_of(t) for t in self._templates.by_id.values()}
         loading = {t.id: sizes[t.id] for t in self._templates.by_id.values() if t.info is None}
         fixed = rss_anon(os.getpid()) + sum(sizes.values())
         largest = max((client.estimate or 0 for client in scheduler.clients.values()), default=0)
@@ -124,9 +134,19 @@ class BudgetEnforcer:
                 doubt -= meter.gauge.doubt
                 self._read_exactly(worker, now, optional=False)
         budget.account(fixed + self._compiler_if_it_fits(), scheduler.placer.spilled, largest)
+        forked = [template for template in self._templates.by_id.values() if template.rank]
+        if (
+            budget.free < MIN_NEED
+            and (largest_fork := max(forked, key=self._size_of, default=None))
+            and sizes[largest_fork.id] > MIN_NEED
+        ):
+            self._refuse_fork(largest_fork, sizes[largest_fork.id])
+            return  # It is still due, so the next turn looks again.
         while verdict := budget.relieve(loading, now):
             if isinstance(verdict, Evict):
                 self._evict(self._pool.processes[verdict.worker], verdict.alone)
+            elif isinstance(verdict, TooManyLanes):
+                self._refuse_lanes(verdict)
             else:
                 self._refuse(verdict.dataset, loading.pop(verdict.dataset))
         self.capacity.resize(now)
@@ -144,12 +164,30 @@ class BudgetEnforcer:
         for worker, meter in sorted(self._meters.items(), key=lambda pair: -pair[1].gauge.doubt):
             if meter.gauge.doubt > MIB and time.perf_counter() < deadline:
                 self._read_exactly(worker, now, optional=False)
-        holders = [template.pid for template in self._templates.by_id.values()]
+        holders = self._templates.by_id.values()
         return {
             "daemon": rss_anon(os.getpid()),
-            "datasets": sum(map(rss_unreclaimable, holders)) + self._templates.compiler.memory(),
+            "datasets": sum(map(self._size_of, holders)) + self._templates.compiler.memory(),
             "workers": sum(meter.gauge.size for meter in self._meters.values()),
         }
+
+    def _size_of(self, template: Template) -> int:
+        pid = template.pid
+        return self._families.cost(pid) if template.rank else rss_unreclaimable(pid)
+
+    def _find_families(self) -> list[Family]:
+        forked = [t for t in self._templates.by_id.values() if t.rank and t.pid]
+        families = {
+            rank: Family(rank, frozenset(t.pid for t in forked if t.rank == rank), {})
+            for rank in {template.rank for template in forked}
+        }
+        for worker, process in self._pool.processes.items():
+            if process.template and (family := families.get(process.template.rank)):
+                # One that is starting or dying has no pid here, which voids the reading.
+                meter = self._meters.get(worker)
+                pid = (meter and process.pid) or 0
+                family.workers[pid] = meter.gauge.inherited if meter else 0
+        return list(families.values())
 
     def _compiler_if_it_fits(self) -> int:
         """Its memory. It only buys speed, so it goes before any worker does."""
@@ -178,10 +216,9 @@ class BudgetEnforcer:
         if optional and now < self._exact_due:
             return
         begun, gauge = time.perf_counter(), self._meters[worker].gauge
-        processes = self._pool.processes
-        gauge.read_exactly(
-            sum(p.template is processes[worker].template for p in processes.values())
-        )
+        template = self._pool.processes[worker].template
+        forks = sum(process.template is template for process in self._pool.processes.values())
+        gauge.read_exactly(forks + bool(template and template.rank))
         self._budget.read(worker, gauge.size, gauge.copied)
         self._exact_due = now + (time.perf_counter() - begun) / _EXACT_DUTY
 
@@ -214,3 +251,23 @@ class BudgetEnforcer:
             f"Start prefetchd with {self._settings.memory_flag(2 * size - left)} or more."
         )
         self._templates.refuse(template, Failure("budget", message))
+
+    def _refuse_fork(self, template: Template, size: int) -> None:
+        message = (
+            f"The rank has rewritten {format_size(size)} of its memory since it forked the workers "
+            f"of {template.name}, who keep the old pages, and the "
+            f"{format_size(self._settings.memory)} budget cannot hold them. Start prefetchd with "
+            f"{self._settings.memory_flag(size)} or more, or pass a Lazy dataset."
+        )
+        self._templates.refuse(template, Failure("budget", message))
+
+    def _refuse_lanes(self, verdict: TooManyLanes) -> None:
+        lane = self._scheduler.workers[verdict.worker].lane
+        message = (
+            f"Each lane of a stream takes {format_size(verdict.each)} or more, so at most "
+            f"{verdict.fit} on this node would fit in the {format_size(self._settings.memory)} "
+            "budget. Lower num_workers, or raise --memory."
+        )
+        self._evict(self._pool.processes[verdict.worker], alone=False)
+        if lane and (session := self._clients.sessions.get(lane[0])):
+            self._clients.dismiss(session, Reset(message, Failure("budget", message)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import logging
 import os
@@ -12,6 +13,7 @@ from itertools import count
 from typing import Protocol
 
 from prefetchd.daemon.children import ChildProcesses, describe_exit
+from prefetchd.daemon.clients import ClientSockets
 from prefetchd.daemon.loop import EventLoop, LoopChannel
 from prefetchd.daemon.templates import Template
 from prefetchd.scheduling.scheduler import Scheduler
@@ -21,6 +23,10 @@ from prefetchd_client.wire.errors import Failure
 
 log = logging.getLogger("prefetchd")
 
+_FORK_ADVICE = (
+    " If it waits for a lock or a thread, note that no thread of the rank survives a fork: pass "
+    'multiprocessing_context="spawn", or start that thread in worker_init_fn.'
+)
 _STACK_GRACE = 1.0
 _UNKILLABLE_AFTER = 10.0
 """A process stuck in the kernel with SIGKILL pending never runs again, so it counts as dead."""
@@ -63,6 +69,7 @@ class WorkerPool:
         self,
         loop: EventLoop,
         children: ChildProcesses,
+        clients: ClientSockets,
         scheduler: Scheduler,
         clock: Callable[[], float],
         sample_timeout: float,
@@ -70,7 +77,7 @@ class WorkerPool:
         self.processes: dict[int, WorkerProcess] = {}
         self._loop, self._children = loop, children
         self._scheduler, self._clock, self._timeout = scheduler, clock, sample_timeout
-        children.on_stranger = self._hear_newcomers
+        self._clients = clients
 
     def spawn(self, worker: int, template: Template | None, most: int) -> None:
         """If the template is gone, so is the worker's end of the socket, and EOF follows."""
@@ -87,7 +94,7 @@ class WorkerPool:
         process = self.processes[worker] = WorkerProcess(worker, template, number, status_file)
         with theirs:
             if template:
-                fork = m.Fork(number, max(most, number + 1))
+                fork = m.Fork(worker, number, max(most, number + 1))
                 template.link.send(fork, [theirs.fileno(), process.status_file.fileno()])
                 self.observer.spawned(worker, template.id)
         process.link = LoopChannel(
@@ -122,7 +129,7 @@ class WorkerPool:
         for process in list(self.processes.values()):
             if process.killed_at is not None and process.pid:
                 if now - process.killed_at > _UNKILLABLE_AFTER:
-                    self._children.on_exit[process.pid] = lambda _: None
+                    self._children.forget(process.pid)
                     self._exited(process, "could not be killed")
             elif process.stuck_at is not None:
                 if now - process.stuck_at > _STACK_GRACE:
@@ -137,7 +144,8 @@ class WorkerPool:
     def _give_up_on(self, process: WorkerProcess) -> None:
         process.stuck_at = self._clock()
         if process.pid:
-            os.kill(process.pid, STACK_SIGNAL)  # It writes its stacks, and dies.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, STACK_SIGNAL)  # It writes its stacks, and dies.
         elif process.template:
             self._children.kill(process.template.pid)  # It has stopped forking.
 
@@ -147,8 +155,11 @@ class WorkerPool:
                 self._scheduler.need(process.id, size)
                 if self._scheduler.workers[process.id].job is None:
                     self._ended(process)
-            case m.Done(size):
-                self._scheduler.done(process.id, size, self._clock())
+            case m.Notice() | m.Printed():
+                job = self._scheduler.workers[process.id].job
+                self._clients.relay(message, [job.client.id] if job else [])
+            case m.Done(size, samples):
+                self._scheduler.done(process.id, size, self._clock(), samples)
                 self._ended(process)
             case m.Failed(failure):
                 self._scheduler.failed(process.id, failure)
@@ -160,8 +171,8 @@ class WorkerPool:
                 self._exited(process, how)
             case m.Started(pid, inherited):
                 process.pid = pid
-                self._children.on_exit[pid] = lambda status: self._exited(
-                    process, describe_exit(status)
+                self._children.watch(
+                    pid, lambda status: self._exited(process, describe_exit(status))
                 )
                 if process.killed_at is not None:
                     self._children.kill(pid)
@@ -171,19 +182,13 @@ class WorkerPool:
     def _spare_its_job(self, worker: int, how: str) -> None:
         """The system refused a worker. Its job waits for another, if there is any other."""
         others = [process for process in self.processes.values() if process.id != worker]
-        if others:
+        if others and self._scheduler.workers[worker].lane is None:
             self._scheduler.evict(worker, None)
         self.observer.could_not_start(how, sum(bool(p.pid) for p in others), self._clock())
 
     def _ended(self, process: WorkerProcess) -> None:
         process.busy = False
         self.observer.ended(process.id, self._clock())
-
-    def _hear_newcomers(self) -> None:
-        """An unknown child has died: it may be a worker whose Started is still unread."""
-        for process in list(self.processes.values()):
-            if process.pid is None:
-                process.link.pump()
 
     def _hung_up(self, process: WorkerProcess) -> None:
         if process.pid:
@@ -197,13 +202,18 @@ class WorkerPool:
         self.observer.gone(process.id)
         with process.status_file:
             entry = read_worker_status(process.status_file)
+        template, advice = process.template, ""
+        if template:
+            template.link.send(m.Reap(process.id))
         if process.stuck_at is not None:
             how = f"made no progress in {self._timeout:g} s (--sample-timeout) and was ended"
-        if process.killed_at is None or process.stuck_at is not None:
+            advice = _FORK_ADVICE if template and template.rank else ""
+        blameless = template is not None and template.link.closed  # It went with its template.
+        if not blameless and (process.killed_at is None or process.stuck_at is not None):
             self._scheduler.count("lost workers")
             log.warning(
                 "Worker %s %s%s", process.pid, how, f", on {entry.file}" if entry.file else ""
             )
-        message = f"it was tried again and again, and each time its worker {how}."
+        message = f"it was tried again and again, and each time its worker {how}.{advice}"
         failure = Failure("sample", message, entry.slot, entry.file, entry.stacks)
-        self._scheduler.worker_exited(process.id, failure, entry.slot)
+        self._scheduler.worker_exited(process.id, failure, entry.slot, blameless)

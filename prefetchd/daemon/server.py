@@ -18,7 +18,7 @@ from prefetchd.daemon.settings import Endpoint, Settings
 from prefetchd.daemon.telemetry.monitor import ActivityMonitor
 from prefetchd.daemon.telemetry.reports import StatusReporter, explain
 from prefetchd.daemon.telemetry.web import HttpServer
-from prefetchd.daemon.templates import PendingOpen, Templates
+from prefetchd.daemon.templates import PendingOpen, Template, Templates
 from prefetchd.scheduling import effects as fx
 from prefetchd.scheduling.allocator import Block
 from prefetchd.scheduling.scheduler import Scheduler
@@ -27,12 +27,13 @@ from prefetchd.system.linux import create_memory, free_pages
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Files
 from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.system import PAGE, mount_namespace
+from prefetchd_client.wire.system import PAGE, namespace
 from prefetchd_client.wire.text import format_size, size_flag
 
 log = logging.getLogger("prefetchd")
 
 _TICK = 0.25
+_LOOK_AT_DYING = 0.002
 _COMPILE_TIME = 60.0
 """The longest that an idle daemon stays to finish the seek kernels for the next job."""
 
@@ -65,7 +66,12 @@ class Daemon:
         slots = settings.workers or usable_cpus()
         self._scheduler = Scheduler(slots, settings.ring, spill_room=0, page=PAGE)
         self._pool = WorkerPool(
-            self._loop, self._children, self._scheduler, lambda: self._now, settings.sample_timeout
+            self._loop,
+            self._children,
+            self._clients,
+            self._scheduler,
+            lambda: self._now,
+            settings.sample_timeout,
         )
         shared = self._ring.fileno(), self._cache.fileno()
         self._templates = Templates(
@@ -113,8 +119,11 @@ class Daemon:
 
     def _turn(self) -> None:
         until_due = min(self._enforcer.due, self._monitor.due) - self._now
+        if self._children.dying:
+            until_due = min(until_due, _LOOK_AT_DYING)
         self._loop.poll(0 if self._clients.has_mail() else max(0.0, until_due), self._tick)
         self._clients.read_mail()
+        self._children.look_at_dying()
         if self._now >= self._deadlines_due:
             self._deadlines_due = self._now + _TICK
             self._pool.check_deadlines()
@@ -142,9 +151,9 @@ class Daemon:
             for effect in effects:
                 self._perform(effect)
 
-    def _forget_dataset(self, dataset: int) -> None:
-        self._scheduler.forget_dataset(dataset)
-        self._enforcer.forget_dataset(dataset)
+    def _forget_dataset(self, template: Template) -> None:
+        self._scheduler.forget_dataset(template.id, gently=bool(template.rank))
+        self._enforcer.forget_dataset(template.id)
 
     def _stop(self) -> None:
         self._stopping = True
@@ -159,7 +168,9 @@ class Daemon:
         if self._settings.exit_when_idle is not None:
             self._widen_affinity(set(hello.cpus))
         self._scheduler.join(session.id)
-        welcome = m.Welcome(session.token, self._scheduler.depth, mount_namespace())
+        welcome = m.Welcome(
+            session.token, self._scheduler.depth, namespace("mnt"), namespace("pid")
+        )
         self._clients.tell(session, welcome, [self._ring.fileno()])
         self._capacity.resize(self._now)  # After the Welcome, since it may send a warning.
 
@@ -173,6 +184,8 @@ class Daemon:
                 self._enforcer.due = self._now
             case m.Close(handle):
                 self._templates.close(session, handle)
+            case m.EndLane(lane):
+                self._scheduler.end_lane(session.id, lane)
             case m.Renew(handle, count):
                 template = self._templates.find(session, handle)
                 if count > template.renewals:
@@ -201,7 +214,13 @@ class Daemon:
                 raise m.ProtocolError(f"a job twice, or more than {m.MAX_JOBS} at once")
             dataset = self._templates.find(session, request.handle).id
             scheduler.request(
-                session.id, request.job, dataset, request.work, self._now, request.samples
+                session.id,
+                request.job,
+                dataset,
+                request.work,
+                self._now,
+                request.samples,
+                request.lane,
             )
         if pull.waiting is not None:
             scheduler.wait(session.id, pull.waiting, self._now)

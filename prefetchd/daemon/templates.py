@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+import signal
+import socket
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -33,8 +35,8 @@ _ONE_THREAD = (
 _IMPOSED = dict.fromkeys(_ONE_THREAD, "1") | {"PYTHONUNBUFFERED": "1", "CUDA_VISIBLE_DEVICES": ""}
 # Sets must iterate in the same order in a template that replaces a lost one.
 _DEFAULTS = {"PYTHONHASHSEED": "0"}
-# The daemon's setting holds in a template that otherwise has a rank's environment.
-_INHERITED = ("PREFETCHD_SEEK_POINTS",)
+# The daemon's variables that start so hold even in a template that has a rank's environment.
+_INHERITED = ("PREFETCHD_SEEK_POINTS", "_PREFETCHD_")
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,13 @@ class Template:
     name: str
     executable: str
     built_in: bool
-    pid: int = field(init=False)
+    rank: int = 0  # The pid of the rank that forked it, if one did.
+    pid: int = 0
     link: LoopChannel = field(init=False)
     started: bool = False  # Whether its Python got as far as our code.
     info: bytes | None = None  # Set once it has loaded.
     code: dict[str, int] = field(default_factory=dict)
+    settings: dict[str, dict[str, int]] = field(default_factory=dict)
     openings: list[PendingOpen] = field(default_factory=list)  # Awaiting the load, or a Verify.
     users: int = 0
     renewals: int = 0
@@ -78,7 +82,7 @@ class Templates:
         children: ChildProcesses,
         clients: ClientSockets,
         shared: tuple[int, int],
-        on_gone: Callable[[int], None],
+        on_gone: Callable[[Template], None],
     ) -> None:
         self.by_id: dict[int, Template] = {}
         self.lost = 0
@@ -107,7 +111,8 @@ class Templates:
         pending = sum(o.session is session for t in self.by_id.values() for o in t.openings)
         if len(handles) + pending >= MAX_HANDLES:
             raise m.ProtocolError(f"more than {MAX_HANDLES} datasets")
-        key = hashlib.sha256(m.encode(spec)).digest()
+        # A template that a rank forked is that rank's alone.
+        key = os.urandom(32) if spec.kind == "forked" else hashlib.sha256(m.encode(spec)).digest()
         try:
             template = self._by_key.get(key) or self._start(key, opening)
         except (OSError, ValueError) as error:
@@ -133,19 +138,23 @@ class Templates:
             self._stop_if_unused(template)
 
     def refuse(self, template: Template, failure: Failure) -> None:
-        """Give up on a template that has not answered."""
+        """Give up on a template that has not answered, or that the budget cannot hold."""
         log.warning("Could not load %s: %s", template.name, failure.message)
         openings, template.openings = template.openings, []
         users = self._users(template)
+        self._children.kill(template.pid)
         self._stop(template)
         for opening in openings:
             self._clients.tell(opening.session, m.NotOpened(opening.message.handle, failure))
         for session in users:
-            self._clients.dismiss(session, m.Reset(failure.message))
+            self._clients.dismiss(
+                session, m.Reset(failure.message, failure if template.rank else None)
+            )
 
     def check_deadlines(self, now: float, timeout: float) -> None:
         """A load may take any time, so long as it is doing something."""
         for template in list(self.by_id.values()):
+            self._children.wake(template.pid)
             used = cpu_seconds(template.pid) if template.openings else -1
             if used < 0 or template.activity is None or template.activity[0] != used:
                 template.activity = used, now
@@ -178,32 +187,42 @@ class Templates:
         runtime = spec.runtime or self._runtime
         built_in = spec.kind == "images"
         template = Template(next(self._ids), key, spec.name, runtime.executable, built_in)
-        command = [runtime.executable, "-m", "prefetchd.worker.template", str(os.getpid())]
-        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        inherited[DAEMONS_CACHE] = str(cache_directory())
-        template.pid, sock = self._children.spawn(
-            command,
-            _DEFAULTS | runtime.env | inherited | _IMPOSED,
-            lambda status: self._exited(template, status),
-        )
+        files = [file.fileno() for file in opening.files]
+        if spec.kind == "forked":
+            if len(files) != 1 or not opening.session.pid:
+                raise m.ProtocolError("a forked dataset without its socket")
+            template.rank, sock = opening.session.pid, socket.socket(fileno=os.dup(files.pop()))
+            opening.files.pop().close()
+        else:
+            command = [runtime.executable, "-m", "prefetchd.worker.template", str(os.getpid())]
+            inherited = {k: v for k, v in os.environ.items() if k.startswith(_INHERITED)}
+            inherited[DAEMONS_CACHE] = str(cache_directory())
+            template.pid, sock = self._children.spawn(
+                command,
+                _DEFAULTS | runtime.env | inherited | _IMPOSED,
+                lambda status: self._exited(template, status),
+            )
         template.link = LoopChannel(
             self._loop,
             sock,
             m.from_child,
             lambda message, _: self._received(template, message),
-            lambda: self._children.kill(template.pid),
-            lambda _: self._children.kill(template.pid),
+            lambda: self._hung_up(template),
+            lambda _: self._hung_up(template),
         )
-        template.link.send(
-            m.Load(spec), [*self._shared, *(file.fileno() for file in opening.files)]
-        )
+        template.link.send(m.Load(spec), [*self._shared, *files])
         self.by_id[template.id] = self._by_key[key] = template
         return template
 
     def _received(self, template: Template, message: m.Message) -> None:
         match message:
-            case m.Started():
+            case m.Started(pid):
                 template.started = True
+                if template.rank:
+                    template.pid = pid
+                    self._children.watch(pid, lambda status: self._exited(template, status))
+            case m.Printed():
+                self._clients.relay(message, [opening.session.id for opening in template.openings])
             case m.Progress():
                 for opening in template.openings:
                     if not opening.session.link.channel.backlog:
@@ -212,11 +231,11 @@ class Templates:
                 self.compiler.start()
             case m.Notice(text):
                 log.warning("%s", text)
-            case m.Loaded(info, code):
+            case m.Loaded(info, code, settings):
                 self.on_loaded()
                 if template.id in self.by_id:
                     log.info("Loaded %s", template.name)
-                    template.info, template.code = info, code
+                    template.info, template.code, template.settings = info, code, settings
                     self._admit(template)
             case m.Verified(fresh=True):
                 self._admit(template)
@@ -238,8 +257,16 @@ class Templates:
             template.users += 1
             self.close(opening.session, opening.message.handle)
             self._handles[opening.session][opening.message.handle] = template
-            opened = m.Opened(opening.message.handle, template.info, template.code)
+            opened = m.Opened(
+                opening.message.handle, template.info, template.code, template.settings
+            )
             self._clients.tell(opening.session, opened)
+
+    def _hung_up(self, template: Template) -> None:
+        if template.pid:
+            self._children.kill(template.pid)
+        else:
+            self._exited(template, signal.SIGKILL)
 
     def _exited(self, template: Template, status: int) -> None:
         if not template.link.closed:
@@ -271,8 +298,11 @@ class Templates:
         if self.by_id.pop(template.id, None):
             self._unlist(template)
             template.link.close()
-            self._children.kill(template.pid)
-            self._on_gone(template.id)
+            if template.rank:  # It is the rank's snapshot, and may serve another connection.
+                self._children.forget(template.pid)
+            else:
+                self._children.kill(template.pid)
+            self._on_gone(template)
 
     def _unlist(self, template: Template) -> None:
         if self._by_key.get(template.key) is template:

@@ -28,7 +28,8 @@ _MOST_GROWING = 32  # More than this many at that rate would outrun a node's mem
 class WorkerUsage:
     """One worker's own memory, not counting what it shares with its template."""
 
-    dataset: int
+    dataset: int | None  # None once that is gone.
+    lane: bool = False  # Whether it holds a stream's place, and so is dear to replace.
     size: int = 0
     copied: int = 0  # The part of `size` that was its template's.
     doubt: int = 0  # What it may have copied unseen.
@@ -53,6 +54,15 @@ class RefuseLoad:
     """Give up on a dataset that is still loading."""
 
     dataset: int
+
+
+@dataclass(frozen=True, slots=True)
+class TooManyLanes:
+    """Fail this worker's stream: lanes that take `each` cannot all live, and only `fit` could."""
+
+    worker: int
+    each: int
+    fit: int
 
 
 @dataclass
@@ -117,8 +127,8 @@ class Budget:
         self.fixed, self.spilled = fixed, spilled
         self.reserve = min(largest_batch, self.free // 2)
 
-    def add(self, worker: int, dataset: int) -> None:
-        self.workers[worker] = WorkerUsage(dataset)
+    def add(self, worker: int, dataset: int, lane: bool = False) -> None:
+        self.workers[worker] = WorkerUsage(dataset, lane)
 
     def remove(self, worker: int) -> None:
         self.workers.pop(worker, None)
@@ -140,7 +150,7 @@ class Budget:
         usage = self.workers[worker]
         usage.busy = False
         step = usage.peak - usage.at_start
-        self._needs.setdefault(usage.dataset, _Needs()).recent.append(step)
+        self._needs_of(usage).recent.append(step)
         if usage.settled is None:
             usage.settled, usage.settled_copied = usage.size, usage.copied
             return False
@@ -163,9 +173,17 @@ class Budget:
 
     def forget_dataset(self, dataset: int) -> None:
         self._needs.pop(dataset, None)
-        self.workers = {w: usage for w, usage in self.workers.items() if usage.dataset != dataset}
+        for usage in self.workers.values():
+            usage.dataset = None if usage.dataset == dataset else usage.dataset
 
-    def relieve(self, loading: Mapping[int, int], now: float) -> Evict | RefuseLoad | None:
+    def _needs_of(self, usage: WorkerUsage) -> _Needs:
+        return (
+            _Needs() if usage.dataset is None else self._needs.setdefault(usage.dataset, _Needs())
+        )
+
+    def relieve(
+        self, loading: Mapping[int, int], now: float
+    ) -> Evict | RefuseLoad | TooManyLanes | None:
         """The next step towards the limit, if past it. `loading` has those templates' sizes."""
         if loading and self.free < self.known_need():  # Running jobs come before a newcomer.
             largest = max(loading, key=lambda dataset: loading[dataset])
@@ -174,12 +192,18 @@ class Budget:
         if self.headroom >= 0 or not self.workers:
             return None
         busy = sum(usage.busy for usage in self.workers.values())
-        worker = max(self.workers, key=lambda w: (not self.workers[w].busy, self.workers[w].size))
-        usage = self.workers.pop(worker)
+        lanes = [min(u.size, u.settled or u.size) for u in self.workers.values() if u.lane]
+        cheap = {w: (not (u.busy or u.lane), u.size) for w, u in self.workers.items()}
+        usage = self.workers.pop(worker := max(cheap, key=cheap.__getitem__))
+        runaway = usage.settled is None and usage.size > self.free * 3 // 4
+        if usage.lane and not runaway and len(lanes) > 1 and sum(lanes) > self.free - MIN_NEED:
+            return TooManyLanes(
+                worker, max(lanes), max(1, min(len(lanes) - 1, self.free // max(1, *lanes)))
+            )
         crowded = busy == 1 and usage.size + usage.spill <= self.free  # By others' spills.
         if not usage.busy or usage.settled is not None or loading or crowded:
             return Evict(worker, alone=False)
-        needs = self._needs.setdefault(usage.dataset, _Needs())
+        needs = self._needs_of(usage)
         if busy == 1:
             needs.pressure = 0  # The batch fails, so the others need not make way for it.
         else:

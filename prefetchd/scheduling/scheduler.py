@@ -4,6 +4,8 @@ Invariants:
 - No byte belongs to two jobs, and a delivered batch keeps its bytes until its client releases it.
 - At most `slots` batches are computed at once, and none is spawned while `most_workers` live.
 - A worker never waits for bytes: a batch with nowhere to go is dropped and redone.
+- A lane's jobs run one at a time and in order, on a worker that serves nothing else. It holds the
+  lane's place, so it stays however long it is idle, and does not count towards `most_workers`.
 - A job that a client waits for is delivered or rejected. It goes before all prefetch, except on
   the workers that sharing.py keeps for quicker batches.
 
@@ -32,7 +34,7 @@ from prefetchd.scheduling.effects import (
 from prefetchd.scheduling.growth import UNUSED_FOR
 from prefetchd.scheduling.placement import BatchPlacer
 from prefetchd.scheduling.sharing import Reservation, reservations
-from prefetchd.scheduling.state import ClientState, Job, Phase, WorkerState
+from prefetchd.scheduling.state import ClientState, Job, LaneKey, Phase, WorkerState
 
 IDLE_AFTER = 10.0
 """Seconds without a request until a client stops counting in the others' depth and share."""
@@ -57,7 +59,8 @@ class Scheduler:
         self.counters: Counter[str] = Counter()
         self._effects: list[Effect] = []
         self.placer = BatchPlacer(Allocator(ring, page), spill_room, self._effects.append)
-        self._idle: list[WorkerState] = []  # Longest idle first.
+        self._idle: list[WorkerState] = []  # Longest idle first. Lanes' workers are never here.
+        self._lanes: dict[LaneKey, WorkerState] = {}
         self._busy = 0
         self._urgent: list[Job] = []  # Queued and waited for, longest wait first.
         self._active = 1
@@ -87,7 +90,7 @@ class Scheduler:
 
     def resize(self, slots: int, most_workers: int, spill_room: int) -> None:
         self.slots, self.most_workers, self.placer.spill_room = slots, most_workers, spill_room
-        surplus = sum(not worker.dying for worker in self.workers.values()) - most_workers
+        surplus = sum(not (w.dying or w.lane) for w in self.workers.values()) - most_workers
         for worker in self._idle[: max(0, surplus)]:
             self.retire(worker.id)
 
@@ -103,10 +106,19 @@ class Scheduler:
         self.clients[client].most_workers = most_workers
 
     def request(
-        self, client: int, job: int, dataset: int, work: bytes, now: float, samples: int = 0
+        self,
+        client: int,
+        job: int,
+        dataset: int,
+        work: bytes,
+        now: float,
+        samples: int = 0,
+        lane: int | None = None,
     ) -> None:
         owner = self.clients[client]
-        owner.jobs[job] = Job(owner, job, dataset, work, samples)
+        owner.jobs[job] = Job(
+            owner, job, dataset, work, samples, None if lane is None else (client, lane)
+        )
         owner.queue.append(owner.jobs[job])
         if now - owner.last_request > IDLE_AFTER:
             self._next_review = now
@@ -142,6 +154,12 @@ class Scheduler:
             if job.phase is not Phase.READY or (keep is not None and job.id not in keep):
                 self.release(client, job.id)
         owner.last_request = self._next_review = float("-inf")
+        for lane in [lane for own, lane in self._lanes if own == client]:
+            self.end_lane(client, lane)
+
+    def end_lane(self, client: int, lane: int) -> None:
+        if worker := self._lanes.get((client, lane)):
+            self._retire_when_idle(worker)
 
     def leave(self, client: int) -> None:
         self.keep_only(client, ())
@@ -150,20 +168,28 @@ class Scheduler:
     def renew(self, dataset: int) -> None:
         """Its workers take no further job."""
         for worker in self.workers.values():
-            if worker.dataset == dataset:
-                worker.stale = True
-                if worker.job is None:
-                    self.retire(worker.id)
+            if worker.dataset == dataset and not worker.lane:
+                self._retire_when_idle(worker)
 
-    def forget_dataset(self, dataset: int) -> None:
-        """Its template is gone. Its unfinished jobs go without an answer; its leases stay."""
+    def forget_dataset(self, dataset: int, gently: bool = False) -> None:
+        """Its template is gone. Its unfinished jobs go without an answer; its leases stay.
+
+        `gently` lets its busy workers finish first.
+        """
         for client in self.clients.values():
             for job in list(client.jobs.values()):
                 if job.dataset == dataset and job.phase is not Phase.READY:
                     self.release(client.id, job.id)
         for worker in self.workers.values():
-            if worker.dataset == dataset:
+            if worker.dataset == dataset and gently:
+                self._retire_when_idle(worker)
+            elif worker.dataset == dataset:
                 self.retire(worker.id)
+
+    def _retire_when_idle(self, worker: WorkerState) -> None:
+        worker.stale = True
+        if worker.job is None:
+            self.retire(worker.id)
 
     # Events from workers. Those from a worker that is being killed no longer count.
 
@@ -178,7 +204,7 @@ class Scheduler:
             self._requeue(job, "dropped")
         self._effects.append(Grant(worker, job.place))
 
-    def done(self, worker: int, size: int, now: float) -> None:
+    def done(self, worker: int, size: int, now: float, samples: int | None = None) -> None:
         if not (job := self._job_of(worker)):
             return
         self._finish(self.workers[worker])
@@ -194,9 +220,10 @@ class Scheduler:
         job.phase, job.work = Phase.READY, b""
         job.client.count_wait(now)
         job.client.answered(job)
-        job.client.samples += job.samples
-        self.counters["batches"] += 1
-        self.counters["samples"] += job.samples
+        self.counters["batches"] += samples != 0  # A lane's end is an answer, and no batch.
+        samples = job.samples if samples is None else samples
+        job.client.samples += samples
+        self.counters["samples"] += samples
         self._effects.append(
             Deliver(job.client.id, job.id, job.place, size, self.depth, now - job.started)
         )
@@ -210,7 +237,7 @@ class Scheduler:
         retiring = self.workers[worker]
         if not retiring.dying:
             retiring.dying = True
-            if retiring.job is None:
+            if retiring in self._idle:
                 self._idle.remove(retiring)
             self._effects.append(Kill(worker))
 
@@ -224,18 +251,22 @@ class Scheduler:
             self.counters["failed"] += 1
             self._effects.append(Reject(job.client.id, job.id, cause))
 
-    def worker_exited(self, worker: int, cause: object, where: object = None) -> None:
+    def worker_exited(
+        self, worker: int, cause: object, where: object = None, blameless: bool = False
+    ) -> None:
         """It is dead, so its bytes may be reused. `cause` is what its job would fail of."""
         dead = self.workers.pop(worker)
         job = dead.job
+        if dead.lane:
+            del self._lanes[dead.lane]
         if job is None:
-            if not dead.dying:
+            if dead in self._idle:
                 self._idle.remove(dead)
             return
         dead.dying = True
         self._finish(dead)
         self.placer.vacate(job)
-        job.deaths += () if dead.blameless else (where,)
+        job.deaths += () if blameless or dead.blameless else (where,)
         if job.deaths.count(where) >= MAX_DEATHS or len(job.deaths) >= MAX_DEATHS**2:
             self._reject(job, cause)
         else:
@@ -287,7 +318,7 @@ class Scheduler:
         for job in self._urgent[:]:
             if self._busy >= self.slots:
                 return
-            if self.must_yield(job.client):
+            if self.must_yield(job.client) or (job.lane and not self._can_staff(job)):
                 continue
             if not self._can_staff(job):
                 return
@@ -300,17 +331,26 @@ class Scheduler:
         hungry = [client for client in self.clients.values() if client.queue]
         while hungry and self._busy < self.slots:
             client = min(hungry, key=lambda client: (client.running, client.turn))
-            job = client.queue[0]
-            if not self.must_yield(client) and self._admit(job):
-                self._start(job, now)
-            if job.phase is Phase.QUEUED or not client.queue:
+            due = self._first_due(client)
+            if due and not self.must_yield(client) and self._admit(due):
+                self._start(due, now)
+            if not due or due.phase is Phase.QUEUED or not client.queue:
                 hungry.remove(client)
+
+    def _first_due(self, client: ClientState) -> Job | None:
+        """Its first queued job that is not behind another of the same lane."""
+        behind = {job.lane for job in self._urgent}
+        for job in client.queue:
+            if job.lane is None or (job.lane not in behind and self._can_staff(job)):
+                return job
+        return None
 
     def _admit(self, job: Job) -> bool:
         """Prefetch needs a place first, but for one job that finds out how large batches are."""
         size = job.size or job.client.estimate
         if size is None:
-            return job.client.running == 0 and self._can_staff(job)
+            # A lane keeps a batch that finds no room, so starting it blindly wastes nothing.
+            return bool(job.lane or not job.client.running) and self._can_staff(job)
         if not self.placer.place(job, size):
             return False
         if self._can_staff(job):
@@ -320,7 +360,10 @@ class Scheduler:
 
     def _can_staff(self, job: Job) -> bool:
         """Whether a worker is idle or may be spawned. If not, make way for one."""
-        if len(self.workers) < self.most_workers:
+        if job.lane:
+            own = self._lanes.get(job.lane)
+            return own is None or not (own.job or own.dying)
+        if len(self.workers) - len(self._lanes) < self.most_workers:
             return True
         if any(worker.dataset == job.dataset for worker in self._idle):
             return True
@@ -330,12 +373,15 @@ class Scheduler:
 
     def _start(self, job: Job, now: float) -> None:
         self._dequeue(job)
-        worker = next((w for w in reversed(self._idle) if w.dataset == job.dataset), None)
-        if worker:
+        if job.lane:
+            worker = self._lanes.get(job.lane)
+        elif worker := next((w for w in reversed(self._idle) if w.dataset == job.dataset), None):
             self._idle.remove(worker)
-        else:
-            worker = WorkerState(next(self._worker_ids), job.dataset)
+        if not worker:
+            worker = WorkerState(next(self._worker_ids), job.dataset, job.lane)
             self.workers[worker.id] = worker
+            if job.lane:
+                self._lanes[job.lane] = worker
             self._effects.append(Spawn(worker.id, job.dataset))
         worker.job, job.phase, job.started = job, Phase.RUNNING, now
         worker.idle_since = math.inf
@@ -354,7 +400,7 @@ class Scheduler:
         worker.job = None
         self._busy -= 1
         if not worker.dying:
-            self._idle.append(worker)
+            self._idle += [] if worker.lane else [worker]
             if worker.stale:
                 self.retire(worker.id)
 

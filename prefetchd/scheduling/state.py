@@ -19,6 +19,9 @@ from enum import Enum, auto
 
 from prefetchd.scheduling.effects import Place
 
+LaneKey = tuple[int, int]
+"""A lane of a stream: its client, and that client's number for it."""
+
 
 class Phase(Enum):
     QUEUED = auto()
@@ -35,6 +38,7 @@ class Job:
     dataset: int
     work: bytes
     samples: int
+    lane: LaneKey | None = None
     phase: Phase = Phase.QUEUED
     place: Place | None = None
     size: int | None = None  # Known once a worker has asked for bytes.
@@ -112,6 +116,7 @@ class WorkerState:
 
     id: int
     dataset: int
+    lane: LaneKey | None = None  # The only one that it serves, if any.
     job: Job | None = None
     idle_since: float = math.inf  # The first review that found it idle.
     dying: bool = False

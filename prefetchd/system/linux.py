@@ -54,6 +54,11 @@ def die_with_parent(parent: int) -> None:
         os._exit(1)
 
 
+def wake_with_parents_death() -> None:
+    """For a process that then has others to end, and sees the death as a socket's EOF."""
+    _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGCONT))
+
+
 def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 

@@ -12,9 +12,11 @@ import re
 import time
 from functools import cache, lru_cache
 
-from prefetchd.system.processes import ProcFile, page_faults, read_proc
+from prefetchd.system.process_tree import processes
+from prefetchd.system.processes import ProcFile, page_faults, read_proc, start_time
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_LOOK_FOR_SUBPROCESSES = 0.1
 _FIELD = re.compile(rb"(\w+):\s+(\d+) kB")
 _ANONYMOUS = re.compile(rb"\nAnonymous: +(\d+)")
 _SHARED = re.compile(rb" rw-s .* /(?:dev/zero|dev/shm/|memfd:|SYSV).*\n(?:.*\n)*?Rss: +(\d+)")
@@ -40,6 +42,12 @@ def pss_anon(pid: int) -> int:
         return rss_anon(pid)
     fields = _sizes(pid, "smaps_rollup")
     return fields.get(b"Pss_Anon", fields.get(b"Anonymous", 0))
+
+
+def shared_out(pid: int) -> int:
+    """The part of its anonymous memory that `pss_anon` counts in other processes."""
+    fields = {} if missing_readings() else _sizes(pid, "smaps_rollup")
+    return fields.get(b"Anonymous", 0) - fields.get(b"Pss_Anon", fields.get(b"Anonymous", 0))
 
 
 def rss_anon(pid: int) -> int:
@@ -80,8 +88,9 @@ def _sum_smaps(pid: int, *_version: int) -> tuple[int, int]:
 
 
 class MemoryGauge:
-    """A worker's own memory. Cheap readings see what it allocates, but not what it copies on write.
+    """A worker's own memory, with that of the processes that it has started.
 
+    Cheap readings see what it allocates, but not what it copies on write.
     Each such copy is a page fault, so the faults since the last exact reading bound what is unseen.
     That bound is `doubt`. `copied` is the part of `size` that exact readings found to be copies.
     """
@@ -91,10 +100,26 @@ class MemoryGauge:
         self._statm, self._stat = ProcFile(pid, "statm"), ProcFile(pid, "stat")
         self._faults, self._resident, self._inherited = 0, inherited, inherited
         self.size = self.doubt = self.copied = 0
+        self.subprocesses: dict[int, int] = {}  # Their start times,
+        self._shared: dict[int, int] = {}  # and what each shares with others.
+        self._looked_at = 0.0
+
+    @property
+    def inherited(self) -> int:
+        """What it still shares with its template, as far as is known."""
+        return self._inherited
+
+    def _of_subprocesses(self) -> int:
+        if time.monotonic() - self._looked_at > _LOOK_FOR_SUBPROCESSES:
+            below = processes.descendants(self._pid, _LOOK_FOR_SUBPROCESSES)
+            self.subprocesses = {pid: start_time(pid) for pid in below}
+            self._shared = {pid: shared_out(pid) for pid in below}
+            self._looked_at = time.monotonic()
+        return sum(max(0, rss_anon(pid) - shared) for pid, shared in self._shared.items())
 
     def read(self) -> None:
         resident = _rss_anon(self._pid, self._statm.read())
-        self.size = max(0, resident - self._inherited)
+        self.size = max(0, resident - self._inherited) + self._of_subprocesses()
         if not missing_readings():
             faulted = (page_faults(self._stat.read()) - self._faults) * _PAGE
             unexplained = faulted - max(0, resident - self._resident)
@@ -112,3 +137,4 @@ class MemoryGauge:
         self.size = max(0, self.size)
         self._inherited, self.doubt = self._resident - self.size, 0
         self.copied = max(0, self._at_fork - self._inherited)
+        self.size += self._of_subprocesses()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import weakref
 
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -50,6 +51,19 @@ def start_time(pid: int) -> int:
 def is_runnable(pid: int) -> bool:
     """On a CPU or in line for one, and so not asleep on a read."""
     return _stat(pid)[:1] == [b"R"]
+
+
+def is_stopped(pid: int) -> bool:
+    return _stat(pid)[:1] == [b"T"]
+
+
+def exit_status(pid: int, started: int) -> int | None:
+    """None while any of its threads lives. Once it has been reaped, it counts as killed."""
+    fields = _stat(pid)
+    if not fields or int(fields[19]) != started:
+        return int(signal.SIGKILL)
+    ended = fields[0] in b"ZX" and int(fields[17]) <= 1
+    return sum(map(int, fields[49:50])) if ended else None
 
 
 def page_faults(stat: bytes) -> int:

@@ -17,6 +17,8 @@ from prefetchd_client.wire.datasets import UserCode
 from tests.support import in_ring, python
 from tests.toys import Computed, Faulty, Listed, Noisy, assert_same
 
+SPAWN = {"multiprocessing_context": "spawn"}
+
 
 def test_samples_are_seeded_by_position_whatever_the_pool(start_daemon):
     def two_epochs(batch_size, workers):
@@ -30,13 +32,11 @@ def test_samples_are_seeded_by_position_whatever_the_pool(start_daemon):
 
 
 @pytest.mark.parametrize(("persistent", "second"), [(False, [7, 2]), (True, [1, 2])])
-def test_changes_are_seen_at_the_next_iter_unless_workers_persist(daemon, persistent, second):
+def test_changes_are_seen_at_the_next_iter_unless_workers_persist(persistent, second):
     dataset = Listed([1, 2])
     with PrefetchClient(dataset, 2, persistent_workers=persistent) as loader:
         list(loader)
-        templates = daemon.status().templates
         assert next(iter(loader)).tolist() == [1, 2]
-        assert daemon.status().templates == templates
         running = iter(loader)
         dataset.samples[0] = 7
         assert next(iter(loader)).tolist() == second
@@ -49,6 +49,18 @@ def test_what_workers_change_lasts_only_if_they_persist(start_daemon, persistent
     calls = []
     loader = PrefetchClient(Computed(1, lambda _: calls.append(0) or len(calls)), None, **options)
     assert [sample for _ in range(3) for sample in loader] == seen
+
+
+def test_an_unchanged_pickle_keeps_its_template_and_a_changed_one_is_sent_again(daemon):
+    calls = []
+    dataset = Computed(1, lambda _: calls.append(0) or len(calls))
+    with PrefetchClient(dataset, None, **SPAWN) as loader:
+        assert list(loader) == [1]
+        templates = daemon.status().templates
+        assert list(loader) == [1]
+        assert templates[-1] in daemon.status().templates
+        calls.append(0)
+        assert list(loader) == [2]
 
 
 def test_a_sampler_may_change_the_dataset_or_be_told_its_epoch_after_iter():
@@ -93,7 +105,8 @@ def test_a_scripts_caches_wrappers_and_bound_methods_travel(tmp_path):
                 return sum(samples)
 
         module, dataset = Module(), torch.utils.data.Subset(Wrapper(), ["a", "b"])
-        module.loader = PrefetchClient(dataset, 2, collate_fn=module.collate)
+        module.loader = PrefetchClient(dataset, 2, collate_fn=module.collate,
+                                       multiprocessing_context="spawn")
         module.batches = iter(module.loader)
         print(*module.batches, *module.loader)
     """
@@ -107,7 +120,7 @@ def test_a_new_collate_fn_holds_from_the_next_iter_even_for_lazy():
         assert list(loader) == [1, 5]
 
 
-def test_workers_get_the_ranks_surroundings_but_no_rank(tmp_path, monkeypatch):
+def test_workers_of_a_pickle_get_the_ranks_surroundings_but_no_rank(tmp_path, monkeypatch):
     (tmp_path / "only_here.py").write_text("VALUE = 'imported'")
     (tmp_path / "relative.txt").write_text("read")
     monkeypatch.chdir(tmp_path)
@@ -128,7 +141,7 @@ def test_workers_get_the_ranks_surroundings_but_no_rank(tmp_path, monkeypatch):
             found = only_here.VALUE, file.read(), *set(map(os.getenv, own)), os.getenv("LOCAL_RANK")
         return found, info.dataset.number == info.id < info.num_workers == 2
 
-    options = {"collate_fn": lambda samples: samples[0], "worker_init_fn": initialise}
+    options = {"collate_fn": lambda samples: samples[0], "worker_init_fn": initialise} | SPAWN
     with PrefetchClient(Computed(9, sample), **options) as loader:
         assert set(loader) == {(("imported", "read", "inherited", None), True)}
 
@@ -170,7 +183,9 @@ def test_functions_imported_from_the_random_modules_draw_from_the_seeded_generat
     draws = random.random, functools.partial(random.uniform, 0, 1), np.random.rand
     bound = Computed(6, lambda _: [draw() for draw in draws])
     named = Computed(6, lambda _: [random.random(), random.uniform(0, 1), np.random.rand()])
-    assert_same(*(list(PrefetchClient(dataset, 2, seed=0)) for dataset in (bound, named)))
+    assert_same(
+        list(PrefetchClient(bound, 2, seed=0, **SPAWN)), list(PrefetchClient(named, 2, seed=0))
+    )
 
 
 def test_cheap_samples_that_draw_and_restore_the_state_are_still_seeded_one_by_one():
@@ -220,10 +235,10 @@ class Locked(Listed):
 
 def test_what_cannot_be_sent_is_named():
     with pytest.raises(DataError, match=r"dataset\.dataset\.readers\[0\]\['lock'\].*Lazy"):
-        iter(PrefetchClient(data.Subset(Locked(3), [0])))
+        iter(PrefetchClient(data.Subset(Locked(3), [0]), **SPAWN))
     counter = multiprocessing.Value("i")
     with pytest.raises(DataError, match="collate_fn's variable counter"):
-        iter(PrefetchClient(Listed([1]), collate_fn=lambda _: counter.value))
+        iter(PrefetchClient(Listed([1]), collate_fn=lambda _: counter.value, **SPAWN))
 
 
 def test_lazy_is_built_in_the_daemon_once_for_all_ranks(daemon):
@@ -240,22 +255,14 @@ def test_a_lazy_that_fails_shows_why():
         PrefetchClient(Lazy(open, "nowhere"))
 
 
-def test_an_iterable_dataset_is_refused():
-    class Endless(data.IterableDataset):
-        def __iter__(self):
-            yield 1
-
-    with pytest.raises(TypeError, match="Endless is an IterableDataset"):
-        PrefetchClient.wrap(data.DataLoader(Endless()))
-
-
 def test_memory_maps_travel_by_path_and_views_share_their_storage(tmp_path):
     np.save(tmp_path / "big.npy", np.arange(2_000_000).reshape(-1, 100))
     mapped = np.load(tmp_path / "big.npy", mmap_mode="r")
     rows = list(torch.arange(50_000).view(500, 100))
     dataset = Listed([mapped[7, ::-2], np.asarray(mapped)[9], rows[499], rows, mapped])
     assert os.fstat(PickledDataset(UserCode("Listed", dataset)).file.fileno()).st_size < 500_000
-    with PrefetchClient(dataset, sampler=range(3), collate_fn=lambda b: b[0].tolist()) as loader:
+    options = {"sampler": range(3), "collate_fn": lambda b: b[0].tolist()} | SPAWN
+    with PrefetchClient(dataset, **options) as loader:
         assert list(loader) == [sample.tolist() for sample in dataset.samples[:3]]
 
 

@@ -18,6 +18,7 @@ from prefetchd import PrefetchClient
 from tests.toys import Computed, Listed, assert_same
 
 Pair = namedtuple("Pair", "left right")
+WAYS = [{}, {"multiprocessing_context": "spawn"}, {"in_process": True}]
 DTYPES = [torch.uint8, torch.int16, torch.int64, torch.float16, torch.bfloat16, torch.float32]
 DTYPES += [torch.float64, torch.bool, torch.complex64]
 SHAPES = [(), (0,), (0, 4), (1,), (7,), (2, 3), (3, 40, 50), (3, 100, 120)]
@@ -105,8 +106,9 @@ def plain(batch):
 def test_random_structures_arrive_as_from_dataloader(stackable, options):
     dataset = Computed(1200, functools.partial(structure, stackable=stackable))
     reference = data.DataLoader(dataset, num_workers=1, **options)
-    with PrefetchClient(dataset, **options) as loader:
-        for ours, theirs in zip(loader, reference, strict=True):
+    loaders = [PrefetchClient(dataset, **options, **way) for way in WAYS]
+    for theirs, *each in zip(reference, *loaders, strict=True):
+        for ours in each:
             assert_same(plain(ours), plain(theirs))
 
 
@@ -137,9 +139,10 @@ SAMPLERS = {
     batch_size=st.none() | st.integers(1, 30),
     drop_last=st.booleans(),
     wrapped=st.booleans(),
+    way=st.sampled_from(WAYS),
 )
 def test_random_arguments_mean_what_they_mean_to_dataloader(
-    numbers, order, batch_size, drop_last, wrapped
+    numbers, order, batch_size, drop_last, wrapped, way
 ):
     dataset, loaders = numbers
 
@@ -154,10 +157,10 @@ def test_random_arguments_mean_what_they_mean_to_dataloader(
         return len(loader), list(loader), list(loader), loader.batch_size, loader.drop_last
 
     reference = data.DataLoader(dataset, **options())
-    if wrapped:
+    if wrapped and not way:
         loaders.append(PrefetchClient.wrap(data.DataLoader(dataset, **options())))
     else:
-        loaders.append(PrefetchClient(dataset, **options()))
+        loaders.append(PrefetchClient(dataset, **options(), **way))
     assert_same(two_epochs(loaders[-1]), two_epochs(reference))
 
 

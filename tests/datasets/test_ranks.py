@@ -43,9 +43,11 @@ SCRIPT = """
 
     dist.init_process_group("gloo")
     rank = dist.get_rank()
-    equal = templates_with(PrefetchClient(Words(), collate_fn=lambda b: b, shard=True))
+    spawn = {"multiprocessing_context": "spawn"}
+    equal = templates_with(PrefetchClient(Words(), collate_fn=lambda b: b, shard=True, **spawn))
     subset = torch.utils.data.Subset(Words(), [rank])
-    print(f"templates {equal} {templates_with(PrefetchClient(subset, collate_fn=list))}\\n", end="")
+    unequal = templates_with(PrefetchClient(subset, collate_fn=list, **spawn))
+    print(f"templates {equal} {unequal}\\n", end="")
     dist.destroy_process_group()
 """
 
@@ -56,7 +58,7 @@ def run(command, cwd):
     return result
 
 
-def test_equal_datasets_from_main_share_a_template_and_subsets_do_not(
+def test_equal_pickles_from_main_share_a_template_and_subsets_do_not(
     tmp_path, start_daemon, monkeypatch
 ):
     monkeypatch.setenv("PREFETCHD_SOCKET", str(start_daemon().directory))
@@ -66,22 +68,25 @@ def test_equal_datasets_from_main_share_a_template_and_subsets_do_not(
     assert re.findall(r"different copies of (\w+).*Lazy", result.stderr) == ["Subset"]
 
 
-def test_classes_from_main_work_in_spawned_ranks(tmp_path):
+def test_spawned_ranks_fork_by_default_and_keep_the_classes_of_their_script(tmp_path):
     script = """
-        import torch
+        import threading, torch
         from prefetchd import PrefetchClient
 
         class Sample(list):
             pass
 
         def rank(_):
-            print([type(sample) is Sample for sample in PrefetchClient([Sample()], None)])
+            for context in (None, "spawn"):
+                loader = PrefetchClient([Sample()], None, multiprocessing_context=context)
+                print([type(sample) is Sample for sample in loader])
+            print(*PrefetchClient([threading.Lock()], collate_fn=lambda b: b[0].locked()))
 
         if __name__ == "__main__":
             torch.multiprocessing.spawn(rank)
     """
     (tmp_path / "train.py").write_text(textwrap.dedent(script))
-    assert run([sys.executable, "train.py"], tmp_path).stdout == "[True]\n"
+    assert run([sys.executable, "train.py"], tmp_path).stdout == "[True]\n[True]\nFalse\n"
 
 
 @pytest.mark.parametrize(

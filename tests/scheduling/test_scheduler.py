@@ -119,3 +119,23 @@ def test_a_stopped_client_does_not_keep_the_spill_room():
     other = SimulatedClient(world, 1, 0, 3, lambda: 2 * MIB, pause=lambda: 0)
     world.run(limit=30)
     assert (other.taken, other.rejected) == (3, [])
+
+
+def test_a_lanes_jobs_run_in_order_on_one_worker_however_few_may_run():
+    scheduler, workers, order = Scheduler(2, 8 * MIB, 0), {}, []
+    scheduler.join(0)
+    for job in range(18):
+        scheduler.request(0, job, 0, bytes([job]), 0, lane=job % 6)
+    scheduler.wait(0, 5, 0)
+    running = []
+    while running := running + [e for e in scheduler.step(0) if isinstance(e, fx.Run)]:
+        assert len({run.work[0] % 6 for run in running}) == len(running) <= 2
+        run = running.pop()
+        assert workers.setdefault(run.work[0] % 6, run.worker) == run.worker
+        order.append(run.work[0])
+        if run.place is None:
+            scheduler.need(run.worker, 100)
+        scheduler.done(run.worker, 100, 0)
+    assert sorted(order, key=lambda job: job % 6) == sorted(range(18), key=lambda job: job % 6)
+    scheduler.end_lane(0, 3)
+    assert scheduler.step(1000) == [fx.Kill(workers[3])]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import operator
 from abc import ABC, abstractmethod
@@ -54,7 +53,7 @@ def describe(dataset: Any, asked: Asked) -> BuiltInDataset:
 class BuiltInDataset:
     """An `ImageData` as a client serves it: the spec to send, and how to read its batches."""
 
-    file: io.FileIO | None = None
+    sent = None
     info: ImageInfo
     ordering: Ordering
 

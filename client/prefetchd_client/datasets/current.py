@@ -5,13 +5,28 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from prefetchd_client.arguments import Arguments, is_batched, own_collate, own_worker_init
+from prefetchd_client.arguments import (
+    Arguments,
+    Options,
+    asks_for_spawn,
+    is_batched,
+    own_collate,
+    own_worker_init,
+)
 from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, describe
 from prefetchd_client.datasets.lazy import Lazy
 from prefetchd_client.datasets.served import OpenDataset, Served
+from prefetchd_client.datasets.ways import serve_code
+from prefetchd_client.session.in_process import new_session
 from prefetchd_client.session.launch import Target
-from prefetchd_client.session.requests import DaemonSession
-from prefetchd_client.wire.datasets import UserCode, beneath_subsets, check_map_style, identity_of
+from prefetchd_client.wire.datasets import (
+    DatasetInfo,
+    UserCode,
+    beneath_subsets,
+    check_is_dataset,
+    identity_of,
+    is_stream,
+)
 from prefetchd_client.wire.ordering import Asked, Ordering
 
 
@@ -21,15 +36,20 @@ class CurrentDataset:
     A copy of it, or a pickle, is a new client of the same daemon.
     """
 
-    def __init__(self, arguments: Arguments, dataset: Any, asked: Asked, target: Target) -> None:
-        self._arguments, self._asked, self._target = arguments, asked, target
+    def __init__(self, arguments: Arguments, dataset: Any, options: Options) -> None:
+        self._arguments, self._options, self._asked = arguments, options, options.asked
+        self._streams = False  # Whether a Lazy has turned out to be a stream.
         self.dataset = self._checked(dataset)
-        self.session = DaemonSession(target)
+        self.session = new_session(
+            Target.of(options.socket, options.connect_timeout), options.in_process
+        )
+        # More workers than asked for would spread what persistent ones cache too thin.
+        self.session.most_workers = arguments.num_workers if arguments.persistent_workers else 0
         weakref.finalize(self, self.session.close)
         self._open: OpenDataset | None = None
 
     def __reduce__(self) -> Any:
-        return CurrentDataset, (self._arguments, self.dataset, self._asked, self._target)
+        return CurrentDataset, (self._arguments, self.dataset, self._options)
 
     @property
     def remote(self) -> bool:
@@ -42,10 +62,22 @@ class CurrentDataset:
         """Whether the dataset is the same in every epoch."""
         return self.remote or self._arguments.persistent_workers
 
+    @property
+    def foreseeable(self) -> bool:
+        """Whether the next epoch may be computed early. A fork may be told it in shared memory."""
+        return self.fixed and self.opened().served.spec.kind != "forked"
+
     def opened(self) -> OpenDataset:
         with self.session.lock:
             self._open = self._open or self._open_anew(self.dataset)
             return self._open
+
+    def for_epoch(self) -> OpenDataset:
+        """A fork that the next epoch cannot use ends with this epoch, as DataLoader's do."""
+        opened = self.opened()
+        if opened.served.spec.kind == "forked" and not self.fixed:
+            self._open = None
+        return opened
 
     def refresh(self) -> None:
         if self._open is None or self.fixed:
@@ -54,14 +86,19 @@ class CurrentDataset:
         if served.spec != self._open.served.spec:
             self._open = None  # The daemon may free the old one first.
             self._open = OpenDataset(self.session, served)
-        elif served.file:
-            served.file.close()
+        elif served.sent:
+            served.sent.close()
             self._open.renew_workers()
 
     def switch(self, dataset: Any) -> None:
         """If the new dataset cannot be opened, the old one stays."""
-        self._open = self._open_anew(self._checked(dataset))
-        self.dataset = dataset
+        if (
+            self.is_stream()
+            or is_stream(dataset)
+            or _says_stream(opened := self._open_anew(self._checked(dataset)))
+        ):
+            raise ValueError("set_dataset needs samples by index. For a stream, make a new client.")
+        self._open, self.dataset = opened, dataset
 
     def forget(self) -> None:
         """Send the dataset anew when it is next needed, even if it counts as fixed."""
@@ -75,6 +112,13 @@ class CurrentDataset:
 
     def identity(self) -> str:
         return self.opened().served.info.identity if self.remote else identity_of(self.dataset)
+
+    def is_stream(self) -> bool:
+        if isinstance(self.dataset, Lazy) and not self._streams and _says_stream(self.opened()):
+            self._streams = True
+            if self._arguments.worker_init_fn is not own_worker_init(self._arguments):
+                self.forget()
+        return self._streams or is_stream(self.dataset)
 
     def ordering(self) -> Ordering:
         return built_in.ordering if (built_in := self.built_in()) else Ordering()
@@ -91,7 +135,7 @@ class CurrentDataset:
 
     def _checked(self, dataset: Any) -> Any:
         if not isinstance(dataset, Lazy):
-            check_map_style(dataset)
+            check_is_dataset(dataset)
         if self._asked != Asked() and not self._is_built_in(dataset):
             raise ValueError(
                 "group_by_aspect and repeat_threshold need an ImageData, in batches, with no "
@@ -108,10 +152,15 @@ class CurrentDataset:
     def _serve(self, dataset: Any) -> Served:
         if self._is_built_in(dataset):
             return describe(dataset, self._asked)
-        from prefetchd_client.datasets.pickled import PickledDataset
+        given, lazy = self._arguments, isinstance(dataset, Lazy)
+        name, sent = (repr(dataset), dataset.build) if lazy else (type(dataset).__name__, dataset)
+        # A stream's generators are seeded once, so a framework's seeder does count there.
+        init = (
+            given.worker_init_fn if self._streams or is_stream(dataset) else own_worker_init(given)
+        )
+        code = UserCode(name, sent, lazy, own_collate(given), init, is_batched(given))
+        return serve_code(code, self.session, asks_for_spawn(given))
 
-        given = self._arguments
-        functions = own_collate(given), own_worker_init(given), is_batched(given)
-        if isinstance(dataset, Lazy):
-            return PickledDataset(UserCode(repr(dataset), dataset.build, True, *functions))
-        return PickledDataset(UserCode(type(dataset).__name__, dataset, False, *functions))
+
+def _says_stream(opened: OpenDataset) -> bool:
+    return isinstance(info := opened.served.info, DatasetInfo) and info.stream

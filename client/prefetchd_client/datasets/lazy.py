@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from prefetchd_client.datasets.served import OpenDataset
+from prefetchd_client.datasets.ways import serve_code
+from prefetchd_client.session.in_process import new_session
 from prefetchd_client.session.launch import Target
-from prefetchd_client.session.requests import DaemonSession
 from prefetchd_client.wire.datasets import UserCode
 
 
@@ -45,10 +46,8 @@ class Lazy:
     def __len__(self) -> int:
         """Before any client has opened it, this has the node's daemon build it just to ask."""
         if self._size is None:
-            from prefetchd_client.datasets.pickled import PickledDataset  # It imports torch.
-
-            served = PickledDataset(UserCode(repr(self), self.build, lazy=True))
-            with contextlib.closing(DaemonSession(Target.of(None, 30.0))) as session:
+            with contextlib.closing(new_session(Target.of(None, 30.0))) as session, session.lock:
+                served = serve_code(UserCode(repr(self), self.build, lazy=True), session)
                 self._size = OpenDataset(session, served).served.info.size
         if self._size is None:
             raise TypeError(f"The dataset of {self!r} has no len().")

@@ -10,18 +10,19 @@ import io
 import os
 import sys
 import tempfile
+import warnings
 from typing import Any
 
 import torch
 
 from prefetchd_client.datasets import environment
-from prefetchd_client.datasets.blame import path_to
-from prefetchd_client.wire import objects
+from prefetchd_client.datasets.objects import ServedObjects
 from prefetchd_client.wire.address import cache_directory
 from prefetchd_client.wire.canonical import CanonicalPickler
-from prefetchd_client.wire.datasets import DatasetInfo, Payload, UserCode, decode_info
-from prefetchd_client.wire.errors import DataError, SampleError
+from prefetchd_client.wire.datasets import Payload, UserCode
+from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.messages import Spec, encode
+from prefetchd_client.wire.walk import path_to
 
 _PILLOW = (("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS"))
 
@@ -30,28 +31,26 @@ class _DiskError(Exception):
     pass
 
 
-class PickledDataset(objects.ObjectCodec):
+class PickledDataset(ServedObjects):
     """Sends a Dataset to a template that the daemon starts. Equal pickles share one template."""
-
-    info: DatasetInfo
 
     def __init__(self, code: UserCode) -> None:
         pillow = {
             (m, name): getattr(sys.modules[m], name) for m, name in _PILLOW if m in sys.modules
         }
         payload, name = Payload(code, torch.get_default_dtype(), pillow), code.name
-        self.file: io.FileIO | None
+        self.sent = self
         self.file, digest, known = _save(payload, name)
         super().__init__(known)
         self.spec = Spec(
             "dataset", name, encode(environment.surroundings(digest)), environment.runtime()
         )
 
-    def opened(self, info: bytes) -> None:
-        self.info = decode_info(info)
+    def descriptor(self) -> int:
+        return os.dup(self.file.fileno())
 
-    def culprit(self, error: SampleError) -> str:
-        return repr(error.index)
+    def close(self) -> None:
+        self.file.close()
 
 
 def _save(payload: Payload, name: str) -> tuple[io.FileIO, bytes, list[object]]:
@@ -82,10 +81,7 @@ def _dump(payload: Payload, name: str, writer: _HashingWriter) -> list[object]:
     except _DiskError:
         raise
     except Exception as error:
-        roots = {
-            key: vars(payload.code)[key] for key in ("dataset", "collate_fn", "worker_init_fn")
-        }
-        path = path_to(pickler.latest, roots) or f"something in {name}"
+        path = path_to(pickler.latest, payload.code.roots()) or f"something in {name}"
         advice = "Make it a plain function, or open the thing on first use."
         if not path.startswith(("collate_fn", "worker_init_fn")):
             advice = (
@@ -96,6 +92,13 @@ def _dump(payload: Payload, name: str, writer: _HashingWriter) -> list[object]:
         raise DataError(
             f"Cannot send {path}, a {kind}, to the daemon: {error}. {advice}"
         ) from error
+    if pickler.shared is not None:
+        warnings.warn(
+            f"{path_to(pickler.shared, payload.code.roots())} is a tensor in shared memory, but "
+            f"the workers of {name} get a copy, and will not see it change. They do if they are "
+            "forked from the rank, as they are by default beside a daemon in the same container.",
+            stacklevel=1,
+        )
     return known
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import weakref
 from typing import Any, Protocol
 
 from prefetchd_client.errors import SampleError
-from prefetchd_client.session.requests import DaemonSession
+from prefetchd_client.session.requests import DaemonSession, Sendable
 from prefetchd_client.wire.datasets import DatasetInfo
 from prefetchd_client.wire.images import ImageInfo
 from prefetchd_client.wire.layout import Parts
@@ -18,8 +17,9 @@ class Served(Protocol):
     """One way to get a dataset to the workers, and its batches back."""
 
     spec: Spec
-    file: io.FileIO | None
-    """Goes to the template with the spec."""
+
+    @property
+    def sent(self) -> Sendable | None: ...
 
     @property
     def info(self) -> DatasetInfo | ImageInfo:
@@ -45,8 +45,8 @@ class OpenDataset:
 
     def __init__(self, session: DaemonSession, served: Served) -> None:
         self.session, self.served = session, served
-        self.handle = session.open(served.spec, served.file)
-        weakref.finalize(self, session.abandoned.append, self.handle).atexit = False
+        self.handle = session.open(served.spec, served.sent)
+        weakref.finalize(self, session.abandon, self.handle).atexit = False
         assert self.handle.info is not None
         served.opened(self.handle.info)
         self._renewals = 0

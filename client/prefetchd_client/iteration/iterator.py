@@ -9,14 +9,13 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
-from prefetchd_client.errors import SampleError, Stalled
+from prefetchd_client.errors import SampleError
 from prefetchd_client.iteration.pipeline import Pipeline
 from prefetchd_client.iteration.queue import PrefetchQueue
 from prefetchd_client.order.ranks import current_world
 from prefetchd_client.order.steps import Cursor, Step
 from prefetchd_client.wire.errors import Failure
 from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.text import some
 
 
 class _Taken(NamedTuple):
@@ -59,7 +58,7 @@ class EpochIterator:
                 queue = self._confirm(queue)
             self._fill(queue)
             taken, self._early = self._early, None
-            if (step := taken.step if taken else queue.head) is None:
+            if (step := taken.step if taken else queue.next_step(self._timeout)) is None:
                 self._end(queue)
             try:
                 batch = (taken or self._take(queue, step)).finish()
@@ -102,7 +101,7 @@ class EpochIterator:
             self._pipeline.prefetch_after(queue.epoch, spare)
 
     def _end(self, queue: PrefetchQueue) -> NoReturn:
-        self._queue, self._order.cursor = None, Cursor(queue.epoch.start.epoch + 1)
+        self._queue, self._order.cursor = None, queue.end()
         self._session.flush()
         raise StopIteration
 
@@ -116,10 +115,11 @@ class EpochIterator:
 
     def _take_early(self, queue: PrefetchQueue) -> _Taken | None:
         """The batch in hand is good, so an error in the next one waits for its turn."""
-        step = queue.head
-        assert step is not None
+        step = Step([], [], self._order.cursor)  # For an error that comes before its step is known.
         try:
-            return self._take(queue, step)
+            if (found := queue.next_step(self._timeout)) is None:
+                return None
+            return self._take(queue, step := found)
         except Exception as error:
             return None if queue.head is step else _Taken(step, functools.partial(_raise, error))
 
@@ -137,11 +137,6 @@ class EpochIterator:
             step = replacements.replace(step, slot, error, name, pool, tries.setdefault(slot, 0))
             tries[slot] += 1
             queue.push(step)
-        if answer is None:
-            raise Stalled(
-                f"Rank {current_world()[0]} timed out after {self._timeout:g} s, waiting for "
-                f"the batch of samples {some(step.indices)}."
-            )
         return answer
 
     def _pinned(self, batch: Any) -> Any:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from prefetchd_client.arguments import Arguments, Options
 from prefetchd_client.datasets.current import CurrentDataset
+from prefetchd_client.iteration.lanes import LaneQueue
 from prefetchd_client.iteration.queue import PrefetchQueue
 from prefetchd_client.iteration.replacement import Replacements
 from prefetchd_client.iteration.stats import Stats
 from prefetchd_client.order.protocol import Order
 from prefetchd_client.order.steps import Epoch
+from prefetchd_client.order.streamed import StreamPlan
 
 if TYPE_CHECKING:
     from prefetchd_client.batches.device import DeviceMover
@@ -37,14 +39,20 @@ class Pipeline:
 
     def queue_for(self, epoch: Epoch) -> PrefetchQueue:
         """The queue that was begun ahead of time, if it is the right one, or else a new one."""
-        dataset, ahead, self._ahead = self.dataset.opened(), self._ahead, None
+        ahead, self._ahead = self._ahead, None
+        if isinstance(epoch.plan, StreamPlan):
+            if not (isinstance(ahead, LaneQueue) and ahead.go_on(epoch)):
+                ahead = LaneQueue(self.dataset.for_epoch(), epoch)
+            self._ahead = ahead if epoch.plan.lasting else None
+            return ahead
+        dataset = self.dataset.for_epoch()
         if ahead and (ahead.epoch, ahead.dataset, ahead.broken) == (epoch, dataset, False):
             return ahead
         return PrefetchQueue(dataset, epoch)
 
     def prefetch_after(self, epoch: Epoch, depth: int) -> None:
         """Request the next epoch's first batches, if neither order nor dataset can change."""
-        if self.dataset.fixed and (upcoming := self.order.upcoming(epoch)):
+        if self.dataset.foreseeable and (upcoming := self.order.upcoming(epoch)):
             self._ahead = self.queue_for(upcoming)
             self._ahead.fill(depth)
 

@@ -9,11 +9,12 @@ from itertools import chain
 
 from prefetchd_client.datasets.served import OpenDataset
 from prefetchd_client.errors import PrefetchError
-from prefetchd_client.order.steps import Epoch, Step
+from prefetchd_client.order.steps import Cursor, Epoch, Step
 from prefetchd_client.session.requests import BatchRequest, DaemonSession
 from prefetchd_client.wire.errors import Failure
 from prefetchd_client.wire.layout import Parts
 from prefetchd_client.wire.messages import Work, encode
+from prefetchd_client.wire.text import some
 
 _Requested = deque[tuple[Step, BatchRequest]]
 
@@ -32,7 +33,6 @@ class PrefetchQueue:
 
     @property
     def head(self) -> Step | None:
-        """The step of the next batch. After `fill`, None means that the epoch is over."""
         return self._requested[0][0] if self._requested else None
 
     @property
@@ -55,12 +55,21 @@ class PrefetchQueue:
         """Request a step that goes before all the others."""
         self._requested.appendleft((step, self._request(step)))
 
-    def take(self, timeout: float | None) -> Parts | Failure | None:
-        """The answer for `head`. None means that the time ran out, and nothing was taken."""
+    def next_step(self, timeout: float | None) -> Step | None:
+        """The step that `take` will answer. After `fill`, None means that the epoch is over."""
+        return self.head
+
+    def take(self, timeout: float | None) -> Parts | Failure:
+        """Wait for the answer for `head`. If the time runs out, nothing is taken."""
         step, request = self._requested[0]
-        if (answer := self.dataset.session.collect(request, timeout, step.indices)) is not None:
-            self._requested.popleft()
+        session = self.dataset.session
+        answer = session.collect(request, timeout, lambda: f"samples {some(step.indices)}")
+        self._requested.popleft()
         return answer
+
+    def end(self) -> Cursor:
+        """Where the order stands once the epoch is over."""
+        return Cursor(self.epoch.start.epoch + 1)
 
     def rest(self) -> Iterator[Step]:
         """The steps not yet taken, for another queue to request."""
@@ -74,4 +83,4 @@ class PrefetchQueue:
 
 
 def _abandon(session: DaemonSession, requested: _Requested) -> None:
-    session.abandoned.extend(request for _, request in requested)
+    session.abandon(*(request for _, request in requested))

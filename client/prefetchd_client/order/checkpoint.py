@@ -9,8 +9,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from prefetchd_client.wire.errors import DataError
+from prefetchd_client.wire.lanes import LanePlace
 
-VERSION = 1
+VERSION = STREAM_VERSION = 1
 
 
 class SamplerState(Struct, frozen=True, kw_only=True):
@@ -21,6 +22,37 @@ class SamplerState(Struct, frozen=True, kw_only=True):
     epoch: int | None
     generator: str | None
     ended: int | None
+
+
+class StreamPlace(Struct, frozen=True):
+    """How far each lane of a stream has been yielded, in the epoch of this number."""
+
+    epoch: int
+    seed: int  # DataLoader's base seed.
+    lanes: tuple[LanePlace, ...]
+
+    def next_pass(self) -> StreamPlace:
+        """For workers that go on to a new `iter(dataset)`."""
+        lanes = tuple(
+            LanePlace(
+                (*lane.earlier, lane.number + lane.ended),
+                generators=lane.state if lane.ended else b"",
+                dataset=lane.dataset if lane.ended else None,
+            )
+            for lane in self.lanes
+        )
+        return StreamPlace(self.epoch, self.seed, lanes)
+
+
+class StreamState(Struct, frozen=True):
+    """A stream's part of a checkpoint, which only the same rank with the same lanes resumes."""
+
+    world: int
+    lanes: int
+    batch_size: int | None
+    told: int | None  # The epoch that `set_epoch` named last.
+    place: StreamPlace | None
+    version: int = STREAM_VERSION
 
 
 class State(Struct, frozen=True, kw_only=True):
@@ -38,25 +70,36 @@ class State(Struct, frozen=True, kw_only=True):
     sampler: SamplerState | None
     grouped: int = 0  # With `group_by_aspect`, the global batch, on which the order then depends.
     repeat_threshold: float = 0.0
+    stream: StreamState | None = None
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = msgspec.to_builtins(self)
-        return plain
+        return {name: value for name, value in plain.items() if name != "stream" or value}
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> State:
         version = plain.get("version") if isinstance(plain, Mapping) else None
         if not isinstance(version, int):
             raise DataError("This is not the state_dict() of a PrefetchClient: it has no version.")
-        if version != VERSION:
-            raise DataError(
-                f"This state has version {version}, and this prefetchd reads version {VERSION}. "
-                "Upgrade prefetchd."
-            )
+        stream = plain.get("stream")
+        own = stream.get("version") if isinstance(stream, Mapping) else STREAM_VERSION
+        for found, known in ((version, VERSION), (own, STREAM_VERSION)):
+            if found != known:
+                raise DataError(
+                    f"This state has version {found}, and this prefetchd reads version {known}. "
+                    "Upgrade prefetchd."
+                )
         try:
-            return msgspec.convert(plain, cls)
+            state = msgspec.convert(plain, cls)
         except msgspec.ValidationError as error:
             raise DataError(f"This state is damaged: {error}.") from None
+        if (
+            state.stream
+            and state.stream.place
+            and len(state.stream.place.lanes) != state.stream.lanes
+        ):
+            raise DataError("This state is damaged: a lane is missing.")
+        return state
 
     def check_fits(self, present: State) -> None:
         """`present` is the state of the client that is to resume from this one."""
@@ -67,6 +110,11 @@ class State(Struct, frozen=True, kw_only=True):
             raise DataError(f"This state was saved with {saved}, and cannot resume {now}.")
 
     def _order(self, midway: bool) -> str:
+        if stream := self.stream:
+            return (
+                f"a stream of {stream.lanes} lanes (num_workers) with batch_size="
+                f"{stream.batch_size}, on rank {self.rank} of {stream.world}"
+            )
         if self.sampler:
             return f"a sampler in a world of {self.sampler.world}"
         parts = [f"shuffle={self.shuffle}"]

@@ -7,12 +7,23 @@ from prefetchd_client.order.planned import PlannedOrder
 from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import sharding_world
 from prefetchd_client.order.sampled import SamplerOrder
+from prefetchd_client.order.streamed import StreamOrder
 from prefetchd_client.wire.ordering import Asked
 
 
 def choose_order(
     arguments: Arguments, options: Options, dataset: OrderedDataset, shuffle: bool
 ) -> Order:
+    if dataset.is_stream():
+        _check_stream(arguments, options, shuffle)
+        return StreamOrder(arguments, options, dataset)
+    if options.steps_per_epoch or options.end_together:
+        raise ValueError(
+            "steps_per_epoch and end_together are for an IterableDataset. With shard=True, the "
+            "ranks of a map-style dataset already end together."
+        )
+    if isinstance(arguments, Arguments):
+        arguments.add_samplers(shuffle, dataset)
     if not isinstance(options.shard, bool):
         sharding_world(options.shard)
     sampler = arguments.sampler if arguments.batch_sampler is None else arguments.batch_sampler
@@ -37,3 +48,19 @@ def choose_order(
         else "group_by_aspect and repeat_threshold change the client's own order, but here a "
         "sampler or generator decides the order. Use shuffle=True, shard= and seed= instead."
     )
+
+
+def _check_stream(arguments: Arguments, options: Options, shuffle: bool) -> None:
+    own = isinstance(arguments, Arguments)  # A DataLoader has checked, and made dummy samplers.
+    given = {
+        "shuffle": shuffle,
+        "sampler": own and arguments.sampler is not None,
+        "batch_sampler": own and arguments.batch_sampler is not None,
+        "shard": options.shard not in (False, (0, 1)),
+        "on_error": options.on_error != "raise",
+    }
+    if name := next((name for name, used in given.items() if used), None):
+        raise ValueError(
+            f"{name} needs samples by index, and an IterableDataset has none. It shuffles, shards "
+            "and skips bad samples by itself, in __iter__."
+        )

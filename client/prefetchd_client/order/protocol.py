@@ -30,6 +30,8 @@ class OrderedDataset(Protocol):
 
     def ordering(self) -> Ordering: ...
 
+    def is_stream(self) -> bool: ...
+
 
 class Order(ABC):
     """Decides each epoch's steps, and remembers how far iteration has come.

@@ -6,10 +6,15 @@ import os
 import sys
 
 
+def has_process_group() -> bool:
+    dist = sys.modules.get("torch.distributed")
+    return bool(dist and dist.is_available() and dist.is_initialized())
+
+
 def current_world() -> tuple[int, int]:
     """(rank, world size) from torch.distributed, else from the launcher, else (0, 1)."""
-    dist = sys.modules.get("torch.distributed")
-    if dist and dist.is_available() and dist.is_initialized():
+    if has_process_group():
+        dist = sys.modules["torch.distributed"]
         return dist.get_rank(), dist.get_world_size()
     rank, world = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
     if not rank or not world:

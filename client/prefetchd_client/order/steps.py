@@ -14,6 +14,7 @@ class Cursor(NamedTuple):
 
     In a plan, `position` counts the whole world's samples. With a sampler it counts this rank's
     steps, `trace` is a checksum of their indices, and `start` is how the sampler stood at first.
+    In a stream it counts steps too, and `start` is how far each lane has come.
     """
 
     epoch: int

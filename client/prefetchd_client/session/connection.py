@@ -14,7 +14,7 @@ from prefetchd_client.session.launch import Target, reach, refusal
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Channel, Files
 from prefetchd_client.wire.sides import release
-from prefetchd_client.wire.system import mount_namespace
+from prefetchd_client.wire.system import namespace, peer_uid
 
 
 class ConnectionLost(Exception):
@@ -50,8 +50,13 @@ class Connection:
         greeting = reach(target, hello, m.Welcome)
         self.ring_file = greeting.files[0]
         self.depth = greeting.answer.depth
-        self.apart = greeting.answer.mount_namespace != mount_namespace()
+        self.apart = greeting.answer.mount_namespace != namespace("mnt")
         """Whether the daemon may see other files than this process does."""
+        may_signal = peer_uid(greeting.channel.socket) in (0, os.geteuid())
+        beside = not self.apart and greeting.answer.pid_namespace == namespace("pid")
+        self.sees_children = beside and may_signal
+        """Whether the daemon can measure and end the processes that this one forks."""
+        self._rank = rank
         self.lifeline = Lifeline(greeting.channel)
         self._channel, self._address = greeting.channel, greeting.address
         self._channel.socket.setblocking(False)
@@ -115,7 +120,8 @@ class Connection:
         self._channel.fill()
         while found := self._channel.take():
             if isinstance(found[0], m.Reset):
-                raise ConnectionLost(found[0].reason)
+                failure = found[0].failure
+                raise failure.error(self._rank) if failure else ConnectionLost(found[0].reason)
             if isinstance(found[0], m.Refused):
                 raise refusal(self._address.directory, found[0])
             received.append(found)

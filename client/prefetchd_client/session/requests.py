@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import os
+import sys
 import threading
 import time
+import warnings
 import weakref
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Protocol, TypeVar
 
 from prefetchd_client.order.ranks import current_world
 from prefetchd_client.session.connection import Connection, ConnectionLost
@@ -22,18 +23,42 @@ from prefetchd_client.session.progress import LoadingBar
 from prefetchd_client.session.watchdog import WaitWatchdog
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire import sides
-from prefetchd_client.wire.errors import DaemonUnavailable, DataError, Failure, PrefetchError
+from prefetchd_client.wire.errors import (
+    DaemonUnavailable,
+    DataError,
+    Failure,
+    PrefetchError,
+    Stalled,
+)
 from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.text import printable, some
+from prefetchd_client.wire.settings import differing_settings
+from prefetchd_client.wire.text import printable
 
 log = logging.getLogger("prefetchd")
 
 MAX_LOSSES = 8
 """Connections that may break in a row, with no batch between them."""
 
+T = TypeVar("T")
 _POLL = 0.25
 _PULL_BYTES = m.MAX_MESSAGE_BYTES // 4
 _opened: Counter[str] = Counter()
+
+
+class Sendable(Protocol):
+    """What a user's Dataset gives the daemon, beside its spec, each time that it is opened."""
+
+    def descriptor(self) -> int:
+        """A new file descriptor, which the session closes once it has been sent."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class LaneHandle:
+    """A lane of a stream, for which the daemon keeps one worker until it is abandoned."""
+
+    id: int
 
 
 @dataclass(eq=False)
@@ -42,7 +67,7 @@ class DatasetHandle:
 
     id: int
     spec: m.Spec
-    file: io.FileIO | None
+    sent: Sendable | None
     tag: str
     info: bytes | None = None
     answer: m.Opened | m.NotOpened | None = None  # On the present connection.
@@ -56,19 +81,23 @@ class BatchRequest:
     handle: DatasetHandle
     work: bytes
     samples: int
+    lane: int | None
     answer: m.Ready | Failure | Parts | None = None
 
 
 class DaemonSession:
     """One client's open datasets and requested batches, which outlast any one connection.
 
-    Callers hold `lock`. Finalizers, which may run on any thread, only append to `abandoned`.
+    Callers hold `lock`. Finalizers, which may run on any thread, only call `abandon`.
     """
 
     def __init__(self, target: Target) -> None:
         self.lock = threading.RLock()
-        self.abandoned: deque[BatchRequest | DatasetHandle] = deque()
+        self.abandoned: deque[BatchRequest | DatasetHandle | LaneHandle] = deque()
         self.depth = 1  # How many batches to keep requested, as the daemon advises.
+        self.most_workers = 0  # That the pool should grow to for this client, or 0 for any.
+        self.connections = 0  # So far.
+        self._said: set[str] = set()
         self._target = target
         self._closed = False
         self._ids = count()
@@ -81,35 +110,51 @@ class DaemonSession:
         self._watchdog: WaitWatchdog | None = None
         _sessions.add(self)
 
-    def open(self, spec: m.Spec, file: io.FileIO | None) -> DatasetHandle:
+    def can_fork(self) -> bool:
+        """Whether the daemon can see and signal this process's children."""
+        return self._persisting(lambda: self._connect()[0].sees_children)
+
+    def open(self, spec: m.Spec, sent: Sendable | None) -> DatasetHandle:
         self.flush()
         _opened[spec.name] += 1
         tag = f"{os.environ.get('MASTER_PORT')} {spec.name} {_opened[spec.name]}"
-        handle = DatasetHandle(next(self._ids), spec, file, tag)
+        handle = DatasetHandle(next(self._ids), spec, sent, tag)
         self._handles[handle.id] = handle
         try:
-            while True:
-                try:
-                    self._connect()
-                    self._losses = 0
-                    return handle
-                except ConnectionLost as loss:
-                    self._lost(loss)
+            self._persisting(self._connect)
         except BaseException:
             self._forget(handle)
             raise
+        self._losses = 0
+        return handle
 
-    def request(self, handle: DatasetHandle, work: bytes, samples: int) -> BatchRequest:
+    def new_lane(self) -> LaneHandle:
+        return LaneHandle(next(self._ids))
+
+    def request(
+        self, handle: DatasetHandle, work: bytes, samples: int, lane: LaneHandle | None = None
+    ) -> BatchRequest:
         """The request leaves with the next `flush` or `collect`."""
         if len(work) > m.MAX_MESSAGE_BYTES - 1024:
             raise m.too_large(len(work))
-        request = BatchRequest(next(self._ids), handle, work, samples)
+        request = BatchRequest(next(self._ids), handle, work, samples, lane.id if lane else None)
         self._requests[request.job] = self._unsent[request.job] = request
         return request
+
+    def abandon(self, *items: BatchRequest | DatasetHandle | LaneHandle) -> None:
+        """Tells the daemon at once, unless the session is in use: then the next message does."""
+        self.abandoned.extend(items)
+        if not self.lock._is_owned() and self.lock.acquire(blocking=False):  # type: ignore[attr-defined]
+            try:
+                self.flush()
+            finally:
+                self.lock.release()
 
     def flush(self) -> None:
         if self._link and not self._link[0].inherited:
             self._send(*self._link, None)
+        else:
+            self._sweep()
 
     def post(self, message: m.Message) -> None:
         """Send something that a new connection would have no need of."""
@@ -117,16 +162,23 @@ class DaemonSession:
             self._link[0].post(message)
 
     def collect(
-        self, request: BatchRequest, timeout: float | None, indices: Sequence[Any]
-    ) -> Parts | Failure | None:
-        """Wait for a batch. None means that the time ran out, and the request still stands."""
+        self, request: BatchRequest, timeout: float | None, what: Callable[[], str]
+    ) -> Parts | Failure:
+        """Wait for a batch, which `what` names. After `Stalled`, the request still stands."""
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         if request.job not in self._requests:  # It was collected, but an interrupt lost the batch.
             request.job = next(self._ids)
             self._requests[request.job] = self._unsent[request.job] = request
+        if (answer := self._persisting(lambda: self._collect(request, deadline, what))) is None:
+            rank = current_world()[0]
+            raise Stalled(f"Rank {rank} timed out after {timeout:g} s, waiting for {what()}.")
+        return answer
+
+    def _persisting(self, action: Callable[[], T]) -> T:
+        """Do it again on a new connection each time that one breaks."""
         while True:
             try:
-                return self._collect(request, deadline, indices)
+                return action()
             except ConnectionLost as loss:
                 self._lost(loss)
             except BaseException:
@@ -141,13 +193,13 @@ class DaemonSession:
                 self._forget(handle)
 
     def _collect(
-        self, request: BatchRequest, deadline: float, indices: Sequence[Any]
+        self, request: BatchRequest, deadline: float, what: Callable[[], str]
     ) -> Parts | Failure | None:
         connection, leases = self._connect()
         self._listen(connection, 0)
         self._send(connection, leases, request.job if request.answer is None else None)
         if request.answer is None:
-            watchdog = WaitWatchdog(lambda: f"samples {some(indices)}", request.job)
+            watchdog = WaitWatchdog(what, request.job)
             if not self._await(connection, request, watchdog, deadline):
                 return None
         self._losses = 0
@@ -191,7 +243,7 @@ class DaemonSession:
             self._sweep()
             connection = Connection(self._target, current_world()[0])
             self._link = connection, Leases(connection.ring_file, connection.lifeline)
-            self.depth = connection.depth
+            self.depth, self.connections = connection.depth, self.connections + 1
         for handle in self._handles.values():
             if handle.answer is None:
                 self._open(self._link[0], handle)
@@ -199,8 +251,13 @@ class DaemonSession:
 
     def _open(self, connection: Connection, handle: DatasetHandle) -> None:
         try:
-            message = m.Open(handle.id, handle.spec, handle.tag)
-            connection.tell(message, [handle.file.fileno()] if handle.file else [])
+            message = m.Open(handle.id, handle.spec, handle.tag, self.most_workers)
+            fds = [handle.sent.descriptor()] if handle.sent else []
+            try:
+                connection.tell(message, fds)
+            finally:
+                for fd in fds:
+                    os.close(fd)
             with LoadingBar() as self._bar:
                 watchdog = WaitWatchdog(lambda: handle.spec.name, None)
                 self._await(connection, handle, watchdog, float("inf"))
@@ -217,6 +274,13 @@ class DaemonSession:
                     f"{handle.spec.name} changed on disk while it was in use, and the daemon lost "
                     "the old one. Make a new PrefetchClient to go on with the new data."
                 )
+            if handle.info is None and (paths := differing_settings(handle.answer.settings)):
+                warnings.warn(
+                    f"The workers of {handle.spec.name} import their modules afresh, and so lack "
+                    f"what this rank has set: {', '.join(paths[:5])}{', ...' * (len(paths) > 5)}. "
+                    "If the dataset reads that, keep it on the dataset or pass it as an argument.",
+                    stacklevel=1,
+                )
             handle.info = handle.answer.info
         except BaseException:
             self._disconnect()  # So that no half-opened dataset is left behind.
@@ -224,8 +288,8 @@ class DaemonSession:
 
     def _forget(self, handle: DatasetHandle) -> None:
         self._handles.pop(handle.id, None)
-        if handle.file:
-            handle.file.close()
+        if handle.sent:
+            handle.sent.close()
 
     def _disconnect(self) -> None:
         if self._link:
@@ -250,21 +314,24 @@ class DaemonSession:
             ) from None
         log.warning("Rank %d is reconnecting: %s", rank, printable(str(loss)))
 
-    def _sweep(self) -> tuple[list[int], list[int]]:
-        """Forget what was abandoned. Returns the jobs and handles that the daemon knows of."""
-        jobs, handles = [], []
+    def _sweep(self) -> tuple[list[int], list[m.Message]]:
+        """Forget what was abandoned. Returns the jobs to give back, and what else to say."""
+        jobs = []
+        endings: list[m.Message] = []
         while self.abandoned:
             item = self.abandoned.popleft()
             if isinstance(item, DatasetHandle):
                 self.abandoned.extend(t for t in self._requests.values() if t.handle is item)
                 self._forget(item)
-                handles.append(item.id)
+                endings.append(m.Close(item.id))
+            elif isinstance(item, LaneHandle):
+                endings.append(m.EndLane(item.id))
             elif self._requests.pop(item.job, None) and not self._unsent.pop(item.job, None):
                 jobs.append(item.job)
-        return jobs, handles
+        return jobs, endings
 
     def _send(self, connection: Connection, leases: Leases, waiting: int | None) -> None:
-        release, handles = self._sweep()
+        release, endings = self._sweep()
         release += leases.ended()
         requests: list[m.Request] = []
         size = 0
@@ -273,14 +340,16 @@ class DaemonSession:
                 connection.post(m.Pull(requests, release, None))
                 requests, release, size = [], [], 0
             requests.append(
-                m.Request(request.job, request.handle.id, request.work, request.samples)
+                m.Request(
+                    request.job, request.handle.id, request.work, request.samples, request.lane
+                )
             )
             size += len(request.work)
         self._unsent.clear()
         if requests or release or waiting is not None:
             connection.post(m.Pull(requests, release, waiting))
-        for handle in handles:
-            connection.post(m.Close(handle))
+        for ending in endings:
+            connection.post(ending)
 
     def _listen(self, connection: Connection, timeout: float) -> None:
         for message, files in connection.receive(timeout):
@@ -300,8 +369,12 @@ class DaemonSession:
                     self._bar.update(label, fraction)
                 case m.Explained(reason) if self._watchdog:
                     self._watchdog.explained(reason)
-                case m.Notice(text):
+                case m.Notice(text, once) if text not in self._said:
+                    self._said |= {text} if once else set()
                     log.warning("%s", printable(text))
+                case m.Printed(text, to_stderr):
+                    stream = sys.stderr if to_stderr else sys.stdout
+                    print(printable(text), end="", file=stream, flush=True)
 
 
 _sessions: weakref.WeakSet[DaemonSession] = weakref.WeakSet()

@@ -5,6 +5,7 @@ Templates are shared by the digest of those bytes, so two different datasets nev
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import mmap
@@ -43,6 +44,7 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
             cloudpickle.register_pickle_by_value(script)
         self.by_value: list[object] = []
         self.latest: object = None  # After a failure, the object that caused it.
+        self.shared: object = None  # A tensor in shared memory, if there is any.
         self._sets: dict[int, _SortedSet | None] = {}
         self._storages: dict[tuple[int, int], np.ndarray[Any, Any]] = {}
 
@@ -65,6 +67,8 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._storage(value)
         if torch and isinstance(value, torch.Tensor) and not (value.is_cpu or value.is_meta):
             raise pickle.PicklingError(f"it is on {value.device}, and workers use only the CPU")
+        if torch and isinstance(value, torch.Tensor) and _is_shared(value):
+            self.shared = value
         if isinstance(value, BaseProxy):
             raise pickle.PicklingError("a Manager serves only its own process's children")
         for module, name in _GLOBAL_GENERATORS:
@@ -117,6 +121,12 @@ class _SortedSet:
 
     def __reduce__(self) -> Any:
         return type(self._items), (sorted(self._items, key=repr),)
+
+
+def _is_shared(tensor: Any) -> bool:
+    with contextlib.suppress(RuntimeError):  # A sparse one has no storage to ask.
+        return bool(tensor.is_cpu and tensor.is_shared())
+    return False
 
 
 def _is_sortable(item: object) -> bool:

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,11 @@ class UserCode:
     worker_init_fn: Callable[[int], None] | None = None
     batched: bool = True
 
+    def roots(self) -> dict[str, object]:
+        """Where to look for what the code holds."""
+        names = "dataset", "collate_fn", "worker_init_fn"
+        return {name: own for name in names if (own := getattr(self, name)) is not None}
+
 
 @dataclass(frozen=True)
 class Payload:
@@ -53,20 +58,32 @@ class DatasetInfo(Record, frozen=True):
 
     size: int | None
     identity: str
+    stream: bool = False
 
 
-def check_map_style(dataset: Any) -> None:
-    name, data = type(dataset).__name__, sys.modules.get("torch.utils.data")
+def is_stream(dataset: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and isinstance(dataset, data.IterableDataset)
+
+
+def check_is_dataset(dataset: Any) -> None:
+    data = sys.modules.get("torch.utils.data")
     if data and isinstance(dataset, data.DataLoader):
         raise TypeError(
             "That is a DataLoader. Pass its dataset, or use PrefetchClient.wrap(loader)."
         )
-    iterable = data and isinstance(dataset, data.IterableDataset)
-    if iterable or not hasattr(dataset, "__getitem__"):
+    if not (is_stream(dataset) or hasattr(dataset, "__getitem__")):
         raise TypeError(
-            f"{name} is {'an IterableDataset' if iterable else 'no map-style dataset'}. prefetchd "
-            "asks for samples by index, so it needs __getitem__. Keep DataLoader for this one."
+            f"{type(dataset).__name__} is no dataset: it has no __getitem__, and is no "
+            "IterableDataset."
         )
+
+
+def size_of(dataset: Any) -> int | None:
+    try:
+        return len(dataset)
+    except (TypeError, NotImplementedError):  # Many streams have a __len__ that only raises.
+        return None
 
 
 def checksum(indices: Sequence[Any], start: int = 0) -> int:
@@ -88,7 +105,8 @@ def identity_of(dataset: Any) -> str:
     if hasattr(type(dataset), "_prefetchd_identity"):
         return str(dataset._prefetchd_identity())
     name = type(dataset).__name__
-    return f"{name} with {len(dataset)} samples" if isinstance(dataset, Sized) else name
+    size = None if is_stream(dataset) else size_of(dataset)
+    return name if size is None else f"{name} with {size} samples"
 
 
 decode_surroundings: Decoder[Surroundings] = Decoder(Surroundings)

@@ -15,6 +15,7 @@ from prefetchd_client.errors import PrefetchError as PrefetchError
 from prefetchd_client.errors import SampleError as SampleError
 from prefetchd_client.errors import Stalled as Stalled
 from prefetchd_client.wire.text import some
+from prefetchd_client.wire.walk import all_subclasses
 
 _MAX_TEXT = 32_768
 
@@ -27,6 +28,7 @@ class Failure(Struct, frozen=True, array_like=True):
     slot: int | None = None
     file: str | None = None
     trace: str = ""
+    types: tuple[str, ...] = ()  # The error's class and its bases, by name.
 
     @classmethod
     def of(
@@ -40,16 +42,26 @@ class Failure(Struct, frozen=True, array_like=True):
         ours = isinstance(error, PrefetchError)
         message = str(error) if ours else f"{type(error).__name__}: {error}"
         trace = "" if ours and kind == "data" else "".join(traceback.format_exception(error))
-        return cls(kind, message[:_MAX_TEXT], slot, file, trace[-_MAX_TEXT:])
+        # A StopIteration would end the rank's loop without a word.
+        bases = (k for k in type(error).__mro__ if not issubclass(k, StopIteration | PrefetchError))
+        types = tuple(_name(k) for k in bases if issubclass(k, Exception) and k is not Exception)
+        return cls(kind, message[:_MAX_TEXT], slot, file, trace[-_MAX_TEXT:], types)
 
-    def error(self, rank: int, indices: Sequence[object] = ()) -> PrefetchError:
+    def error(self, rank: int, indices: Sequence[object] = (), where: str = "") -> PrefetchError:
+        """`where` names the place in a stream, whose samples have positions and no indices."""
         trace = f"\n\nIn the worker:\n{self.trace.rstrip()}" if self.trace else ""
         if self.kind == "sample":
-            index = None if self.slot is None else indices[self.slot]
+            index = self.slot if self.slot is None or where else indices[self.slot]
             what = f"the batch {some(indices)}" if self.slot is None else f"sample {index!r}"
-            what += f" ({self.file})" if self.file else ""
+            what = (where or what) + (f" ({self.file})" if self.file else "")
             message = f"Rank {rank} could not load {what}: {self.message}{trace}"
-            return SampleError(message, index, self.file, self.trace)
+            loaded = {_name(kind): kind for kind in all_subclasses(Exception)}
+            kinds = [loaded[name] for name in self.types if name in loaded]
+            return SampleError.of_types(kinds, message, index, self.file, self.trace)
         types = {"data": DataError, "budget": BudgetError, "daemon": DaemonUnavailable}
-        where = f" (Rank {rank}, samples {some(indices)}.)" if indices else ""
-        return types[self.kind](self.message + where + trace)
+        where = f"samples {some(indices)}" if indices else where
+        return types[self.kind](self.message + (where and f" (Rank {rank}, {where}.)") + trace)
+
+
+def _name(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"

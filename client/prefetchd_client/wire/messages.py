@@ -57,7 +57,7 @@ class Runtime(Record, frozen=True):
 class Spec(Record, frozen=True):
     """A dataset as the daemon knows it. Equal specs share one template."""
 
-    kind: Literal["images", "dataset"]
+    kind: Literal["images", "dataset", "forked"]
     name: str
     description: bytes
     runtime: Runtime | None = None
@@ -77,6 +77,7 @@ class Request(Record, frozen=True):
     handle: Count
     work: bytes
     samples: Count = 0
+    lane: Count | None = None  # Of a stream. Its jobs run in order, on a worker of their own.
 
 
 # Client to daemon
@@ -102,8 +103,9 @@ class AskStatus(Message, frozen=True):
 class Open(Message, frozen=True):
     """Load a dataset under a handle of the client's choice. Answered by Opened or NotOpened.
 
-    A user's Dataset comes with its snapshot's descriptor. Ranks of one job that open it at the same
-    point of their program give the same `tag`, by which the daemon sees that they could not share.
+    A user's Dataset comes with a descriptor: of its pickle, or of a socket to the template that the
+    rank forked. Ranks of one job that open it at the same point of their program give the same
+    `tag`, by which the daemon sees that they could not share.
     `most_workers`, unless 0, is as far as the pool grows past the CPUs for this client.
     """
 
@@ -115,6 +117,12 @@ class Open(Message, frozen=True):
 
 class Close(Message, frozen=True):
     handle: Count
+
+
+class EndLane(Message, frozen=True):
+    """The lane's worker is no longer needed."""
+
+    lane: Count
 
 
 class Renew(Message, frozen=True):
@@ -153,6 +161,7 @@ class Welcome(Message, frozen=True):
     token: bytes
     depth: Count
     mount_namespace: int
+    pid_namespace: int
 
 
 class Refused(Message, frozen=True):
@@ -171,7 +180,8 @@ class Progress(Message, frozen=True):
 class Opened(Message, frozen=True):
     handle: Count
     info: bytes
-    code: dict[str, int]  # Fingerprints of what a user's Dataset imported.
+    code: dict[str, int]  # Fingerprints of what a pickled Dataset imported,
+    settings: dict[str, dict[str, int]]  # and of the values in those modules.
 
 
 class NotOpened(Message, frozen=True):
@@ -202,12 +212,21 @@ class Notice(Message, frozen=True):
     """A warning for the rank's log, since a daemon that started itself has no terminal."""
 
     text: str
+    once: bool = False  # Each worker may send it, and the rank shows the first.
+
+
+class Printed(Message, frozen=True):
+    """What a user's code printed in a process that the daemon started, for the rank to print."""
+
+    text: str
+    to_stderr: bool
 
 
 class Reset(Message, frozen=True):
     """The daemon lost a dataset of this client's, which should connect and ask again."""
 
     reason: str
+    failure: Failure | None = None  # To raise first, if asking again would not help.
 
 
 class Status(Message, frozen=True):
@@ -237,6 +256,10 @@ class Status(Message, frozen=True):
 # Daemon to template and worker
 
 
+class Serve(Message, frozen=True):
+    """From a rank to the template that it forked. Comes with a socket to a daemon."""
+
+
 class Load(Message, frozen=True):
     """Comes with the ring's and the cache's descriptors. Answered by Loaded or Failed."""
 
@@ -250,8 +273,15 @@ class Verify(Message, frozen=True):
 class Fork(Message, frozen=True):
     """Start a worker. Comes with the descriptors of its socket and its status file."""
 
+    worker: int
     number: int
     count: int
+
+
+class Reap(Message, frozen=True):
+    """The daemon has seen this worker dead, and will not signal its pid again."""
+
+    worker: int
 
 
 class Space(Message, frozen=True):
@@ -277,7 +307,8 @@ class Drop(Message, frozen=True):
 
 class Loaded(Message, frozen=True):
     info: bytes
-    code: dict[str, int]
+    code: dict[str, int] = msgspec.field(default_factory=dict)
+    settings: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
 
 
 class Verified(Message, frozen=True):
@@ -309,6 +340,7 @@ class Need(Message, frozen=True):
 
 class Done(Message, frozen=True):
     size: Count
+    samples: Count | None = None  # If the request could not know.
 
 
 class Failed(Message, frozen=True):
@@ -350,7 +382,7 @@ class Decoder(Generic[T]):
 
 
 from_client: Decoder[Message] = Decoder(
-    Hello | Open | Close | Renew | Pull | Bye | Explain | AskStatus
+    Hello | Open | Close | EndLane | Renew | Pull | Bye | Explain | AskStatus
 )
 to_client: Decoder[Message] = Decoder(
     Welcome
@@ -362,13 +394,15 @@ to_client: Decoder[Message] = Decoder(
     | NotReady
     | Explained
     | Notice
+    | Printed
     | Reset
     | Status
 )
-to_child: Decoder[Message] = Decoder(Load | Verify | Fork | Task | Space | Drop)
+to_child: Decoder[Message] = Decoder(Serve | Load | Verify | Fork | Reap | Task | Space | Drop)
 from_child: Decoder[Message] = Decoder(
     Progress
     | Notice
+    | Printed
     | Loaded
     | Verified
     | Started

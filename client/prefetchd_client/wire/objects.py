@@ -38,7 +38,7 @@ class ObjectCodec:
     """
 
     def __init__(self, known: Sequence[object] = ()) -> None:
-        self._known = known
+        self.known = known
         self._numbers = {id(item): number for number, item in enumerate(known)}
 
     def pack(self, value: object, reserve: Callable[[bytes, list[int]], list[Bytes]]) -> None:
@@ -51,7 +51,7 @@ class ObjectCodec:
 
     def unpack(self, parts: layout.Parts) -> Any:
         unpickler = _Unpickler(io.BytesIO(parts[0]), buffers=parts[1])
-        unpickler.known = self._known
+        unpickler.known = self.known
         return unpickler.load()
 
     def finish(self, unpacked: Any) -> Any:

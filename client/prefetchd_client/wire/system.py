@@ -7,6 +7,7 @@ import mmap
 import os
 import socket
 import struct
+from typing import Literal
 
 PAGE = mmap.PAGESIZE
 """4 KiB on most machines, 64 KiB on many Arm servers. Each batch in the ring has whole pages."""
@@ -33,9 +34,9 @@ def peer_uid(sock: socket.socket) -> int:
     return int(_CREDENTIALS.unpack(credentials)[1])
 
 
-def mount_namespace() -> int:
-    """Equal for processes that see the same files."""
+def namespace(kind: Literal["mnt", "pid"]) -> int:
+    """Equal for processes that see the same files, or the same processes."""
     try:
-        return os.stat("/proc/self/ns/mnt").st_ino
+        return os.stat(f"/proc/self/ns/{kind}").st_ino
     except OSError:
         return 0

@@ -1,0 +1,23 @@
+"""What the forked and the pickled way share: a user's batches come back as pickles and buffers."""
+
+from __future__ import annotations
+
+from prefetchd_client.errors import SampleError
+from prefetchd_client.session.requests import Sendable
+from prefetchd_client.wire.datasets import DatasetInfo, decode_info
+from prefetchd_client.wire.messages import Spec
+from prefetchd_client.wire.objects import ObjectCodec
+
+
+class ServedObjects(ObjectCodec):
+    """A user's Dataset as a `Served`. Subclasses say how it reaches the workers."""
+
+    spec: Spec
+    sent: Sendable
+    info: DatasetInfo
+
+    def opened(self, info: bytes) -> None:
+        self.info = decode_info(info)
+
+    def culprit(self, error: SampleError) -> str:
+        return repr(error.index)

@@ -1,0 +1,152 @@
+"""Lets the ranks that read a stream compare notes, through their process group's store.
+
+The store spans nodes and, unlike a collective, waits for nobody. Each epoch has these keys:
+
+    first     rank:checksum,  for each rank's first batches
+    step/N    rank:1,  for each rank that has an N-th batch, and with `end_together` rank:0,
+    ended     rank:count,  for each rank whose stream has ended
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from typing import Any
+
+from prefetchd_client.errors import Stalled
+from prefetchd_client.order.advice import Advisor
+from prefetchd_client.order.ranks import current_world, has_process_group
+
+log = logging.getLogger("prefetchd")
+
+PATIENCE = 1800.0
+"""Seconds to wait for the other ranks' word on a step."""
+
+_KEPT_STEPS = 1024
+_LOOK_EVERY, _MENTION_EVERY = 0.5, 30.0
+_made: Counter[str] = Counter()
+
+
+class RankLedger:
+    """One loader's notes. Ranks find each other by making their loaders in the same order."""
+
+    def __init__(self, name: str, end_together: bool) -> None:
+        _made[name] += 1
+        self.end_together, self._name, self._number = end_together, name, _made[name]
+        self._epochs, self._noted, self._advisor = 0, -1, Advisor()
+
+    def begin(self) -> None:
+        self._epochs, self._noted = self._epochs + 1, -1
+        if self.end_together and current_world()[1] > 1 and not has_process_group():
+            raise ValueError("end_together needs torch.distributed to be initialised.")
+
+    def compare_first_batches(self, marks: dict[int, int]) -> None:
+        """`marks` has a checksum for each lane that gave a batch."""
+        twins = [lane for lane, mark in marks.items() if list(marks.values()).count(mark) > 1]
+        who = f"Lanes {twins[0]} and {twins[1]}" if twins else ""
+        if marks and (notes := self._notes()):
+            notes.add("first", mark := min(marks.values()))
+            # Of all ranks that are alike, only the second to say so speaks.
+            alike = [rank for rank, own in notes.read("first").items() if own == mark]
+            if alike[1:2] == [notes.rank]:
+                who = f"Ranks {min(alike[:2])} and {max(alike[:2])}"
+            elif notes.rank or len(alike) > 1:
+                who = ""
+        if who:
+            self._advisor.warn(
+                "twins",
+                f"{who} begin {self._name} with the same samples, so it seems not to shard, and "
+                "each epoch will repeat them. In __iter__, split it by get_worker_info() and by "
+                "torch.distributed's rank.",
+            )
+
+    def may_take(self, step: int, has_batch: bool) -> bool:
+        """Whether this rank goes on. With `end_together` it waits until that is known of all."""
+        if not (notes := self._notes()):
+            return has_batch
+        if step > self._noted and (has_batch or self.end_together):
+            notes.add(f"step/{step}", int(has_batch))
+            if not notes.rank and step >= _KEPT_STEPS:
+                notes.delete(f"step/{step - _KEPT_STEPS}")
+        self._noted = step
+        if self.end_together:
+            return all(self._votes(notes, step).values())
+        if not has_batch:
+            notes.add("ended", step)
+            if not self._compare_lengths(notes, step):
+                threading.Thread(target=self._watch, args=(notes, step), daemon=True).start()
+        return has_batch
+
+    def _notes(self) -> _Notes | None:
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
+        prefix = f"prefetchd/{attempt}/{self._name}/{self._number}/{self._epochs}/"
+        return _Notes(prefix) if has_process_group() and current_world()[1] > 1 else None
+
+    def _votes(self, notes: _Notes, step: int) -> dict[int, int]:
+        waited, due = 0.0, _MENTION_EVERY
+        while len(votes := notes.read(f"step/{step}")) < notes.world:
+            time.sleep(pause := min(0.02, 0.0002 + waited / 8))
+            waited += pause
+            if waited > min(due, PATIENCE):
+                due += _MENTION_EVERY
+                late = sorted(set(range(notes.world)) - votes.keys())
+                text = (
+                    f"Rank {notes.rank} has waited {waited:.0f} s for ranks {late} to reach step "
+                    f"{step} of {self._name}. With end_together, all must iterate alike."
+                )
+                if waited > PATIENCE:
+                    raise Stalled(text)
+                log.warning("%s", text)
+        return votes
+
+    def _watch(self, notes: _Notes, count: int) -> None:
+        """From a thread, since by the time it is known this rank may be stuck in a collective."""
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline and not self._compare_lengths(notes, count):
+            time.sleep(_LOOK_EVERY)
+
+    def _compare_lengths(self, notes: _Notes, count: int) -> bool:
+        """Returns whether there is nothing more to learn."""
+        with contextlib.suppress(RuntimeError):  # The store has gone with the job.
+            ended = notes.read("ended")
+            counts = dict.fromkeys(notes.read(f"step/{count}"), f"at least {count + 1}")
+            counts |= {rank: str(own) for rank, own in ended.items()}
+            if len(set(counts.values())) == 1:
+                return len(ended) == notes.world
+            if notes.is_first("said"):
+                log.warning(
+                    "The ranks' streams of %s differ in length, which hangs a job whose ranks step "
+                    "together. In batches: %s. Pass end_together=True or steps_per_epoch=.",
+                    self._name,
+                    ", ".join(f"rank {rank} has {own}" for rank, own in sorted(counts.items())),
+                )
+        return True
+
+
+class _Notes:
+    """One epoch's keys, each of which holds a number for every rank that wrote to it."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix, (self.rank, self.world) = prefix, current_world()
+        self._store: Any = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+
+    def add(self, key: str, number: int) -> None:
+        self._store.append(self._prefix + key, f"{self.rank}:{number},")
+
+    def read(self, key: str) -> dict[int, int]:
+        """In the order in which ranks wrote."""
+        self._store.append(self._prefix + key, "")  # `get` would wait for a key that is not there.
+        text = self._store.get(self._prefix + key)
+        pairs = (pair.split(b":") for pair in text.split(b",")[:-1])
+        return {int(rank): int(number) for rank, number in pairs}
+
+    def delete(self, key: str) -> None:
+        self._store.delete_key(self._prefix + key)
+
+    def is_first(self, key: str) -> bool:
+        return bool(self._store.add(self._prefix + key, 1) == 1)

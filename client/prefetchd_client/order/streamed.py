@@ -1,0 +1,112 @@
+"""The order of an `IterableDataset`: its lanes in turn, as DataLoader reads its workers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from prefetchd_client.arguments import Arguments, Options
+from prefetchd_client.order.checkpoint import State, StreamPlace, StreamState
+from prefetchd_client.order.ledger import RankLedger
+from prefetchd_client.order.protocol import Order, OrderedDataset
+from prefetchd_client.order.ranks import current_world, has_process_group
+from prefetchd_client.order.steps import Cursor, Epoch, Step, shared_key
+from prefetchd_client.wire.lanes import LanePlace, StreamSetup
+from prefetchd_client.wire.seeds import hash_of
+
+
+@dataclass(frozen=True, eq=False)
+class StreamPlan:
+    """How to read one epoch of a stream. Its steps show only as the lanes answer."""
+
+    setup: StreamSetup
+    steps: int | None  # `steps_per_epoch`
+    follows: StreamPlace | None  # Where workers must be if they are to go on from the last epoch.
+    lasting: bool  # Whether its workers serve the next epoch too.
+    ledger: RankLedger
+
+
+class StreamOrder(Order):
+    """Decides where each epoch of a stream begins. A cursor's `start` is a `StreamPlace`."""
+
+    def __init__(self, arguments: Arguments, options: Options, dataset: OrderedDataset) -> None:
+        self._place: StreamPlace | None = None  # After the last batch, whatever `set_epoch` says.
+        super().__init__(arguments, options, dataset)
+        self._loaded = False  # Whether that place is a checkpoint's.
+        self._told: int | None = None
+        self._ledger = RankLedger(type(arguments.dataset).__name__, options.end_together)
+
+    @property
+    def cursor(self) -> Cursor:
+        return self._cursor
+
+    @cursor.setter
+    def cursor(self, cursor: Cursor) -> None:
+        self._cursor, self._place = cursor, cursor.start or self._place
+
+    def __len__(self) -> int:
+        if self._options.steps_per_epoch:
+            return self._options.steps_per_epoch
+        whole, rest = divmod(len(self._dataset), self._arguments.batch_size or 1)
+        return whole + bool(rest and not self._arguments.drop_last)
+
+    def begin(self) -> Epoch:
+        start, last, steps = self.next_start, self._place, self._options.steps_per_epoch
+        lasting = bool(steps or self._arguments.persistent_workers)
+        if last and (steps or (self._loaded and last.epoch == start.epoch)):
+            place = replace(last, epoch=start.epoch)
+        elif last and lasting:
+            place = replace(last.next_pass(), epoch=start.epoch)
+        else:
+            place = StreamPlace(start.epoch, self._base_seed(start), (LanePlace(),) * self._lanes)
+        if not (lasting and last):
+            self._dataset.refresh()
+        follows, self._loaded = None if self._loaded else last, False
+        self._began(start := start._replace(start=place))
+        given, (rank, world) = self._arguments, current_world()
+        setup = StreamSetup(
+            lanes=self._lanes,
+            batch_size=given.batch_size,
+            drop_last=given.drop_last,
+            seed=place.seed,
+            shared_seed=shared_key(0 if lasting else start.epoch) >> 2,
+            rank=rank,
+            world=world,
+            distributed=has_process_group(),
+            epoch=self._told,
+        )
+        return Epoch(start, iter(()), StreamPlan(setup, steps, follows, lasting, self._ledger))
+
+    def confirm(self, epoch: Epoch) -> Epoch:
+        return epoch
+
+    def stand_ins(self, step: Step, slot: int) -> list[Any]:
+        return []
+
+    def set_epoch(self, epoch: int) -> None:
+        """Workers are told too, so it reaches persistent ones and a `Lazy` dataset."""
+        if hasattr(self._arguments.dataset, "set_epoch"):
+            self._arguments.dataset.set_epoch(epoch)
+        self._told = epoch
+        super().set_epoch(epoch)
+
+    def state(self) -> State:
+        about = current_world()[1], self._lanes, self._arguments.batch_size, self._told
+        return replace(super().state(), stream=StreamState(*about, self._place))
+
+    def _restore(self, saved: State, present: State) -> Cursor:
+        assert saved.stream is not None
+        self._place, self._loaded, self._told = saved.stream.place, True, saved.stream.told
+        self.seed = saved.seed
+        return Cursor(saved.epoch, saved.position, saved.last)
+
+    @property
+    def _lanes(self) -> int:
+        return max(1, self._arguments.num_workers)
+
+    def _base_seed(self, start: Cursor) -> int:
+        if self.seed is None:
+            return self._draw_seed()
+        return hash_of("lanes", self.seed, start.epoch, current_world()[0]) >> 2

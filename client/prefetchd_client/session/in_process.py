@@ -1,0 +1,71 @@
+"""`in_process=True`: a session that computes each batch in the rank, when it is due."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from prefetchd_client.session.launch import Target
+from prefetchd_client.session.progress import LoadingBar
+from prefetchd_client.session.requests import (
+    BatchRequest,
+    DaemonSession,
+    DatasetHandle,
+    LaneHandle,
+    Sendable,
+)
+from prefetchd_client.wire import messages as m
+from prefetchd_client.wire.errors import Failure
+from prefetchd_client.wire.layout import Parts
+from prefetchd_client.wire.service import service_entry
+
+
+def new_session(target: Target, in_process: bool | None = None) -> DaemonSession:
+    if in_process is None:
+        given = os.environ.get("PREFETCHD_IN_PROCESS", "").strip().lower()
+        in_process = given not in ("", "0", "off", "no", "false")
+    return (InProcessSession if in_process else DaemonSession)(target)
+
+
+class InProcessSession(DaemonSession):
+    """Runs the workers' own code on the calling thread, so debuggers and profilers see it."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._datasets: dict[int, Any] = {}
+
+    def can_fork(self) -> bool:
+        """The dataset is used as it is, like a fork's."""
+        return True
+
+    def open(self, spec: m.Spec, sent: Sendable | None) -> DatasetHandle:
+        self._check_open()
+        self.flush()
+        with LoadingBar() as bar:
+            dataset = service_entry("in_process", "InProcessDataset")(spec, sent, bar.update)
+        handle = DatasetHandle(next(self._ids), spec, None, "", dataset.info)
+        self._datasets[handle.id] = dataset
+        return handle
+
+    def flush(self) -> None:
+        self._unsent.clear()
+        while self.abandoned:
+            match self.abandoned.popleft():
+                case BatchRequest(job):
+                    self._requests.pop(job, None)
+                case DatasetHandle(number):
+                    self._datasets.pop(number, None)
+                case LaneHandle(lane):
+                    for dataset in self._datasets.values():
+                        dataset.end_lane(lane)
+
+    def collect(
+        self, request: BatchRequest, timeout: float | None, what: Callable[[], str]
+    ) -> Parts | Failure:
+        self._check_open()
+        self.flush()
+        self._requests.pop(request.job, None)
+        dataset = self._datasets[request.handle.id]
+        answer: Parts | Failure = dataset.compute(request.work, request.lane)
+        return answer

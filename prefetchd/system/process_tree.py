@@ -1,0 +1,71 @@
+"""Finds and ends the processes that others have started.
+
+Not every kernel lists a process's children, so this reads each process's parent, once.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Collection
+
+from prefetchd.system.processes import parent_of
+
+
+class ProcessTree:
+    """Who is whose child, as of the last look."""
+
+    def __init__(self) -> None:
+        self._parents: dict[tuple[int, int], int] = {}  # By pid and inode, since pids are reused.
+        self._children: defaultdict[int, list[int]] = defaultdict(list)
+        self._looked_at = float("-inf")
+
+    def descendants(self, pid: int, max_age: float = 0.0) -> list[int]:
+        if time.monotonic() - self._looked_at >= max_age:
+            self._look(())
+        return self._below(pid)
+
+    def own_children(self) -> list[int]:
+        """With the orphans that this process has adopted."""
+        self._look(set(self._below(os.getpid())))
+        return self._children[os.getpid()][:]
+
+    def kill_strays(self, keep: Collection[int]) -> list[int]:
+        """End this process's other children, with all that they started. Returns those children."""
+        strays = [child for child in self.own_children() if child not in keep]
+        for pid in [own for stray in strays for own in (stray, *self._below(stray))]:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        return strays
+
+    def _look(self, doubted: Collection[int]) -> None:
+        with os.scandir("/proc") as entries:
+            living = {int(entry.name): entry.inode() for entry in entries if entry.name.isdecimal()}
+        known, self._parents, self._children = self._parents, {}, defaultdict(list)
+        for pid, inode in living.items():
+            parent = known.get((pid, inode), -1)
+            if pid in doubted or (parent and parent not in living):
+                parent = parent_of(pid)
+            self._parents[pid, inode] = parent
+            self._children[parent].append(pid)
+        self._looked_at = time.monotonic()
+
+    def _below(self, pid: int) -> list[int]:
+        found = self._children[pid][:] if pid else []
+        for child in found:  # It grows as more are found.
+            found += self._children[child]
+        return found
+
+
+processes = ProcessTree()
+"""One for each process, so that all its callers share a look."""
+
+
+def kill_group(pid: int) -> None:
+    """A process, and the group that it leads."""
+    for send in (os.kill, os.killpg):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            send(pid, signal.SIGKILL)

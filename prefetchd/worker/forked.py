@@ -1,0 +1,87 @@
+"""A template that a rank forks: it has the dataset already, and serves one daemon after another."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from prefetchd.producer import Producer
+from prefetchd.system import inheritance, linux
+from prefetchd.worker.forking import WorkerForker
+from prefetchd.worker.loading import producer_for
+from prefetchd.worker.uplink import Uplink
+from prefetchd_client.wire import messages as m
+from prefetchd_client.wire.channel import Channel
+from prefetchd_client.wire.datasets import UserCode
+from prefetchd_client.wire.errors import Failure
+from prefetchd_client.wire.ring import map_memory
+
+_GRACE = 2.0
+"""Seconds for a worker to finish its last batch. It may hold one of the rank's locks."""
+
+_RANKS_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGCONT
+
+
+def run_template(
+    code: UserCode, known: Sequence[object], rank: socket.socket, others: list[socket.socket]
+) -> NoReturn:
+    """Runs in the fork, and leaves by `_exit`, so none of the rank's exit hooks run."""
+    try:
+        gc.freeze()  # A collection would copy every object's page.
+        gc.enable()
+        for sock in others:
+            sock.close()
+        _leave_the_rank()
+        control = Channel(rank, m.to_child)
+        control.send(m.Started(os.getpid(), 0))
+        _serve(code, known, control)
+    except EOFError:
+        pass
+    except BaseException:
+        traceback.print_exc()
+    os._exit(0)
+
+
+def _leave_the_rank() -> None:
+    os.setsid()  # Ctrl-C is the rank's to handle.
+    linux.set_process_name("prefetchd-tmpl")
+    signal.set_wakeup_fd(-1)
+    for number in _RANKS_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    for number in (signal.SIGUSR1, signal.SIGUSR2):  # Slurm sends these to every process of a job.
+        if callable(signal.getsignal(number)):
+            signal.signal(number, lambda *_: None)
+    sys.settrace(None)
+    sys.setprofile(None)
+    inheritance.detach_stdin()
+    inheritance.let_go_of_rings()
+    inheritance.reopen_read_only_files()
+
+
+def _serve(code: UserCode, known: Sequence[object], control: Channel) -> None:
+    uplink = Uplink(control)
+    uplink.divert_warnings()
+    producer: Producer | None = None
+    while True:
+        _, (file,) = control.receive()
+        with file:
+            daemon = Channel(socket.socket(fileno=os.dup(file.fileno())), m.to_child)
+        with contextlib.closing(daemon), contextlib.suppress(EOFError):
+            uplink.connect(daemon)
+            uplink.send(m.Started(os.getpid(), 0))
+            _, (ring, cache) = daemon.receive()
+            cache.close()
+            try:
+                producer = producer or producer_for(code, known)
+            except Exception as error:
+                uplink.send(m.Failed(Failure.of(error, "data")))
+                continue
+            uplink.send(m.Loaded(producer.info))
+            WorkerForker(producer, uplink, control).serve(map_memory(ring), _GRACE)

@@ -1,0 +1,146 @@
+"""What every template does once it holds its dataset: fork workers, and clear up after them."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import mmap
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from typing import NoReturn
+
+from prefetchd.producer import Producer
+from prefetchd.system import linux
+from prefetchd.system.inheritance import reopen_read_only_files
+from prefetchd.system.process_tree import kill_group, processes
+from prefetchd.worker.uplink import Uplink, flush_output
+from prefetchd.worker.worker import Worker
+from prefetchd_client.wire import messages as m
+from prefetchd_client.wire.channel import Channel, Files
+
+_DYING_TAKES = 2.0
+
+
+class WorkerForker:
+    """The parent of one dataset's workers.
+
+    A dead worker stays a zombie until the daemon says `Reap`. So the daemon can read how it died,
+    and never signals a pid that another process has taken.
+    """
+
+    def __init__(self, producer: Producer, uplink: Uplink, *private: Channel) -> None:
+        """`private` are further sockets that no worker may keep open."""
+        self._producer, self._uplink, self._private = producer, uplink, private
+        self._workers: dict[int, int] = {}  # Their pids.
+        self._dying: set[int] = set()
+        self._datasets_own = processes.own_children() if _has_children() else []
+        linux.adopt_orphans()
+        linux.wake_with_parents_death()
+        signal.signal(signal.SIGCHLD, lambda *_: self._wake_stopped())
+
+    def serve(self, ring: mmap.mmap, grace: float) -> None:
+        """Until the daemon's EOF. Busy workers then have `grace` seconds to end by themselves."""
+        try:
+            while True:
+                message, files = self._uplink.channel.receive()
+                if isinstance(message, m.Verify):
+                    self._uplink.send(m.Verified(self._producer.fresh()))
+                elif isinstance(message, m.Fork):
+                    self._fork(message, ring, files)
+                elif isinstance(message, m.Reap) and message.worker in self._workers:
+                    self._end([self._workers.pop(message.worker)])
+                for file in files:
+                    file.close()
+        except EOFError:
+            pids, self._workers = list(self._workers.values()), {}
+            self._dying.update(pids)
+            self._wait_for_dying(grace)
+            self._end(pids)
+            self._wait_for_dying(_DYING_TAKES)
+
+    def _fork(self, order: m.Fork, ring: mmap.mmap, files: Files) -> None:
+        channel = Channel(socket.socket(fileno=os.dup(files[0].fileno())), m.to_child)
+        template = os.getpid()
+        try:
+            flush_output()
+            if not (pid := os.fork()):
+                files[0].close()
+                self._work(template, order, ring, channel, files[1])
+            self._workers[order.worker] = pid
+        except OSError as error:
+            with contextlib.suppress(EOFError):
+                channel.send(m.NotForked(os.strerror(error.errno or 0)))
+        channel.close()
+
+    def _work(
+        self, template: int, order: m.Fork, ring: mmap.mmap, channel: Channel, status: io.FileIO
+    ) -> NoReturn:
+        try:
+            linux.die_with_parent(template)
+            os.setpgid(0, 0)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for own in (self._uplink.channel, *self._private):
+                own.close()
+            self._uplink.connect(channel)
+            os.register_at_fork(after_in_child=channel.close)  # Or it would hide this one's death.
+            linux.adopt_orphans()  # All that the dataset starts stays below its worker.
+            linux.set_process_name("prefetchd-work")
+            linux.keep_heap_warm()
+            reopen_read_only_files()
+            _renew_multiprocessing()
+            Worker(self._producer, ring, self._uplink, status).serve(order)
+        except EOFError:
+            pass
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+
+    def _end(self, pids: list[int]) -> None:
+        for pid in pids:
+            kill_group(pid)
+        self._dying.update(pids)
+        self._wait_for_dying(0)
+
+    def _wait_for_dying(self, seconds: float) -> None:
+        """What a worker started comes to this process when the worker dies."""
+        deadline = time.monotonic() + seconds
+        while True:
+            keep = {*self._workers.values(), *self._datasets_own, *self._dying}
+            self._dying = {pid for pid in self._dying if not _reaped(pid)}
+            self._dying.update(processes.kill_strays(keep))
+            if time.monotonic() >= deadline or not self._dying:
+                return
+            time.sleep(0.002)
+
+    def _wake_stopped(self) -> None:
+        """A stopped worker would hold up its rank."""
+        with contextlib.suppress(ChildProcessError, ProcessLookupError):
+            while found := os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG):
+                os.kill(found.si_pid, signal.SIGCONT)
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _reaped(pid: int) -> bool:
+    try:
+        return os.waitpid(pid, os.WNOHANG)[0] != 0
+    except ChildProcessError:
+        return True
+
+
+def _renew_multiprocessing() -> None:
+    """As in a `multiprocessing.Process`, so that inherited locks, queues and managers work."""
+    if util := sys.modules.get("multiprocessing.util"):
+        vars(sys.modules["multiprocessing.process"])["_children"] = set()
+        util._finalizer_registry.clear()
+        util._run_after_forkers()

@@ -1,0 +1,112 @@
+"""`in_process=True`: runs producers in the rank itself, each as if it had a process of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import io
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data._utils import collate as torch_collate
+from torch.utils.data._utils import worker as torch_worker
+
+from prefetchd.producer import Producer, Report
+from prefetchd.worker.collate import keep_out_of_dev_shm
+from prefetchd.worker.failures import failure_of
+from prefetchd.worker.loading import producer_for
+from prefetchd.worker.seeding import Generators
+from prefetchd.worker.user_code import UserProducer, built
+from prefetchd_client.wire import layout
+from prefetchd_client.wire.errors import Failure
+from prefetchd_client.wire.messages import Spec, decode_work
+
+
+class InProcessDataset:
+    """Stands in for a template and its workers. `sent` is a user's Dataset, with its `code`."""
+
+    def __init__(self, spec: Spec, sent: Any, report: Report) -> None:
+        self._producer: Producer
+        with _apart(Generators({})):
+            if sent is None:
+                from prefetchd.worker.images import ImageProducer
+
+                with io.FileIO(os.devnull) as no_cache:
+                    self._producer = ImageProducer(spec.description, no_cache, report)
+            else:
+                self._producer = producer_for(built(sent.code), sent.known)
+        self.info = self._producer.info
+        self._workers: dict[int | None, _InProcessWorker] = {}
+
+    def compute(self, work: bytes, lane: int | None) -> layout.Parts | Failure:
+        if lane not in self._workers:
+            producer = self._producer
+            if lane is not None:  # Each lane iterates over a dataset of its own.
+                assert isinstance(producer, UserProducer)
+                code = dataclasses.replace(
+                    producer.code, dataset=copy.deepcopy(producer.code.dataset)
+                )
+                producer = producer_for(code, producer.codec.known)
+            self._workers[lane] = _InProcessWorker(producer)
+        return self._workers[lane].compute(work)
+
+    def end_lane(self, lane: int) -> None:
+        self._workers.pop(lane, None)
+
+
+class _InProcessWorker(layout.HeapBlock):
+    """Keeps what a worker's process would between batches. It is the `Sink` of each batch."""
+
+    def __init__(self, producer: Producer) -> None:
+        self._producer = producer
+        self._generators = (
+            producer.generators if isinstance(producer, UserProducer) else Generators({})
+        )
+        self._kept: tuple[dict[str, Any], Any] | None = None
+        self._slot: int | None = None
+        self._file: str | None = None
+
+    def note(self, slot: int | None, file: str | None = None) -> None:
+        self._slot, self._file = slot, file
+
+    def compute(self, work: bytes) -> layout.Parts | Failure:
+        with _apart(self._generators):
+            try:
+                self.note(None)
+                if self._kept is None:
+                    if isinstance(self._producer, UserProducer):  # A rank must stay fit to fork.
+                        self._producer.start_worker(0, 1)
+                else:
+                    self._generators.restore(self._kept[0])
+                    torch_worker._worker_info = self._kept[1]
+                try:
+                    self._producer.produce(decode_work(work), self)
+                finally:
+                    self._kept = self._generators.states(), torch_worker._worker_info
+            except Exception as error:
+                return failure_of(error, self._slot, self._file, self._producer)
+        return layout.read(vars(self).pop("block"))
+
+
+@contextlib.contextmanager
+def _apart(generators: Generators) -> Iterator[None]:
+    """A worker's settings hold inside, since threads can change a sum. The rank's are put back."""
+    states, threads, info = generators.states(), torch.get_num_threads(), torch_worker._worker_info
+    stackers, path, argv = dict(torch_collate.default_collate_fn_map), sys.path[:], sys.argv[:]
+    cv2 = sys.modules.get("cv2")
+    cv2_threads = cv2.getNumThreads() if cv2 else -1
+    torch.set_num_threads(1)
+    keep_out_of_dev_shm()
+    try:
+        yield
+    finally:
+        generators.restore(states)
+        torch.set_num_threads(threads)
+        torch_worker._worker_info, sys.path[:], sys.argv[:] = info, path, argv
+        torch_collate.default_collate_fn_map.update(stackers)
+        if cv2 := sys.modules.get("cv2"):
+            cv2.setNumThreads(cv2_threads)

@@ -1,0 +1,51 @@
+"""Programs and checkpoints of every release keep working."""
+
+import json
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+from tests.releases import record
+
+RECORDS = sorted(Path(__file__).parent.glob("*.json"))
+each_release = pytest.mark.parametrize("file", RECORDS, ids=lambda file: file.stem)
+
+
+@each_release
+def test_names_arguments_defaults_and_flags_are_all_still_there(file):
+    present = record.interface()
+    for name, then in json.loads(file.read_text()).items():
+        if not name.startswith("checkpoint"):
+            positional = [parameter for parameter in then if parameter[0] != "*"]
+            assert present[name][: len(positional)] == positional, name
+            assert {p.lstrip("*") for p in then} <= {p.lstrip("*") for p in present[name]}, name
+
+
+@each_release
+def test_checkpoints_resume_with_the_same_samples_and_draws(file, tmp_path, daemon, monkeypatch):
+    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
+    saved = json.loads(file.read_text())
+    for name, make in record.loaders(tmp_path).items():
+        with make() as loader:
+            loader.load_state_dict(saved[f"checkpoint: {name}"]["state"])
+            assert record.take(loader, 5) == saved[f"checkpoint: {name}"]["then"], name
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "prefetchd.data.geometry:Affine",
+        "prefetchd.data.index.builder:Builder",
+        "prefetchd.data.index.builder:Row",
+        "prefetchd.data.ops.op:Draw",
+        "prefetchd.data.ops.op:Op",
+        "prefetchd.data.origin:Origin",
+        "prefetchd.data.scene:Scene",
+        "prefetchd.data.seek.__main__:main",
+        "prefetchd.data.sources:FORMATS",
+        "prefetchd.producer:Report",
+    ],
+)
+def test_module_paths_that_the_docs_have_shown_still_import(path):
+    assert pkgutil.resolve_name(path)
