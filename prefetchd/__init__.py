@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from prefetchd.data import ops, recipes
     from prefetchd.data.image_data import ImageData
     from prefetchd.data.recipe import Keep, Recipe
+    from prefetchd.integrations.hook import install, uninstall
     from prefetchd_client.batches.batch import Batch
     from prefetchd_client.client import PrefetchClient
     from prefetchd_client.datasets.lazy import Lazy
@@ -38,8 +39,10 @@ __all__ = [
     "Recipe",
     "SampleError",
     "Stalled",
+    "install",
     "ops",
     "recipes",
+    "uninstall",
 ]
 
 _HOMES = {
@@ -50,6 +53,8 @@ _HOMES = {
     "Output": "prefetchd_client.wire.output",
     "PrefetchClient": "prefetchd_client.client",
     "Recipe": "prefetchd.data.recipe",
+    "install": "prefetchd.integrations.hook",
+    "uninstall": "prefetchd.integrations.hook",
 }
 
 

@@ -16,7 +16,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 app.callback(invoke_without_command=True)(serve)
 for module in pkgutil.iter_modules(__path__):
     if module.name != "serve" and not module.name.startswith("_"):
-        app.command()(getattr(import_module(f"{__name__}.{module.name}"), module.name))
+        own = import_module(f"{__name__}.{module.name}")
+        app.command(context_settings=getattr(own, "PARSING", None))(getattr(own, module.name))
 
 
 def main() -> None:

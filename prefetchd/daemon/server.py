@@ -50,6 +50,7 @@ class Daemon:
         self._now = self._last_served = self._deadlines_due = 0.0
         self._last_turn = time.monotonic()
         self._stopping = False
+        self._lingers = True
         self._loop = EventLoop()
         self._children = ChildProcesses()
         self._loop.on_signals(
@@ -139,7 +140,7 @@ class Daemon:
             self._last_served = self._now
         elif (linger := self._settings.exit_when_idle) is not None:
             compiling = _COMPILE_TIME if self._templates.compiler.pid else 0
-            if self._now - self._last_served > max(linger, compiling):
+            if not self._lingers or self._now - self._last_served > max(linger, compiling):
                 self._stop()
 
     def _tick(self) -> None:
@@ -184,6 +185,8 @@ class Daemon:
                 self._enforcer.due = self._now
             case m.Close(handle):
                 self._templates.close(session, handle)
+            case m.NoLinger():
+                self._lingers = False
             case m.EndLane(lane):
                 self._scheduler.end_lane(session.id, lane)
             case m.Renew(handle, count):

@@ -30,22 +30,35 @@ from prefetchd_client.wire.datasets import (
 from prefetchd_client.wire.ordering import Asked, Ordering
 
 
+class SessionOwner:
+    """Closes its session when it is garbage. The session never is, while finalizers refer to it."""
+
+    def __init__(self, options: Options) -> None:
+        target = Target.of(options.socket, options.connect_timeout)
+        self.session = new_session(target, options.in_process)
+        weakref.finalize(self, self.session.close)
+
+
 class CurrentDataset:
     """The dataset that a client serves now. It picks how that reaches workers, and when anew.
 
     A copy of it, or a pickle, is a new client of the same daemon.
     """
 
-    def __init__(self, arguments: Arguments, dataset: Any, options: Options) -> None:
+    def __init__(
+        self,
+        arguments: Arguments,
+        dataset: Any,
+        options: Options,
+        owner: SessionOwner | None = None,
+    ) -> None:
         self._arguments, self._options, self._asked = arguments, options, options.asked
         self._streams = False  # Whether a Lazy has turned out to be a stream.
         self.dataset = self._checked(dataset)
-        self.session = new_session(
-            Target.of(options.socket, options.connect_timeout), options.in_process
-        )
+        self._owner = owner or SessionOwner(options)
+        self.session = self._owner.session
         # More workers than asked for would spread what persistent ones cache too thin.
         self.session.most_workers = arguments.num_workers if arguments.persistent_workers else 0
-        weakref.finalize(self, self.session.close)
         self._open: OpenDataset | None = None
 
     def __reduce__(self) -> Any:

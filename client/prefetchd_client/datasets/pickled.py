@@ -17,6 +17,7 @@ import torch
 
 from prefetchd_client.datasets import environment
 from prefetchd_client.datasets.objects import ServedObjects
+from prefetchd_client.errors import DifferenceWarning
 from prefetchd_client.wire.address import cache_directory
 from prefetchd_client.wire.canonical import CanonicalPickler
 from prefetchd_client.wire.datasets import Payload, UserCode
@@ -97,6 +98,7 @@ def _dump(payload: Payload, name: str, writer: _HashingWriter) -> list[object]:
             f"{path_to(pickler.shared, payload.code.roots())} is a tensor in shared memory, but "
             f"the workers of {name} get a copy, and will not see it change. They do if they are "
             "forked from the rank, as they are by default beside a daemon in the same container.",
+            DifferenceWarning,
             stacklevel=1,
         )
     return known

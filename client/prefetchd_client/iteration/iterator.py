@@ -56,7 +56,7 @@ class EpochIterator:
             begun, stats = time.perf_counter(), self._pipeline.stats
             if not self._confirmed:
                 queue = self._confirm(queue)
-            self._fill(queue)
+            self._fill(queue, due=1)
             taken, self._early = self._early, None
             if (step := taken.step if taken else queue.next_step(self._timeout)) is None:
                 self._end(queue)
@@ -87,7 +87,7 @@ class EpochIterator:
 
     def _start(self, queue: PrefetchQueue) -> None:
         self._queue = queue
-        self._fill(queue)
+        self._fill(queue, due=0)
         self._session.flush()
 
     def _confirm(self, queue: PrefetchQueue) -> PrefetchQueue:
@@ -96,8 +96,9 @@ class EpochIterator:
         self._confirmed = True
         return queue
 
-    def _fill(self, queue: PrefetchQueue) -> None:
-        if spare := queue.fill(self._session.depth):
+    def _fill(self, queue: PrefetchQueue, due: int) -> None:
+        ahead = self._order.lookahead
+        if spare := queue.fill(self._session.depth if ahead is None else ahead + due):
             self._pipeline.prefetch_after(queue.epoch, spare)
 
     def _end(self, queue: PrefetchQueue) -> NoReturn:

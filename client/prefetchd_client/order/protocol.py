@@ -40,6 +40,9 @@ class Order(ABC):
     `cursor` past each batch that it yields, so a checkpoint never counts what was only prefetched.
     """
 
+    lookahead: int | None = None
+    """How many steps to draw before they are due, if that is not the daemon's to choose."""
+
     def __init__(self, arguments: Arguments, options: Options, dataset: OrderedDataset) -> None:
         self._arguments, self._options, self._dataset = arguments, options, dataset
         # All ranks of a sharded job must agree, whatever their own generators hold.
@@ -56,12 +59,12 @@ class Order(ABC):
     def begin(self) -> Epoch:
         """The epoch of a new `iter()`."""
 
-    @abstractmethod
     def confirm(self, epoch: Epoch) -> Epoch:
         """That epoch, or another if `set_epoch` came between `iter()` and the first `next()`.
 
         Lightning calls them in that order.
         """
+        return epoch
 
     def upcoming(self, epoch: Epoch) -> Epoch | None:
         """The epoch after this one, if it is known well enough to prefetch."""
@@ -74,9 +77,9 @@ class Order(ABC):
     def check_new_dataset(self, old: Any) -> None:  # noqa: B027 (most orders suit any dataset)
         """Raises ValueError if this order cannot go on after `set_dataset`."""
 
-    @abstractmethod
     def stand_ins(self, step: Step, slot: int) -> Sequence[Any]:
         """The indices that may replace a bad sample of this step."""
+        return ()
 
     def sampler(self, name: str) -> Any:
         """What `loader.sampler` or `loader.batch_sampler` is."""

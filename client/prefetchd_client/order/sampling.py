@@ -96,13 +96,8 @@ class SamplerReader:
             raise _no_repeat(cursor)
 
     def _draw(self, draws: Iterator[Any]) -> _Draw | None:
-        """The indices are copied, since a sampler may refill the list that it gave."""
         given: Any = next(draws, _END)
-        if given is _END:
-            return None
-        if not self.batched:
-            return [given], None
-        return list(given), None if isinstance(given, list | Iterator) else given
+        return None if given is _END else copied(given, self.batched)
 
     def _begin(self, cursor: Cursor) -> tuple[Iterator[Any], _Draw | None, SamplerStart]:
         import torch
@@ -128,6 +123,13 @@ class SamplerReader:
         return next(
             (generator for generator in found if isinstance(generator, torch.Generator)), None
         )
+
+
+def copied(given: Any, batched: bool) -> _Draw:
+    """A step's `indices` and `given`. A sampler may refill the list that it gave."""
+    if not batched:
+        return [given], None
+    return list(given), None if isinstance(given, list | Iterator) else given
 
 
 def _inner(sampler: Any) -> Any:

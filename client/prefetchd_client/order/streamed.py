@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from prefetchd_client.order.checkpoint import State, StreamPlace, StreamState
 from prefetchd_client.order.ledger import RankLedger
 from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import current_world, has_process_group
-from prefetchd_client.order.steps import Cursor, Epoch, Step, shared_key
+from prefetchd_client.order.steps import Cursor, Epoch, shared_key
 from prefetchd_client.wire.lanes import LanePlace, StreamSetup
 from prefetchd_client.wire.seeds import hash_of
 
@@ -62,7 +61,7 @@ class StreamOrder(Order):
         else:
             place = StreamPlace(start.epoch, self._base_seed(start), (LanePlace(),) * self._lanes)
         if not (lasting and last):
-            self._dataset.refresh()
+            self._refresh()
         follows, self._loaded = None if self._loaded else last, False
         self._began(start := start._replace(start=place))
         given, (rank, world) = self._arguments, current_world()
@@ -78,12 +77,6 @@ class StreamOrder(Order):
             epoch=self._told,
         )
         return Epoch(start, iter(()), StreamPlan(setup, steps, follows, lasting, self._ledger))
-
-    def confirm(self, epoch: Epoch) -> Epoch:
-        return epoch
-
-    def stand_ins(self, step: Step, slot: int) -> list[Any]:
-        return []
 
     def set_epoch(self, epoch: int) -> None:
         """Workers are told too, so it reaches persistent ones and a `Lazy` dataset."""
@@ -105,6 +98,9 @@ class StreamOrder(Order):
     @property
     def _lanes(self) -> int:
         return max(1, self._arguments.num_workers)
+
+    def _refresh(self) -> None:
+        self._dataset.refresh()
 
     def _base_seed(self, start: Cursor) -> int:
         if self.seed is None:

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Protocol, TypeVar
 
+from prefetchd_client.errors import DifferenceWarning
 from prefetchd_client.order.ranks import current_world
 from prefetchd_client.session.connection import Connection, ConnectionLost
 from prefetchd_client.session.launch import Target
@@ -279,6 +280,7 @@ class DaemonSession:
                     f"The workers of {handle.spec.name} import their modules afresh, and so lack "
                     f"what this rank has set: {', '.join(paths[:5])}{', ...' * (len(paths) > 5)}. "
                     "If the dataset reads that, keep it on the dataset or pass it as an argument.",
+                    DifferenceWarning,
                     stacklevel=1,
                 )
             handle.info = handle.answer.info

@@ -146,6 +146,10 @@ class Bye(Message, frozen=True):
     keep: list[Count]
 
 
+class NoLinger(Message, frozen=True):
+    """A daemon that started itself is to leave as soon as it has no client."""
+
+
 class Explain(Message, frozen=True):
     """Why is this job not ready, or with None, a dataset not open? Answered by Explained."""
 
@@ -382,7 +386,7 @@ class Decoder(Generic[T]):
 
 
 from_client: Decoder[Message] = Decoder(
-    Hello | Open | Close | EndLane | Renew | Pull | Bye | Explain | AskStatus
+    Hello | Open | Close | EndLane | Renew | Pull | Bye | NoLinger | Explain | AskStatus
 )
 to_client: Decoder[Message] = Decoder(
     Welcome

@@ -1,0 +1,153 @@
+"""Runs the user's command so that signals and its exit status pass through, and nothing is left.
+
+    run ── guardian ── command ── whatever that starts
+
+The guardian adopts every orphan below it. When the command ends, or `run` is killed, it ends all
+that is left. If the guardian is killed, the command goes with it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Mapping
+from typing import NoReturn
+
+from prefetchd.system import linux
+from prefetchd.system.process_tree import processes
+from prefetchd_client.wire.text import one_line
+
+_FROM_KEYS = signal.SIGINT, signal.SIGQUIT
+_FORWARDED = *_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+_LOOK_EVERY = 0.05
+_TO_LEAVE, _TO_OBEY = 3.0, 3.0  # Seconds for what is left: to end by itself, and after SIGTERM.
+
+
+class GuardedCommand:
+    """In a terminal the command shares our process group, and so gets the keys' signals itself.
+
+    Elsewhere it has a group of its own, so that a signal to ours reaches it once, through us.
+    """
+
+    def __init__(self, command: list[str], environment: Mapping[str, str]) -> None:
+        self._shares_group = _foreground_group() is not None
+        group = os.getpgrp() if self._shares_group else 0
+        caught = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
+        signal.pthread_sigmask(signal.SIG_BLOCK, caught)
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        if not (guardian := os.fork()):
+            ours.close()
+            _guard(command, environment, group, theirs)
+        theirs.close()
+        self._guardian, self._socket = guardian, ours
+        self._pid = int(ours.recv(32) or 0)
+        self.started = bool(self._pid)
+        for number in caught:
+            signal.signal(number, self._forward)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, caught)
+
+    def fileno(self) -> int:
+        """Readable once `poll` has a result."""
+        return self._socket.fileno()
+
+    def poll(self) -> int | None:
+        """The command's exit code, or minus its signal, once it and all that it left have ended."""
+        if not select.select([self], [], [], 0)[0]:
+            return None
+        code, self._pid = int(self._socket.recv(32) or -signal.SIGKILL), 0
+        os.waitpid(self._guardian, 0)
+        return code
+
+    def _forward(self, number: int, _: object) -> None:
+        typed = number in _FROM_KEYS and _foreground_group() == os.getpgrp()
+        if self._pid and not typed:
+            with contextlib.suppress(ProcessLookupError):
+                (os.kill if self._shares_group else os.killpg)(self._pid, number)
+
+
+def exit_like(code: int) -> NoReturn:
+    """By the same signal, so that a shell's loop stops at Ctrl-C."""
+    if code < 0:
+        sys.stderr.flush()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    sys.exit(code if code >= 0 else 128 - code)
+
+
+def _foreground_group() -> int | None:
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno())
+    return None
+
+
+def _guard(
+    command: list[str], environment: Mapping[str, str], group: int, run: socket.socket
+) -> NoReturn:
+    """It keeps the forwarded signals blocked, and its own group is out of reach of ours."""
+    try:
+        os.setpgid(0, 0)
+        linux.adopt_orphans()
+        linux.set_process_name("prefetchd-guard")
+        failed, report = os.pipe()
+        guardian = os.getpid()
+        if not (pid := os.fork()):
+            linux.die_with_parent(guardian)
+            _execute(command, environment, group, report)
+        os.close(report)
+        with contextlib.suppress(OSError):
+            run.send(b"0" if os.read(failed, 1) else b"%d" % pid)
+        code = None
+        while code is None and not select.select([run], [], [], _LOOK_EVERY)[0]:
+            code = _reap(pid)
+        _end_the_rest(0 if code is None else _TO_LEAVE)
+        if code is not None:
+            run.send(b"%d" % code)
+    finally:
+        os._exit(0)
+
+
+def _execute(command: list[str], environment: Mapping[str, str], group: int, report: int) -> None:
+    try:
+        os.setpgid(0, group)
+        for number in (*_FORWARDED, signal.SIGPIPE, signal.SIGXFSZ):
+            if number not in _FORWARDED or callable(signal.getsignal(number)):
+                signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _FORWARDED)
+        os.execvpe(command[0], command, environment)
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", error)
+        print(f"prefetchd: cannot run {one_line(command[0])}: {why}", file=sys.stderr, flush=True)
+        os.write(report, b"!")
+        os._exit(127 if getattr(error, "errno", errno.ENOENT) == errno.ENOENT else 126)
+
+
+def _reap(command: int) -> int | None:
+    """Reaps what has ended. Returns the command's exit code, if it was among that."""
+    with contextlib.suppress(ChildProcessError):
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            if found[0] == command:
+                return os.waitstatus_to_exitcode(found[1])
+    return None
+
+
+def _end_the_rest(patience: float) -> None:
+    for number, seconds in ((0, patience), (signal.SIGTERM, _TO_OBEY), (signal.SIGKILL, _TO_OBEY)):
+        deadline, told = time.monotonic() + seconds, set[int]()
+        while time.monotonic() < deadline:
+            _reap(0)
+            if not processes.own_children():
+                return
+            for pid in set(processes.descendants(os.getpid())) - told:
+                told.add(pid)
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, number)
+            time.sleep(0.01)

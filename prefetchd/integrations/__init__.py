@@ -1,0 +1,1 @@
+"""Serving frameworks: `install`, and a module for each framework that needs more."""

@@ -1,0 +1,110 @@
+"""`prefetchd run` behaves like `env`, serves what is below it, and leaves nothing."""
+
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.support import PREFETCHD, is_gone, wait_until
+
+pytestmark = pytest.mark.usefixtures("default_socket")
+PIPES = {"stdin": -1, "stdout": -1, "stderr": -1, "text": True}
+
+
+def run(*command, options=(), **more):
+    return subprocess.Popen([*PREFETCHD, *options, "run", *command], **PIPES | more)
+
+
+TRAIN = """
+import subprocess, sys, torch
+loader = torch.utils.data.DataLoader(list(range(40)), 4, num_workers=2)
+print(sum(int(batch.sum()) for _ in range(2) for batch in loader), type(iter(loader)).__name__)
+"""
+
+
+def test_it_serves_a_grandchild_sums_up_and_takes_its_daemon_along(default_socket):
+    process = run(
+        "sh", "-c", 'cd / && "$0" -c "$1"', sys.executable, TRAIN, options=["--memory=1G"]
+    )
+    out, err = process.communicate()
+    assert (out, process.returncode) == ("1560 ServedIterator\n", 0)
+    assert re.fullmatch(
+        r"prefetchd: Served 1 loader \(list\), 20 batches.\nprefetchd: Memory peaked at \d+ MiB of "
+        r"1.0 GiB.\nprefetchd: Ranks waited \d+% of the time.\nprefetchd: Bottleneck: .*\n",
+        err,
+    )
+    assert not (default_socket / "lifeline.sock").exists()
+
+
+def test_input_options_and_status_pass_through(daemon):
+    named = ["--socket", daemon.directory, "--memory", "3G"]
+    process = run("sh", "-c", 'read line; echo "$line $0"; exit 7', "--strict", options=named)
+    out, err = process.communicate("typed\n")
+    assert (out, process.returncode) == ("typed --strict\n", 7)
+    assert "--memory has no effect" in err
+    assert "No loader was served" in err
+    assert run("sh", "-c", "kill -SEGV $$").wait() == -signal.SIGSEGV
+    missing = run("no-such-command")
+    assert missing.communicate()[1].startswith("prefetchd: cannot run no-such-command: No such")
+    assert missing.returncode == 127
+
+
+def test_a_python_without_torch_is_as_it_was_and_keeps_its_own_sitecustomize(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("mine = True")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    code = "import sys, sitecustomize; print(sitecustomize.mine, sys.path, sorted(sys.modules))"
+    out, _ = run(sys.executable, "-c", code).communicate()
+    plain = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert out.replace("'_prefetchd_startup', ", "") == plain
+
+
+def test_another_python_without_prefetchd_works_as_before(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "other"], check=True)
+    (tmp_path / "torch.py").write_text("print('its own torch')")
+    out, err = run("other/bin/python", "-c", "import torch", cwd=tmp_path).communicate()
+    assert (out, len(err.splitlines())) == ("its own torch\n", 1)
+
+
+LINGERING = """
+import signal, subprocess, sys, time
+subprocess.Popen(["sleep", "99"], start_new_session=True, stdout=-3, stderr=-3)
+try:
+    print("ready", flush=True)
+    input()
+except KeyboardInterrupt:
+    time.sleep(0.3)  # A second one would come now.
+    print("one interrupt")
+sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize("ending", ["failure", "interrupt", "kill -9", "kill -9 of the group"])
+def test_no_ending_leaves_a_process(ending):
+    process = run(sys.executable, "-c", LINGERING, start_new_session=True)
+    assert process.stdout.readline() == "ready\n"
+    below = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+    assert len(below) == 4  # The daemon, the guardian, the command and its child.
+    if ending == "failure":
+        print(file=process.stdin, flush=True)
+    else:
+        send = os.kill if ending == "kill -9" else os.killpg
+        send(process.pid, signal.SIGINT if ending == "interrupt" else signal.SIGKILL)
+    assert process.wait() == (-signal.SIGKILL if "kill" in ending else 3)
+    assert process.stdout.read() == ("one interrupt\n" if ending == "interrupt" else "")
+    wait_until(lambda: all(map(is_gone, below)), 0 if process.returncode == 3 else 4)
+
+
+def test_ctrl_c_in_a_terminal_reaches_the_command_once():
+    ours, theirs = pty.openpty()
+    command = [*PREFETCHD, "run", sys.executable, "-c", LINGERING]
+    process = subprocess.Popen(["setsid", "--ctty", *command], stdin=theirs, stdout=-1, text=True)
+    assert process.stdout.readline() == "ready\n"
+    os.write(ours, b"\x03")
+    assert (process.communicate()[0], process.returncode) == ("one interrupt\n", 3)
+    os.close(ours)
+    os.close(theirs)
