@@ -31,6 +31,8 @@ def into_ring(samples: Sequence[Any]) -> Any:
 def _stack_now(tensors: Sequence[Tensor], **options: Any) -> Any:
     if tensors[0].is_nested or tensors[0].layout is not torch.strided:
         return _torchs_own(tensors, **options)  # It explains why not.
+    if len({getattr(tensor, "dtype", None) for tensor in tensors}) > 1:  # The first one's holds.
+        return torch.stack(list(tensors), out=tensors[0].new_empty(0))
     return torch.stack(list(tensors)).contiguous()
 
 

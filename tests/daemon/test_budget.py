@@ -96,7 +96,8 @@ def test_a_newcomer_may_not_take_the_room_that_a_running_job_needs(start_daemon)
         return index * int(scratch.min())
 
     socket = start_daemon("--memory", "1G", "--workers", "1").directory
-    batches = iter(PrefetchClient(Computed(12, heavy), None, socket=socket))
+    options = {"socket": socket, "multiprocessing_context": "spawn"}
+    batches = iter(PrefetchClient(Computed(12, heavy), None, **options))
     assert next(batches) == 0
     with pytest.raises(BudgetError):
         PrefetchClient(Lazy(np.ones, 60 * MIB, np.uint8), socket=socket)
@@ -114,7 +115,9 @@ def test_shared_memory_that_a_dataset_loads_counts(start_daemon):
 def test_the_template_of_a_changed_dataset_is_freed(start_daemon):
     daemon = start_daemon()
     dataset = Listed([1])
-    with PrefetchClient(dataset, socket=daemon.directory) as loader:
+    with PrefetchClient(
+        dataset, socket=daemon.directory, multiprocessing_context="spawn"
+    ) as loader:
         list(loader)
         (old,) = daemon.status().templates
         dataset.samples.append(2)
@@ -132,3 +135,14 @@ def test_the_kernels_compiler_is_ended_when_the_budget_lacks_room_for_it(
         wait_until(lambda: "no room to compile" in daemon.log)
         assert len(list(loader)) == 5
     assert not list(tmp_path.rglob("*.kernels"))
+
+
+def test_a_fork_is_charged_only_what_its_rank_has_rewritten(start_daemon):
+    daemon, weights = start_daemon("--memory", "512M", "--ring", "8M"), np.ones(600 * MIB, np.uint8)
+    batches = iter(PrefetchClient(Listed(range(10**6)), socket=daemon.directory))
+    next(batches)
+    weights[: 200 * MIB] = 2
+    wait_until(lambda: 200 * MIB <= daemon.status().memory["datasets"] < 300 * MIB)
+    weights[:] = 3
+    with pytest.raises(BudgetError, match=r"rewritten \d+ MiB.*--memory \d+M"):
+        list(batches)

@@ -178,3 +178,15 @@ def test_what_dataloader_refuses_is_refused(options):
     for kind in (data.DataLoader, PrefetchClient):
         with pytest.raises(ValueError, match=next(iter(options))):
             kind(Listed([1]), **options)
+
+
+def test_views_of_one_tensor_still_share_it_and_mixed_dtypes_take_the_first():
+    def collate(samples):
+        rows = data.default_collate(samples)
+        return rows[:, 1:], rows, rows[:, 0]
+
+    dataset = Listed([torch.ones(3), torch.full((3,), 2.0, dtype=torch.float64)])
+    for kind in (data.DataLoader, PrefetchClient):
+        ((rest, rows, first),) = kind(dataset, 2, collate_fn=collate, num_workers=1)
+        rest.mul_(10), first.neg_()
+        assert (rows.tolist(), rows.dtype) == ([[-1, 10, 10], [-2, 20, 20]], torch.float32)

@@ -9,9 +9,10 @@ import io
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
+import msgpack
 import numpy as np
 import torch
 from torch import Tensor
@@ -30,6 +31,27 @@ class Stack:
     parts: Sequence[Tensor]
 
 
+class _RawPart(NamedTuple):
+    """Bytes that travel beside the pickle."""
+
+    size: int
+    fill: Fill
+    address: int = 0  # Of a tensor's own bytes, which another tensor may view too.
+
+
+def _share_buffers(parts: Sequence[_RawPart]) -> tuple[list[int], list[tuple[int, int, int]]]:
+    """The buffers' sizes, and each part's buffer and span. Tensors that overlap still do."""
+    sizes: list[int] = []
+    places, base = [(0, 0, 0)] * len(parts), 0
+    for address, number in sorted((part.address, number) for number, part in enumerate(parts)):
+        if not base or address >= base + sizes[-1]:
+            base = address
+            sizes.append(0)
+        end = address - base + parts[number].size
+        sizes[-1], places[number] = max(sizes[-1], end), (len(sizes) - 1, address - base, end)
+    return sizes, places
+
+
 class ObjectCodec:
     """Writes and reads a user's indices and batches.
 
@@ -45,12 +67,15 @@ class ObjectCodec:
         file = io.BytesIO()
         pickler = _Pickler(file, self._numbers)
         pickler.dump(value)
-        buffers = reserve(file.getvalue(), [size for size, _ in pickler.parts])
-        for (_, fill), buffer in zip(pickler.parts, buffers, strict=True):
-            fill(buffer)
+        sizes, places = _share_buffers(pickler.parts)
+        buffers = reserve(msgpack.packb([places, file.getvalue()]), sizes)
+        for part, (number, start, end) in zip(pickler.parts, places, strict=True):
+            part.fill(buffers[number][start:end])
 
     def unpack(self, parts: layout.Parts) -> Any:
-        unpickler = _Unpickler(io.BytesIO(parts[0]), buffers=parts[1])
+        places, pickled = msgpack.unpackb(parts[0])
+        buffers = [parts[1][number][start:end] for number, start, end in places]
+        unpickler = _Unpickler(io.BytesIO(pickled), buffers=buffers)
         unpickler.known = self.known
         return unpickler.load()
 
@@ -74,8 +99,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, known: dict[int, int]) -> None:
         # No attribute may refer back to the pickler: a cycle would keep the batch until a gc.
         self._known = known
-        parts: list[tuple[int, Fill]] = []
-        pending: dict[int, tuple[int, Fill]] = {}
+        parts: list[_RawPart] = []
+        pending: dict[int, _RawPart] = {}
         self.parts, self._pending = parts, pending
 
         def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -97,10 +122,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._tensor(value)
         return super().reducer_override(value)
 
-    def _buffer(self, size: int, fill: Fill) -> pickle.PickleBuffer:
+    def _buffer(self, size: int, fill: Fill, address: int = 0) -> pickle.PickleBuffer:
         """An empty stand-in, in whose place the reader gets the filled buffer."""
         marker = pickle.PickleBuffer(bytearray())
-        self._pending[id(marker)] = size, fill
+        self._pending[id(marker)] = _RawPart(size, fill, address)
         return marker
 
     def _array(self, array: np.ndarray[Any, Any]) -> Any:
@@ -128,7 +153,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         buffer = None
         if plain.numel():
             flat = plain.as_strided((_span(plain),), (1,)).view(torch.uint8).numpy()
-            buffer = self._buffer(len(flat), lambda out: np.copyto(out, flat))
+            buffer = self._buffer(len(flat), lambda out: np.copyto(out, flat), plain.data_ptr())
         arguments = buffer, plain.dtype, tuple(plain.shape), plain.stride()
         if type(tensor) is Tensor and not tensor.requires_grad and not vars(tensor):
             return _tensor, arguments
