@@ -1,11 +1,14 @@
 """Runs the manual's Python examples, page by page, and follows its links."""
 
+import doctest
+import inspect
 import re
 import shutil
 import sys
 import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -14,11 +17,13 @@ import prefetchd
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.data import sources
 from prefetchd.data.ops.op import Draw
-from prefetchd.data.scene import Scene
+from prefetchd.data.scene import Scene, Shot
+from prefetchd.data.storage import STORAGES
+from tests.releases.record import public_objects
 from tests.support import make_coco, picture
 
 TOP = Path(__file__).parents[1]
-PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/*.md")])
+PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")])
 
 
 def examples(page):
@@ -81,7 +86,7 @@ def test_a_pages_examples_run(page, names):
     run(page, names)
 
 
-def test_the_op_and_the_source_for_contributors_work(tmp_path, monkeypatch):
+def test_what_contributors_are_shown_works(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "contributed", module := types.ModuleType("contributed"))
     run(TOP / "CONTRIBUTING.md", vars(module))
     scene = module.Transpose().apply(Scene.of(None, 40, 30), Draw(0))
@@ -92,6 +97,22 @@ def test_the_op_and_the_source_for_contributors_work(tmp_path, monkeypatch):
     _, target = ImageData(tmp_path / "a.csv", [])[0]
     assert target["boxes"].tolist() == [[1, 2, 40, 9], [3, 4, 5, 6]]
     assert target["labels"].tolist() == [1, 0]
+    png = (tmp_path / "a.png").read_bytes()
+    files = {f"mem://pets/{name}/a.png": png for name in ("cat", "dog")}
+    monkeypatch.setitem(STORAGES, "mem", module.Memory(files))
+    pets = ImageData("mem://pets", [])
+    assert (pets.classes, pets[1][1]) == (["cat", "dog"], 1)
+    assert pets[1][0].equal(ImageData(tmp_path / "a.csv", [])[0][0])
+    sight = next(Scene.of(Shot(None, (40, 30), {}), 40, 30).resized(80, 60).sights())
+    assert module.Tips().move({"tips": np.array([[3, 4]])}, sight)["tips"].tolist() == [[6, 8]]
+
+
+def test_the_docstrings_examples_run(names):
+    names |= {"DataLoader": DataLoader, "torch": torch, "batch": next(iter(names["loader"]))}
+    for name, value in public_objects().items():
+        own = names | {"loader": PrefetchClient(names["loader"].dataset, 2)}
+        for example in doctest.DocTestParser().get_examples(inspect.getdoc(value)):
+            exec(compile(example.source, name, "exec"), own)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
