@@ -31,24 +31,28 @@ class ImageData(BuiltIn):
     """A dataset of image files with objects or labels, which the daemon reads and augments.
 
     A `PrefetchClient` yields a `Batch` of it. It is also a plain map-style dataset of (image,
-    label) or (image, target). No file is read until it is used.
+    label), (image, target) or (image, label map). No file is read until it is used.
 
     Args:
         path: An annotation file or a folder: COCO, YOLO, VOC, WebDataset shards, a folder for each
             class, or bare images. A list joins several.
         recipe: A `Recipe`, or a list of ops.
         images: The folder of the images, if it is not found unaided.
-        format: "coco", "yolo", "voc", "webdataset", "folders" or "images", if that is unclear.
+        format: One of those in docs/formats.md, such as "coco" or "yolo", if that is unclear.
         split: Which split, such as "train", where there are several.
         classes: The class names by label, such as those of the training set.
         masks: Whether each object comes with its mask.
         keypoints: Whether each object comes with its keypoints.
         skip_missing: Whether listed images that are not on disk are left out, and not an error.
         exif: Whether EXIF rotation is applied where the annotated size cannot tell.
+        label_maps: The folder of the label maps, if they are not found unaided. True asks for
+            them, and has them drawn from the objects' polygons where there are no such files.
+        oriented: Whether each object comes with its oriented box.
+        max_value: What is white in a 16-bit image, if that is not 65535.
 
     Raises:
         TypeError: For an argument of the wrong type.
-        DataError: On first use, if the dataset cannot be read.
+        DataError: On first use, if the dataset cannot be read, or lacks what the recipe needs.
 
     Example:
         >>> data = ImageData(path, recipes.letterbox(640))
@@ -68,22 +72,29 @@ class ImageData(BuiltIn):
         keypoints: bool = False,
         skip_missing: bool = False,
         exif: bool = True,
+        label_maps: Location | bool | None = None,
+        oriented: bool = False,
+        max_value: int | None = None,
     ) -> None:
         if not isinstance(recipe, Recipe | Sequence):
             raise TypeError(
                 f"recipe must be a Recipe, such as recipes.letterbox(640), not {recipe!r}."
             )
         self._recipe = recipe if isinstance(recipe, Recipe) else Recipe(recipe)
+        needs = self._recipe.needs
         self._origin = describe(
             path,
             images=images,
             format=format,
             split=split,
             classes=classes,
-            masks=masks or self._recipe.keep.masks,
-            keypoints=keypoints,
+            masks=masks or "masks" in needs,
+            keypoints=keypoints or "keypoints" in needs,
             skip_missing=skip_missing,
             exif=exif,
+            label_maps=label_maps or "label_maps" in needs,
+            oriented=oriented or "oriented_boxes" in needs,
+            max_value=max_value,
         )
 
     def __repr__(self) -> str:

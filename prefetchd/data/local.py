@@ -25,5 +25,5 @@ def compose_here(composer: Composer, work: Work) -> Batch:
         if sink.file is None:
             raise
         raise BadImage(f"Cannot load {sink.file}: {error}") from error
-    form = composer.recipe.output, composer.samples.catalog.kinds
+    form = composer.recipe.output, composer.samples.kinds
     return Packed.read(*layout.read(sink.block), *form).assemble()

@@ -39,12 +39,32 @@ class Patch(NamedTuple):
         height, width = self.pixels.shape
         return self.left, self.top, self.left + width, self.top + height
 
+    def every(self, stride: int) -> Patch:
+        """On a grid that is `stride` times as coarse, by the pixel in the middle of each cell."""
+        x, y = ((stride // 2 - edge) % stride for edge in (self.left, self.top))
+        left, top = (self.left + x) // stride, (self.top + y) // stride
+        pixels = self.pixels[y::stride, x::stride]
+        return Patch(left, top, pixels) if pixels.size else Patch(0, 0, pixels[:0, :0])
+
 
 Shape = Sequence[Sequence[float]] | Runs | None
 """An outline as a file gives it: polygons of x, y, x, y..., or runs."""
 
 Outline = list[NDArray[np.float32]] | Runs | Patch
 """An object's mask. A list is the union of polygons, each [points, 2] in pixels."""
+
+
+def union(patches: Sequence[Patch]) -> Patch:
+    """One mask of all that any of them holds."""
+    if not (patches := [patch for patch in patches if patch.pixels.size]):
+        return Patch(0, 0, np.zeros((0, 0), np.uint8))
+    lefts, tops, rights, bottoms = zip(*(patch.box for patch in patches), strict=True)
+    left, top = min(lefts), min(tops)
+    pixels = np.zeros((max(bottoms) - top, max(rights) - left), np.uint8)
+    for patch in patches:
+        x0, y0, x1, y1 = patch.box
+        pixels[y0 - top : y1 - top, x0 - left : x1 - left] |= patch.pixels
+    return Patch(left, top, pixels)
 
 
 def usable(shape: Shape, size: NDArray[np.float32]) -> Shape:

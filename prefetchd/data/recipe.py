@@ -15,6 +15,7 @@ from prefetchd.data import ops as all_ops
 from prefetchd.data.ops import Call
 from prefetchd.data.ops.op import MAX_SIDE, Op, check_within
 from prefetchd.data.origin import Origin
+from prefetchd.data.targets import KINDS
 from prefetchd_client.wire.messages import Decoder, ProtocolError, Record, encode
 from prefetchd_client.wire.ordering import Asked
 from prefetchd_client.wire.output import Output, plain_fields
@@ -33,6 +34,8 @@ class Keep(msgspec.Struct, frozen=True, kw_only=True):
         empty_images: False takes images without objects out of the dataset.
         min_side: An object is dropped unless its box ends up larger than this both ways.
         masks: True asks for masks, as `ImageData(masks=True)` does.
+        min_visible: An object is dropped unless more than this share of its box is left uncut.
+        difficult: True takes VOC's difficult objects for ordinary ones, and not for crowds.
 
     Raises:
         ValueError: For an argument outside its range.
@@ -45,17 +48,20 @@ class Keep(msgspec.Struct, frozen=True, kw_only=True):
     empty_images: bool = True
     min_side: float = 0.0
     masks: bool = False  # As `ImageData(masks=True)`.
+    min_visible: float = 0.0
+    difficult: bool = False
 
     def __post_init__(self) -> None:
         plain_fields(self)
         check_within(0, MAX_SIDE, min_side=self.min_side)
+        check_within(0, 0.99, min_visible=self.min_visible)
 
 
 _OP_TYPES = tuple(getattr(all_ops, name) for name in all_ops.__all__)
 _PLAIN_OP = functools.reduce(operator.or_, (kind for kind in _OP_TYPES if kind is not Call))
 # A Call travels as its probability, and its function apart.
-_decode: Decoder[tuple[list[Op | float], Output, Keep]] = Decoder(
-    tuple[list[_PLAIN_OP | float], Output, Keep]  # type: ignore[valid-type]
+_decode: Decoder[tuple[list[Op | float], Output, Keep, list[str]]] = Decoder(
+    tuple[list[_PLAIN_OP | float], Output, Keep, list[str]]  # type: ignore[valid-type]
 )
 
 
@@ -69,10 +75,13 @@ class Recipe:
         ops: Members of `prefetchd.ops`, or functions as `ops.Call` takes them, in order.
         output: The form of the batches. By default uint8 RGB.
         keep: Which objects and images are yielded. By default all.
+        needs: The targets that the data must have, among "labels", "boxes", "masks", "keypoints",
+            "oriented_boxes" and "label_maps". `ImageData` asks for them, and for those that the
+            ops need.
 
     Raises:
         TypeError: For a step that is no op or function, or a field of the wrong type.
-        ValueError: If the ops would make one sample of more than 64 images.
+        ValueError: If the ops would make one sample of more than 64 images, or for an unknown need.
 
     Example:
         >>> recipe = Recipe([ops.Fit(640), ops.Flip(), ops.Pad(640)], Output(fill=114))
@@ -81,13 +90,24 @@ class Recipe:
     ops: tuple[Op, ...]
     output: Output
     keep: Keep
+    needs: tuple[str, ...]
 
     def __init__(
-        self, ops: Iterable[Op | Function], output: Output | None = None, keep: Keep | None = None
+        self,
+        ops: Iterable[Op | Function],
+        output: Output | None = None,
+        keep: Keep | None = None,
+        needs: str | Iterable[str] = (),
     ) -> None:
         object.__setattr__(self, "ops", tuple(map(_as_op, ops)))
         object.__setattr__(self, "output", output or Output())
         object.__setattr__(self, "keep", keep or Keep())
+        wanted = {needs} if isinstance(needs, str) else set(needs)
+        wanted.update(*(op.needs for op in self.ops), ["masks"] if self.keep.masks else [])
+        known = [kind.name for kind in KINDS]
+        if unknown := wanted - {*known}:
+            raise ValueError(f"needs takes {', '.join(known)}, and not {unknown.pop()!r}.")
+        object.__setattr__(self, "needs", tuple(name for name in known if name in wanted))
         if self.images > MAX_IMAGES:
             raise ValueError(
                 f"These ops make a sample of {self.images} images, and the limit is {MAX_IMAGES}."
@@ -109,13 +129,14 @@ class Recipe:
     def encode(self) -> bytes:
         """All but the `functions`."""
         ops = [float(op.p) if isinstance(op, Call) else op for op in self.ops]
-        return encode((ops, self.output, self.keep))
+        return encode((ops, self.output, self.keep, self.needs))
 
     @classmethod
     def decode(cls, data: bytes, functions: Sequence[Function] = ()) -> Recipe:
-        ops, output, keep = _decode(data)
+        ops, output, keep, needs = _decode(data)
         own = iter(functions)
-        return cls([op if isinstance(op, Op) else Call(next(own), op) for op in ops], output, keep)
+        steps = [op if isinstance(op, Op) else Call(next(own), op) for op in ops]
+        return cls(steps, output, keep, needs)
 
 
 class ImageRequest(Record, frozen=True):

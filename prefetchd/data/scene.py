@@ -17,6 +17,7 @@ from prefetchd.data.geometry import Affine, Polygon, Rect, bounds, corners, half
 
 if TYPE_CHECKING:
     from prefetchd.data.images.image_file import Pixels
+    from prefetchd.data.outlines import Patch
     from prefetchd.data.render.photo import Photo
 
 Targets = dict[str, Any]
@@ -28,9 +29,12 @@ Tint = Callable[["Pixels", bool], None]
 
 @dataclass(frozen=True, slots=True)
 class Shot:
-    """An image in its annotated frame: a file, or pixels that a user's function returned."""
+    """An image in its annotated frame.
 
-    source: Photo | Pixels
+    It is a file, pixels that a user's function returned, or a scene whose targets an op has set.
+    """
+
+    source: Photo | Pixels | Scene
     size: tuple[int, int]
     targets: Targets
 
@@ -41,6 +45,15 @@ class Collage:
 
     scenes: Sequence[Scene]
     antialias: bool
+    fill: int | None = None  # Of what they leave bare, if that is not the recipe's padding.
+
+
+@dataclass(frozen=True, slots=True)
+class Pasted:
+    """The second scene where `cover` is set, and the first elsewhere. It has pixels only."""
+
+    scenes: tuple[Scene, Scene]
+    cover: Patch
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +73,7 @@ class Tinted:
     smooth: bool
 
 
-Picture = Shot | Collage | Blend | Tinted
+Picture = Shot | Collage | Pasted | Blend | Tinted
 
 
 class Sight:
@@ -147,6 +160,11 @@ class Scene(NamedTuple):
     def showing(self, picture: Picture) -> Scene:
         """The same canvas, filled by a picture that was made of this scene."""
         return Scene.of(picture, self.width, self.height)._replace(origin=self.from_original)
+
+    def annotated(self, targets: Targets) -> Scene:
+        """The same pixels, with these moved targets in place of its images' own."""
+        shot = Shot(self, (self.width, self.height), targets)
+        return self.showing(shot)._replace(extent=self.unpadded)
 
     def tinted(self, tint: Tint, smooth: bool = True) -> Scene:
         return self.showing(Tinted(self, tint, smooth))._replace(extent=self.unpadded)

@@ -55,6 +55,7 @@ class Packed:
             self.crowds,
             self.kinds,
             of_images,
+            self.steering["unpadded"][:, :1:-1].tolist(),
         )
 
     def _images(self) -> Array:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from prefetchd_client.wire.arrays import filled
+from prefetchd_client.wire.arrays import filled, library
 from prefetchd_client.wire.output import Output
 
 if TYPE_CHECKING:
@@ -36,16 +36,16 @@ class TargetKinds(Protocol):
 class Batch:
     """The images and targets of one step, as a `PrefetchClient` yields them for an `ImageData`.
 
-    It also unpacks as `images, labels` or `images, targets`. With `Output(arrays="numpy")`, each
-    tensor is an ndarray. It never changes while you hold it.
+    It also unpacks as `images, labels`, `images, targets` or `images, label_maps`. With
+    `Output(arrays="numpy")`, each tensor is an ndarray. It never changes while you hold it.
 
     Attributes:
         images: [B, 3, H, W], uint8 RGB unless the recipe's `Output` says otherwise.
         labels: For classes, int64 [B], or float32 [B, classes] if the recipe mixes samples.
             Otherwise None.
         targets: For objects, a dict for each image: `boxes` (float32 pixel xyxy), `labels`,
-            `iscrowd` and `area`, and on request `masks` (uint8 [n, H, W]) and `keypoints` (float32
-            [n, K, 3]). Otherwise None.
+            `iscrowd` and `area`, and on request `masks` (uint8 [n, H, W]), `keypoints` (float32
+            [n, K, 3]) and `oriented_boxes` (float32 [n, 5]). Otherwise None.
         indices: int64 [B], positions in the dataset.
         image_ids: The annotation file's own ids, or for folders the paths below the top one.
         sizes: int64 [B, 2], the unpadded (h, w).
@@ -68,6 +68,12 @@ class Batch:
     _crowds: bool  # Whether there are any, known without asking a GPU.
     _kinds: TargetKinds
     _more: dict[str, Tensor]  # Kinds with a value for each image, other than labels.
+    _ends: list[list[int]]  # The (y, x) past which each image is padding.
+
+    @property
+    def label_maps(self) -> Tensor | None:
+        """int64 [B, H, W] class numbers, padded with `ignore_label`. None if the data has none."""
+        return self._more.get("label_maps")
 
     def __getattr__(self, name: str) -> Tensor:
         if name not in (more := vars(self).get("_more", {})):
@@ -75,11 +81,13 @@ class Batch:
         return more[name]  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter((self.images, self.targets or next(iter(self._more.values()), self.labels)))
+        first = self.targets or next(iter(self._more.values()), self.labels)
+        return iter((self.images, self._more.get("label_maps", first)))
 
     def __repr__(self) -> str:
         objects = sum(len(target["boxes"]) for target in self.targets or ())
-        what = " and ".join(["labels" if self.targets is None else f"{objects} boxes", *self._more])
+        held = [f"{objects} boxes"] if self.targets else ["labels"] * (self.labels is not None)
+        what = " and ".join([*held, *self._more])
         return f"<Batch of {self.images.dtype} images {list(self.images.shape)} with {what}>"
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
@@ -115,13 +123,59 @@ class Batch:
         """
         return self if self._output.arrays == "numpy" else self._map(lambda own: own.pin_memory())
 
+    def unpadded(self) -> list[Tensor]:
+        """Each image without the padding right and below, as torchvision's detectors take them.
+
+        Returns:
+            A list of views [3, h, w], which the targets' coordinates still suit.
+
+        Example:
+            >>> found = model(batch.unpadded())
+        """
+        return [own[:, :h, :w] for own, (h, w) in zip(self.images, self._ends, strict=True)]
+
+    def pixel_mask(self) -> Tensor:
+        """Tell image from padding, as Hugging Face's DETRs take it. DETR's own mask is its inverse.
+
+        Returns:
+            bool [B, H, W], which is true on what `unpadded()` holds.
+
+        Example:
+            >>> padding = ~batch.pixel_mask()
+        """
+        mask: Tensor = filled((len(self._ends), *self.images.shape[2:]), 0, self.images, "bool")
+        for own, (height, width) in zip(mask, self._ends, strict=True):
+            own[:height, :width] = True
+        return mask
+
+    def relative_targets(self) -> list[dict[str, Tensor]]:
+        """The targets as DETRs take them, with boxes as cxcywh in fractions of the unpadded image.
+
+        Returns:
+            A dict for each image, which has its labels under Hugging Face's `class_labels` too.
+
+        Raises:
+            ValueError: If the batch has no boxes.
+
+        Example:
+            >>> targets = batch.relative_targets()
+        """
+        relative = []
+        for target, end in zip(self._detected("relative_targets"), self._ends, strict=True):
+            low, high = target["boxes"][:, :2], target["boxes"][:, 2:]
+            boxes = library(low).hstack([(low + high) / 2, high - low])
+            _to_fractions(boxes, *end)
+            relative.append(target | {"boxes": boxes, "class_labels": target["labels"]})
+        return relative
+
     def padded(self, max_objects: int | None = None, **form: Any) -> Tensor:
         """Put all boxes and labels in one tensor, without crowds, which it has no way to flag.
 
         Args:
             max_objects: The rows for each image. By default the recipe's, or as many as needed.
                 Further objects are cut, with a warning.
-            **form: Any of `box_format`, `label_column` and `no_object`, to replace the recipe's.
+            **form: Any of `box_format`, `fractions`, `label_column` and `no_object`, to replace
+                the recipe's.
 
         Returns:
             float32 [B, N, 5].
@@ -133,7 +187,7 @@ class Batch:
         Example:
             >>> rows = batch.padded(100, box_format="cxcywh")
         """
-        if unknown := form.keys() - {"box_format", "label_column", "no_object"}:
+        if unknown := form.keys() - {"box_format", "fractions", "label_column", "no_object"}:
             raise TypeError(f"padded() takes no argument {min(unknown)!r}.")
         form |= {} if max_objects is None else {"max_objects": max_objects}
         output = Output(**msgspec.structs.asdict(self._output) | form) if form else self._output
@@ -146,11 +200,13 @@ class Batch:
         length = output.max_objects or max(1, *(len(labels) for _, labels in kept))
         rows: Tensor = filled((len(kept), length, 5), output.no_object, self.images, "float32")
         label, x = (0, 1) if output.label_column == "first" else (4, 0)
-        for own, (boxes, labels) in zip(rows, kept, strict=True):
+        for own, (boxes, labels), end in zip(rows, kept, self._ends, strict=True):
             count, low, high = min(len(labels), length), boxes[:length, :2], boxes[:length, 2:]
             own[:count, label] = labels[:length]
             own[:count, x : x + 2] = (low + high) / 2 if output.box_format == "cxcywh" else low
             own[:count, x + 2 : x + 4] = high if output.box_format == "xyxy" else high - low
+            if output.fractions:
+                _to_fractions(own[:count, x : x + 4], *end)
         if cut := sum(max(0, len(labels) - length) for _, labels in kept):
             message = f"padded() has {length} rows an image, so it cut {cut} objects from a batch."
             warnings.warn(f"{message} Pass a larger max_objects.", stacklevel=2)
@@ -160,8 +216,10 @@ class Batch:
         """Map predictions back to each image's own pixels, as evaluation needs them.
 
         Args:
-            found: For each image, a dict with `boxes`, `keypoints` or `masks`, or rows that begin
-                with xyxy, or None. By default the batch's own targets.
+            found: For each image, a dict with `boxes` (pixel xyxy), `oriented_boxes`, `keypoints`,
+                `masks` or `label_maps`, or None. A bare array is rows that begin with xyxy, or, if
+                the data has only label maps, a map [H, W] or its scores [classes, H, W]. By default
+                the batch's own targets.
 
         Returns:
             A list of the same form. Other keys and columns are kept as they are.
@@ -185,7 +243,8 @@ class Batch:
 
     def _detected(self, method: str) -> list[dict[str, Tensor]]:
         if self.targets is None:
-            raise ValueError(f"{method}() needs boxes, and this batch has only class labels.")
+            what = "class labels" if self.label_maps is None else "label maps"
+            raise ValueError(f"{method}() needs boxes, and this batch has only {what}.")
         return self.targets
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Batch:
@@ -199,3 +258,8 @@ class Batch:
             _more={name: change(own) for name, own in self._more.items()},
             **changed,
         )
+
+
+def _to_fractions(boxes: Tensor, height: int, width: int) -> None:
+    boxes[:, 0::2] /= max(1, width)
+    boxes[:, 1::2] /= max(1, height)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from msgspec import Struct, structs
 
 
 def plain(value: Any) -> Any:
-    """NumPy's and torch's numbers as Python's, and sequences as tuples."""
+    """NumPy's and torch's numbers as Python's, and sequences and mappings as tuples."""
     if callable(value):
         return value
+    value = list(value.items()) if isinstance(value, Mapping) else value
     value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
 
@@ -43,6 +45,11 @@ class Output(Struct, frozen=True, kw_only=True):
         box_format: Of those rows: "xyxy", "xywh" or "cxcywh".
         label_column: Whether the label is "first" or "last" in a row.
         no_object: What unused rows are filled with.
+        fractions: Whether those rows' boxes are fractions of the unpadded image, and not pixels.
+        mask_stride: Objects' masks have one value for a square of this many pixels a side.
+        ignore_label: What pads a label map.
+        relabel: Changes a label map's values: a dict from stored to yielded, "ade20k" to ignore 0
+            and lower the rest by 1, or "cityscapes" for its 19 classes from the raw ids.
 
     Raises:
         ValueError: For a value outside its range, or normalisation without dtype="float32".
@@ -68,6 +75,10 @@ class Output(Struct, frozen=True, kw_only=True):
     box_format: Literal["xyxy", "xywh", "cxcywh"] = "xyxy"
     label_column: Literal["first", "last"] = "last"
     no_object: float = -1.0
+    fractions: bool = False
+    mask_stride: int = 1
+    ignore_label: int = 255
+    relabel: Literal["ade20k", "cityscapes"] | tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
         plain_fields(self)
@@ -81,9 +92,16 @@ class Output(Struct, frozen=True, kw_only=True):
             ("fill", self.fill, 0, 255),
             ("multiple", self.multiple, 1, 1024),
             ("max_objects", most, 1, 2**20),
+            ("mask_stride", self.mask_stride, 1, 64),
+            ("ignore_label", self.ignore_label, -(2**16), 2**16),
         ):
             if not isinstance(number, int) or not low <= number <= high:
                 raise ValueError(f"{name} must be a whole number from {low} to {high}: {number!r}.")
+        if self.relabel not in ("ade20k", "cityscapes") and not _is_table(self.relabel):
+            raise ValueError(
+                'relabel must be "ade20k", "cityscapes" or a dict from values (0 to 65535) to '
+                f"whole numbers, not {self.relabel!r}."
+            )
         means, stds = self._each(self.mean), self._each(self.std)
         if not len(means) == len(stds) == self._depth or not all(stds):
             raise ValueError("mean and std take one value, or one for each channel. No std is 0.")
@@ -101,6 +119,16 @@ class Output(Struct, frozen=True, kw_only=True):
 
     def _each(self, values: float | tuple[float, ...]) -> tuple[float, ...]:
         return values if isinstance(values, tuple) else (values,) * self._depth
+
+
+def _is_table(pairs: Any) -> bool:
+    try:
+        return all(
+            type(old) is type(new) is int and 0 <= old < 2**16 and abs(new) <= 2**16
+            for old, new in pairs
+        )
+    except (TypeError, ValueError):
+        return False
 
 
 @functools.cache

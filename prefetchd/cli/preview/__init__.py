@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 RECIPES = (
     *("letterbox", "yolox", "efficientdet", "faster_rcnn", "mask_rcnn"),
-    *("classify_train", "classify_eval"),
+    *("ultralytics", "detr", "rtdetr", "semantic", "classify_train", "classify_eval", "deit"),
 )
 
 
@@ -34,8 +34,11 @@ def preview(
     ),
     recipe: Annotated[
         str | None,
-        typer.Option(help=f"{', '.join(RECIPES)}. Default: yolox, or classify_train for classes."),
+        typer.Option(help=f"{', '.join(RECIPES)}. By default, one that suits the data."),
     ] = None,
+    copy_paste: Annotated[
+        float, typer.Option(min=0, max=1, help="For mask_rcnn and ultralytics.")
+    ] = 0,
     count: Annotated[int, typer.Option(min=1, max=256, help="Samples.")] = 12,
     cell: Annotated[int, typer.Option(min=32, max=1024, help="Each one's side in pixels.")] = 400,
     seed: Annotated[int, typer.Option(help="Picks the samples and their augmentation.")] = 0,
@@ -44,15 +47,23 @@ def preview(
     split: shared.Split = None,
     skip_missing: shared.SkipMissing = False,
     exif: shared.Exif = True,
+    label_maps: Annotated[
+        str | None, typer.Option(help="The folder of the label maps, if it is not found unaided.")
+    ] = None,
+    oriented: Annotated[bool, typer.Option("--oriented", help="Draw oriented boxes.")] = False,
 ) -> None:
-    """Draw augmented samples with their boxes, class names, masks and keypoints."""
+    """Draw augmented samples with their boxes, class names, masks, keypoints and label maps."""
     from prefetchd.cli.demo.shapes import draw_dataset
     from prefetchd.cli.preview.sheet import draw_sheet
 
     if recipe not in (None, *RECIPES):
         raise typer.BadParameter(f"It must be one of {', '.join(RECIPES)}.", param_hint="--recipe")
+    if copy_paste and recipe not in ("mask_rcnn", "ultralytics"):
+        raise typer.BadParameter("It is for mask_rcnn and ultralytics.", param_hint="--copy-paste")
+    options = shared.dataset_options(context) | {"label_maps": label_maps, "oriented": oriented}
+    more = {"copy_paste": copy_paste} if copy_paste else {}
     with tempfile.TemporaryDirectory(prefix="prefetchd-preview-") as scratch:
-        data = _open(path or draw_dataset(Path(scratch)), recipe, shared.dataset_options(context))
+        data = _open(path or draw_dataset(Path(scratch)), recipe, more, options)
         for note in data._composer.samples.info.notes:
             typer.echo(printable(note), err=True)
         rng = random.Random(seed)
@@ -67,13 +78,16 @@ def preview(
     typer.echo(printable(f"Wrote {len(cells)} samples to {output}"))
 
 
-def _open(path: str | Path, name: str | None, options: dict[str, Any]) -> ImageData:
+def _open(
+    path: str | Path, name: str | None, keywords: dict[str, Any], options: dict[str, Any]
+) -> ImageData:
     """With masks and keypoints if it has them."""
     from prefetchd.data import recipes
     from prefetchd.data.image_data import ImageData
 
     plain = ImageData(path, [], **options)._catalog
-    for extra in ("masks", "keypoints") if plain.has_boxes else ():
+    mapped = name == "semantic" or options["label_maps"] or "label_maps" in plain.info.kinds
+    for extra in ("masks", "keypoints") if plain.has_boxes and not mapped else ():
         asked: dict[str, Any] = options | {extra: True}
         try:
             more = ImageData(path, [], **asked)._catalog
@@ -81,8 +95,11 @@ def _open(path: str | Path, name: str | None, options: dict[str, Any]) -> ImageD
             continue
         # A folder may keep its keypoints in another file, of other images and classes.
         options = options | {extra: more.info.samples == plain.info.samples}
-    make = getattr(recipes, name or ("yolox" if plain.has_boxes else "classify_train"))
-    return ImageData(path, make(channels="rgb", dtype="uint8", arrays="numpy"), **options)
+    if name is None and plain.has_boxes and not mapped:
+        name = "yolox" if len(plain.annotations()[1]) else "letterbox"
+    make = getattr(recipes, name or ("semantic" if mapped else "classify_train"))
+    recipe = make(channels="rgb", dtype="uint8", arrays="numpy", **keywords)
+    return ImageData(path, recipe, **options)
 
 
 def _cell(data: ImageData, index: int, seed: int, side: int) -> Cell:
@@ -96,6 +113,6 @@ def _cell(data: ImageData, index: int, seed: int, side: int) -> Cell:
     caption = str(batch.image_ids[0]) if label < 0 else data.classes[label]
     canvas = Canvas(batch.images[0].transpose(1, 2, 0), side, data.classes)
     target = (batch.targets or [{}])[0] | {name: own[0] for name, own in batch._more.items()}
-    for kind in data._catalog.kinds.all:
+    for kind in data._composer.samples.kinds.all:
         kind.draw(target, canvas)
     return Cell(canvas.picture(), caption)

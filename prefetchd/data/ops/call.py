@@ -40,7 +40,7 @@ class Call(Op, frozen=True):
         super().__post_init__()
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
-        pixels, before, kinds = draw.flatten(scene)
+        (pixels, before), kinds = draw.flatten(scene), draw.kinds
         given: Arrays = {}
         for kind in kinds.all:
             given |= kind.to_function(before, scene.height, scene.width)

@@ -25,5 +25,7 @@ class Flip(Op, frozen=True):
     vertical: bool = False
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
+        if not draw.may_mirror:
+            return scene
         mirror = Affine(e=-1, f=scene.height) if self.vertical else Affine(a=-1, c=scene.width)
         return scene.mapped(mirror, scene.width, scene.height)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from prefetchd.data.geometry import corners, overlap
+from prefetchd.data.geometry import Box, corners
 from prefetchd.data.ops.flip import Flip
 from prefetchd.data.ops.op import Draw, Op, Partners, Sized, check_range, check_within
 from prefetchd.data.scene import Blend, Collage, Scene
@@ -57,6 +57,7 @@ class Overlay(Op, frozen=True):
         partners: Where the other images come from: the whole "dataset", or the same "batch", which
             is faster but makes a sample depend on its batch.
         p: The chance that the op is applied.
+        fill: The value around it where it has shrunk, which YOLOX has as 0. None is the recipe's.
 
     Raises:
         ValueError: For an argument outside its range.
@@ -70,20 +71,25 @@ class Overlay(Op, frozen=True):
     flip: float = 0.5
     partners: Partners = "dataset"
     p: float = 1.0
+    fill: int | None = None
 
     def check(self) -> None:
         check_range(scale=self.scale)
+        check_within(0, 255, fill=self.fill or 0)
         check_within(0, 1, flip=self.flip)
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         size = scene.width, scene.height
         other = draw.plain_partner(self.partners).fitted(*size).cropped(0, 0, *size)
+        if self.fill is not None:  # What pads it to the canvas keeps the recipe's value.
+            other = other.showing(Collage([other], antialias=False))
         other = other.scaled(draw.uniform(*self.scale))
         if draw.random() < self.flip:
             other = Flip().apply(other, draw)
         left, top = draw.up_to(other.width - scene.width), draw.up_to(other.height - scene.height)
         other = other.cropped(left, top, *size)
-        return scene.showing(Blend((scene, other.showing(Collage([other], antialias=False))), 0.5))
+        other = other.showing(Collage([other], antialias=False, fill=self.fill))
+        return scene.showing(Blend((scene, other), 0.5))
 
 
 class MixUp(Op, frozen=True):
@@ -136,12 +142,7 @@ class CutMix(MixUp, frozen=True):
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         width, height = scene.width, scene.height
         other = draw.partner(self.partners).resized(width, height)
-        reach = math.sqrt(draw.betavariate(self.alpha, self.alpha)) / 2
-        x, y = draw.up_to(width - 1), draw.up_to(height - 1)
-        across, down = int(reach * width), int(reach * height)
-        hole = overlap(
-            corners((x - across, y - down, x + across, y + down)), corners((0, 0, width, height))
-        )
+        hole = corners(random_hole(scene, self.alpha, draw))
         patch = other.showing(Collage([other], antialias=True))._replace(window=hole)
         return scene.showing(Collage([scene, patch], antialias=True))
 
@@ -175,3 +176,12 @@ class MixUpOrCutMix(Op, frozen=True):
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         kind, alpha = (MixUp, self.mixup) if draw.random() < 0.5 else (CutMix, self.cutmix)
         return kind(alpha, self.partners).apply(scene, draw)
+
+
+def random_hole(scene: Scene, alpha: float, draw: Draw) -> Box:
+    """CutMix's rectangle, which may have no area."""
+    width, height = scene.width, scene.height
+    reach = math.sqrt(draw.betavariate(alpha, alpha)) / 2
+    x, y = draw.up_to(width - 1), draw.up_to(height - 1)
+    across, down = int(reach * width), int(reach * height)
+    return max(0, x - across), max(0, y - down), min(width, x + across), min(height, y + down)

@@ -27,6 +27,11 @@ Partners = Literal["dataset", "batch"]
 class Draw(random.Random):
     """All the chance that an op may use. It is seeded for one sample alone."""
 
+    kinds: HeldKinds
+    """Those of the dataset's targets."""
+    may_mirror = True
+    """False if a mirror image would have wrong targets."""
+
     def up_to(self, most: int) -> int:
         """From 0 to `most`, or 0 if that is negative."""
         return int(self.random() * (max(0, most) + 1))
@@ -46,8 +51,12 @@ class Draw(random.Random):
         """Another image as it is, and one with objects if a few tries can find one."""
         raise NotImplementedError
 
-    def flatten(self, scene: Scene) -> tuple[Pixels, Targets, HeldKinds]:
-        """Render a scene now: RGB pixels, its moved targets, and the kinds that those are of."""
+    def targets(self, scene: Scene) -> Targets:
+        """A scene's moved targets, as the recipe would yield them. No pixel is decoded."""
+        raise NotImplementedError
+
+    def flatten(self, scene: Scene) -> tuple[Pixels, Targets]:
+        """Render a scene now: RGB pixels, and all its moved targets."""
         raise NotImplementedError
 
 
@@ -61,6 +70,8 @@ class Op(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
     """How many samples it makes one of."""
     crops: ClassVar[bool] = False
     """Whether it may leave much of an image unseen."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The kinds of target that it cannot do without."""
 
     def __post_init__(self) -> None:
         plain_fields(self)

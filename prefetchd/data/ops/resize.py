@@ -67,6 +67,7 @@ class ShortSide(Op, frozen=True):
     Args:
         short: Its length, or (low, high) to draw one from.
         long: No side may end up longer than this.
+        step: The lengths that are drawn lie this far apart, from `low` up.
 
     Raises:
         ValueError: For an argument outside its range.
@@ -77,10 +78,11 @@ class ShortSide(Op, frozen=True):
 
     short: int | tuple[int, int]
     long: int = MAX_SIDE
+    step: int = 1
 
     def check(self) -> None:
         check_range(short=self._range)
-        check_within(1, MAX_SIDE, short=self._range[1], long=self.long)
+        check_within(1, MAX_SIDE, short=self._range[1], long=self.long, step=self.step)
 
     @property
     def _range(self) -> tuple[int, int]:
@@ -89,7 +91,8 @@ class ShortSide(Op, frozen=True):
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         least, most = self._range
         short, long = sorted((scene.width, scene.height))
-        return scene.scaled(min((least + draw.up_to(most - least)) / short, self.long / long))
+        length = least + self.step * draw.up_to((most - least) // self.step)
+        return scene.scaled(min(length / short, self.long / long))
 
 
 class ScaleJitter(Sized, frozen=True):

@@ -39,7 +39,7 @@ class Composer:
         assert isinstance(work.indices, list)
         if not work.indices:
             raise DataError("The batch_sampler gave a batch with no indices.")
-        output, kinds = self.recipe.output, self.samples.catalog.kinds
+        output, kinds = self.recipe.output, self.samples.kinds
         stage = Stage(self.samples, self.recipe, self.read, work.indices, work.step, sink)
         renderer = Renderer(output.fill, output.channels == "bgr")
         scenes, paints, found = [], [], []
@@ -48,7 +48,7 @@ class Composer:
                 self.seed_globals(seed)
             scenes.append(scene := stage.scene(slot, seed))
             paints.append(renderer.plan(scene))
-            found.append(kinds.move(scene, self.recipe.keep.min_side))
+            found.append(stage.targets(scene))
         sink.note(None)
 
         sides = max(scene.height for scene in scenes), max(scene.width for scene in scenes)

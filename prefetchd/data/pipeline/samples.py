@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import bisect
 from dataclasses import replace
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd.data.catalog.catalog import Catalog
 from prefetchd.data.catalog.part import IndexedImage
-from prefetchd.data.ops import CutMix, Flip, MixUpOrCutMix, Overlay
+from prefetchd.data.ops import CopyPaste, CutMix, Flip, MixUpOrCutMix, Overlay
 from prefetchd.data.origin import Origin
+from prefetchd.data.pipeline.map_classes import map_classes
+from prefetchd.data.pipeline.needs import open_for
 from prefetchd.data.recipe import Recipe
+from prefetchd.data.render.map_sources import DrawnMap, Values
+from prefetchd.data.targets.held import HeldKinds
+from prefetchd.data.targets.label_maps import LabelMaps
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.images import ImageInfo
+from prefetchd_client.wire.images import ImageInfo, KindFields
 from prefetchd_client.wire.ordering import REPEAT_UNIT, Asked, Ordering
 from prefetchd_client.wire.output import Output
 
@@ -33,11 +38,18 @@ class Samples:
         self, origin: Origin, recipe: Recipe, report: Report, chosen: NDArray[np.intp] | None = None
     ) -> None:
         """`chosen` picks among the images that the recipe keeps, as a `Subset` does."""
-        self.catalog = catalog = Catalog(origin, report)
-        if catalog.has_boxes and any(isinstance(op, CutMix | MixUpOrCutMix) for op in recipe.ops):
-            raise DataError("CutMix would hide objects and keep their boxes. Use MixUp or Mosaic.")
+        self.catalog = catalog = open_for(origin, recipe, report)
+        self._draws_maps = bool(origin.label_maps) and "label_maps" not in catalog.info.kinds
+        fields = _yielded(catalog.info.kinds, origin, recipe)
+        self.kinds = HeldKinds(fields)
+        if "boxes" in fields and any(isinstance(op, CutMix | MixUpOrCutMix) for op in recipe.ops):
+            raise DataError(
+                "CutMix would hide objects and keep their boxes. Use CutPaste, MixUp or Mosaic."
+            )
         self._keep = recipe.keep
-        self.info, labels = _numbered(catalog.info, recipe.output, origin.classes is not None)
+        self._map_table: Values | None = None
+        self.info, labels = self._number(recipe.output, origin.classes is not None)
+        self._drops_masks = "masks" in catalog.info.kinds and "masks" not in fields
         self._labels = np.append(labels, -1)  # The last is for an image with no class.
         self._positions: NDArray[np.intp] | None = None
         notes = list(self.info.notes)
@@ -55,10 +67,36 @@ class Samples:
                 )
             self._positions = kept[chosen]
         size = catalog.info.size if self._positions is None else len(self._positions)
-        flips = any(isinstance(op, Flip | Overlay) for op in recipe.ops)
-        if origin.keypoints and flips and catalog.mirrored_keypoints is None:
-            notes.append("keypoints have no names, so a flip cannot swap left and right")
-        self.info = msgspec.structs.replace(self.info, size=size, notes=notes)
+        sideless = origin.keypoints and catalog.mirrored_keypoints is None
+        self.may_mirror = not (sideless and "yolo" in catalog.formats)
+        if sideless and any(map(_mirrors, recipe.ops)):
+            notes.append(
+                "keypoints have no names, so a flip cannot swap left and right"
+                if self.may_mirror
+                else "no flip_idx says how keypoints swap left and right, so no image is mirrored"
+            )
+        self.info = msgspec.structs.replace(self.info, size=size, notes=notes, kinds=fields)
+
+    def _number(self, output: Output, given: bool) -> tuple[ImageInfo, NDArray[np.int64]]:
+        """The classes as the recipe yields them, and its label for each of the catalog's."""
+        info = self.catalog.info
+        if self._draws_maps:
+            info, labels = _numbered(info, msgspec.structs.replace(output, first_label=1), given)
+            if len(info.classes) > output.ignore_label > 0:
+                raise DataError(
+                    f"Label {output.ignore_label} is both a class and ignored. Give the recipe "
+                    "another ignore_label, such as -100."
+                )
+            if not output.relabel:
+                return info, labels
+            stored, given = LabelMaps(classes=info.classes), False
+        elif "label_maps" in info.kinds:
+            stored, labels = self.kinds["label_maps"], np.arange(len(info.classes))
+        else:
+            return _numbered(info, output, given)
+        self._map_table, names, values, notes = map_classes(stored, info.classes, given, output)
+        changes = {"classes": names, "category_ids": values, "notes": [*info.notes, *notes]}
+        return msgspec.structs.replace(info, **changes), labels
 
     def __len__(self) -> int:
         return self.info.size
@@ -66,11 +104,23 @@ class Samples:
     def __getitem__(self, index: int) -> IndexedImage:
         if not -len(self) <= index < len(self):
             raise IndexError(f"Index {index} is outside a dataset of {len(self)} images.")
-        entry = self.catalog[index if self._positions is None else int(self._positions[index])]
+        position = index % len(self) if self._positions is None else int(self._positions[index])
+        entry = self.catalog[position]
         targets = entry.targets | {"labels": self._labels[entry.targets["labels"]]}
-        if not self._keep.crowds and "iscrowd" in targets:
-            targets = self.catalog.kinds.select(targets, targets["iscrowd"] == 0)
+        if "iscrowd" in targets:
+            if self._keep.difficult and self._is_voc(position):
+                targets["iscrowd"] = np.zeros_like(targets["iscrowd"])
+            if not self._keep.crowds:
+                targets = self.catalog.kinds.select(targets, targets["iscrowd"] == 0)
+        if self._draws_maps:
+            shapes = targets.pop("outlines") if self._drops_masks else targets["outlines"]
+            targets["label_maps"] = DrawnMap(shapes, targets["labels"])
+        if "label_maps" in targets:
+            targets["label_maps"].table = self._map_table
         return replace(entry, targets=targets)
+
+    def _is_voc(self, position: int) -> bool:
+        return self.catalog.formats[bisect.bisect(self.catalog.starts, position) - 1] == "voc"
 
     def ordering(self, asked: Asked) -> Ordering:
         """What a client needs to know of each image, for the order that it asked for."""
@@ -87,7 +137,10 @@ class Samples:
         """The image and the catalog's label of each object that is kept."""
         starts, labels, iscrowd = self.catalog.annotations()
         owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        kept = ((iscrowd == 0) | self._keep.crowds) & (labels >= 0)
+        kept = (iscrowd == 0) | self._keep.crowds
+        if self._keep.difficult:
+            kept[~kept] = [self._is_voc(owner) for owner in owners[~kept].tolist()]
+        kept &= labels >= 0
         if self._positions is not None:
             kept &= np.isin(owners, self._positions)
         return owners[kept], labels[kept]
@@ -101,6 +154,25 @@ class Samples:
         factors = np.ones(self.catalog.info.size)
         np.maximum.at(factors, owners, rarity)
         return np.asarray(np.rint(factors * REPEAT_UNIT), np.int64)
+
+
+def _mirrors(op: object) -> bool:
+    return isinstance(op, Flip | Overlay) or (isinstance(op, CopyPaste) and op.mirror)
+
+
+def _yielded(held: KindFields, origin: Origin, recipe: Recipe) -> KindFields:
+    """The kinds of target that batches have, with the fields that the recipe sets."""
+    fields, output = dict(held), recipe.output
+    if origin.label_maps or "label_maps" in held:
+        fields["label_maps"] = held.get("label_maps", {}) | {"ignore": output.ignore_label}
+        fields.pop("labels", None)
+        if not origin.masks:  # Outlines are there only to draw the maps from.
+            fields.pop("masks", None)
+            if not (origin.keypoints or origin.oriented or "boxes" in recipe.needs):
+                fields.pop("boxes", None)
+    if "masks" in fields:
+        fields["masks"] = fields["masks"] | {"stride": output.mask_stride}
+    return fields
 
 
 def _numbered(info: ImageInfo, output: Output, given: bool) -> tuple[ImageInfo, NDArray[np.int64]]:

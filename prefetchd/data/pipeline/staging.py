@@ -15,7 +15,6 @@ from prefetchd.data.recipe import Recipe
 from prefetchd.data.render.photo import Photo
 from prefetchd.data.render.renderer import Renderer
 from prefetchd.data.scene import Scene, Shot, Targets
-from prefetchd.data.targets.held import HeldKinds
 from prefetchd.producer import Sink, retrying
 from prefetchd_client.wire.seeds import hash_of
 
@@ -45,6 +44,10 @@ class Stage:
         self.sink.note(slot)
         return _SampleDraw(self, slot, seed).run(self.originals[slot], len(self.recipe.ops))
 
+    def targets(self, scene: Scene) -> Targets:
+        keep = self.recipe.keep
+        return self.samples.kinds.move(scene, keep.min_side, keep.min_visible)
+
     def open(self, slot: int, index: int) -> tuple[IndexedImage, Scene]:
         """A failure of this image counts against the sample in `slot`."""
         self.sink.note(slot)
@@ -66,6 +69,7 @@ class _SampleDraw(Draw):
     def __init__(self, stage: Stage, slot: int, seed: int) -> None:
         super().__init__(seed)
         self._stage, self._slot = stage, slot
+        self.kinds, self.may_mirror = stage.samples.kinds, stage.samples.may_mirror
         self._done = 0  # How many ops come before the one that is running.
 
     def run(self, scene: Scene, count: int) -> Scene:
@@ -93,13 +97,15 @@ class _SampleDraw(Draw):
                 break
         return self._original(among, picked)
 
-    def flatten(self, scene: Scene) -> tuple[Pixels, Targets, HeldKinds]:
+    def targets(self, scene: Scene) -> Targets:
+        return self._stage.targets(scene)
+
+    def flatten(self, scene: Scene) -> tuple[Pixels, Targets]:
         stage = self._stage
         pixels = np.empty((scene.height, scene.width, 3), np.uint8)
         Renderer(stage.recipe.output.fill, bgr=False, early=True).plan(scene)(pixels)
         stage.sink.note(self._slot)
-        kinds = stage.samples.catalog.kinds
-        return pixels, kinds.move(scene), kinds
+        return pixels, self.kinds.move(scene)
 
     def _pick(self, among: Partners) -> int:
         """Another slot, or any index. That is counted from the sample's own, so that the stand-in

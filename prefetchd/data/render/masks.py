@@ -35,6 +35,19 @@ def draw(outline: Outline, size: tuple[int, int], matrix: Affine, window: Polygo
     return _trimmed(patch)
 
 
+def without(patch: Patch, cover: Patch) -> Patch:
+    """What `cover` leaves of a mask. It is the same object if nothing of it is covered."""
+    x0, y0, x1, y1 = _within(patch.box, cover.box)
+    if x0 >= x1 or y0 >= y1:
+        return patch
+    own, over = (np.s_[y0 - p.top : y1 - p.top, x0 - p.left : x1 - p.left] for p in (patch, cover))
+    if not (hidden := patch.pixels[own] & cover.pixels[over]).any():
+        return patch
+    pixels = patch.pixels.copy()
+    pixels[own] ^= hidden
+    return _trimmed(Patch(patch.left, patch.top, pixels))
+
+
 def _filled(polygons: list[NDArray[np.float32]], matrix: Affine, visible: Box) -> Patch:
     """By COCO's own rule for which pixels a polygon holds."""
     linear, shift = np.array([[matrix.a, matrix.d], [matrix.b, matrix.e]]), (matrix.c, matrix.f)

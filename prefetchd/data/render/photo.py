@@ -26,7 +26,7 @@ class Photo:
 
     def __init__(self, image: ImageFile, read: Read, blame: Callable[[], None]) -> None:
         """`blame` names the sample that a failure of this file counts against."""
-        self._image, self._read, self._blame = image, read, blame
+        self._image, self._read, self.blame = image, read, blame
         self._planned: list[tuple[Rect, float]] = []  # What is seen, and the reduction it allows.
         self._decoded: _Decoded | None = None
         self._unpainted = 0
@@ -54,7 +54,7 @@ class Photo:
 
     def afresh(self) -> Photo:
         """The same file, for a rendering that cannot wait for the batch's."""
-        return Photo(self._image, self._read, self._blame)
+        return Photo(self._image, self._read, self.blame)
 
     def _decode(self, bgr: bool) -> _Decoded:
         allowed = min(allowed for _, allowed in self._planned) + EPSILON
@@ -64,7 +64,7 @@ class Photo:
             slice(min(span.start for span in axis), max(span.stop for span in axis))
             for axis in zip(*(self._spans(s, reduction) for s, _ in self._planned), strict=True)
         )
-        self._blame()
+        self.blame()
         pixels = retrying(self._read, self._image, reduction, bgr, rows, columns)
         return _Decoded(pixels, reduction, rows.start, columns.start)
 

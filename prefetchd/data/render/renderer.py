@@ -16,10 +16,11 @@ import numpy as np
 from prefetchd.data import geometry
 from prefetchd.data.geometry import Affine, Box, Polygon, bounds, corners
 from prefetchd.data.images.image_file import Pixels
+from prefetchd.data.render.masks import draw
 from prefetchd.data.render.photo import Paint, Photo
 from prefetchd.data.render.resample import into, resample, spans
 from prefetchd.data.render.stencil import stencil
-from prefetchd.data.scene import Blend, Collage, Picture, Scene, Shot, Tinted
+from prefetchd.data.scene import Blend, Collage, Pasted, Picture, Scene, Shot, Tinted
 
 
 class _View(NamedTuple):
@@ -50,13 +51,13 @@ class Renderer:
         size = scene.width, scene.height
         return self._scenes([scene], _View(Affine(), corners((0, 0, *size)), size))
 
-    def _scenes(self, scenes: Sequence[Scene], view: _View) -> Paint:
+    def _scenes(self, scenes: Sequence[Scene], view: _View, fill: int | None = None) -> Paint:
         strokes = [stroke for scene in scenes if (stroke := self._stroke(scene, view))]
 
         def paint(out: Pixels) -> None:
             whole = 0, 0, out.shape[1], out.shape[0]
             if not strokes or strokes[0][:2] != (whole, None):
-                out.fill(self.fill)
+                out.fill(self.fill if fill is None else fill)
             for (x0, y0, x1, y1), slanted, own in strokes:
                 place = out[y0:y1, x0:x1]
                 if slanted is None:
@@ -85,12 +86,35 @@ class Renderer:
                 return photo.plan(view.matrix, view.window, self.antialias, self.bgr)
             case Shot(np.ndarray() as rgb):
                 return lambda out: self._resample(self._ordered(rgb), view, out)
-            case Collage(scenes, antialias):
-                return replace(self, antialias=self.antialias and antialias)._scenes(scenes, view)
+            case Shot(Scene() as scene):
+                return self._scenes([scene], view)
+            case Collage(scenes, antialias, fill):
+                renderer = replace(self, antialias=self.antialias and antialias)
+                return renderer._scenes(scenes, view, fill)
+            case Pasted():
+                return self._pasted(picture, view)
             case Blend():
                 return self._blend(picture, view)
         assert isinstance(picture, Tinted)
         return self._tinted(picture, view)
+
+    def _pasted(self, pasted: Pasted, view: _View) -> Paint:
+        """Only what lies around the cover is taken of the second scene."""
+        under, over = pasted.scenes
+        beneath = self._scenes([under], view)
+        cover = draw(pasted.cover, (over.width, over.height), view.matrix, view.window)
+        if not cover.pixels.size:
+            return beneath
+        x0, y0, x1, y1 = cover.box
+        size, matrix = (x1 - x0, y1 - y0), view.matrix.then(Affine.shift(-x0, -y0))
+        above = self._scenes([over], _View(matrix, corners((0, 0, *size)), size))
+
+        def paint(out: Pixels) -> None:
+            beneath(out)
+            above(scratch := np.empty((*cover.pixels.shape, 3), np.uint8))
+            into(place := out[y0:y1, x0:x1], cv2.copyTo(scratch, cover.pixels, place))
+
+        return paint
 
     def _blend(self, blend: Blend, view: _View) -> Paint:
         first, second = (self._scenes([scene], view) for scene in blend.scenes)

@@ -11,12 +11,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from prefetchd.data.geometry import Box
 from prefetchd.data.images.image_file import Pixels
 from prefetchd.data.render.resample import into
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _LEVELS = np.arange(256)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
+_NOISE_MEAN, _NOISE_STD = np.array([124.2, 116.8, 104.0], np.float32), np.float32(57.6)
 _LONGEST_TURN = 75  # Hues run to 180, and a byte has room for this much more.
 
 
@@ -56,6 +58,23 @@ def sharpness(factor: float, pixels: Pixels, bgr: bool) -> None:
     kernel = (1 - factor) * _SMOOTH
     kernel[1, 1] += factor
     pixels[1:-1, 1:-1] = cv2.filter2D(pixels, -1, kernel)[1:-1, 1:-1]
+
+
+def reorder(order: tuple[int, int, int], pixels: Pixels, bgr: bool) -> None:
+    """`order` says which of red, green and blue each of them is taken from."""
+    matrix = np.eye(3)[list(order)]
+    _linear(matrix[::-1, ::-1] if bgr else matrix, 0, pixels)
+
+
+def erase(box: Box, value: int | None, seed: int, pixels: Pixels, bgr: bool) -> None:
+    """With no value, by noise that is standard normal after ImageNet's normalisation."""
+    x0, y0, x1, y1 = box
+    if value is not None:
+        pixels[y0:y1, x0:x1] = value
+        return
+    noise = np.random.default_rng(seed).standard_normal((y1 - y0, x1 - x0, 3), np.float32)
+    levels = (noise * _NOISE_STD + _NOISE_MEAN).clip(0, 255)
+    pixels[y0:y1, x0:x1] = levels[..., ::-1] if bgr else levels
 
 
 def posterize(bits: int, pixels: Pixels, bgr: bool) -> None:

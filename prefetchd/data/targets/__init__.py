@@ -3,7 +3,15 @@
 A rank imports these modules, so they load OpenCV only in the methods that a worker calls.
 """
 
-from prefetchd.data.targets import boxes, keypoints, labels, masks
+from prefetchd.data.targets import boxes, keypoints, label_maps, labels, masks, oriented_boxes
+from prefetchd.data.targets.kind import TargetKind
 
-KINDS = [labels.Labels, boxes.Boxes, keypoints.Keypoints, masks.Masks]
+KINDS: list[type[TargetKind]] = [
+    labels.Labels,
+    label_maps.LabelMaps,
+    boxes.Boxes,
+    oriented_boxes.OrientedBoxes,
+    keypoints.Keypoints,
+    masks.Masks,
+]
 """In the order in which they are moved. Boxes come first, since they decide which objects stay."""

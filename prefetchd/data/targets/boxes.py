@@ -91,12 +91,19 @@ class Boxes(ObjectKind):
     def draw(self, target: Mapping[str, Any], canvas: Canvas) -> None:
         boxes, labels = (target["boxes"] * canvas.scale).tolist(), target["labels"].tolist()
         for label, box, crowd in zip(labels, boxes, target["iscrowd"], strict=True):
-            canvas.pen.rectangle(box, outline=canvas.colour(label), width=1 if crowd else 2)
+            if "oriented_boxes" not in target:
+                canvas.pen.rectangle(box, outline=canvas.colour(label), width=1 if crowd else 2)
             canvas.tag(label, box[0], box[1], " (crowd)" if crowd else "")
 
 
 def extents(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
     return boxes[:, 2:] - boxes[:, :2]
+
+
+def intersections(some: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
+    """[n, m]: the area that each of some boxes shares with each of the others."""
+    low = np.maximum(some[:, None, :2], others[:, :2])
+    return np.asarray((np.minimum(some[:, None, 2:], others[:, 2:]) - low).clip(0).prod(axis=2))
 
 
 def is_large(boxes: NDArray[np.float32], min_side: float) -> NDArray[np.bool_]:

@@ -39,7 +39,8 @@ class Canvas:
 
     def tag(self, label: int, x: float, y: float, remark: str = "") -> None:
         """Write the class's name above that point."""
-        name = one_line(self._classes[label], _LONGEST_NAME) + remark
+        name = self._classes[label] if 0 <= label < len(self._classes) else str(label)
+        name = one_line(name, _LONGEST_NAME) + remark
         x, y = min(x, max(0, self._image.width - FONT.getlength(name) - 4)), max(0, y - 14)
         self.pen.rectangle((x, y, x + FONT.getlength(name) + 4, y + 14), self.colour(label))
         self.pen.text((x + 2, y), name, "black", FONT)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefetchd.data.outlines import Patch
 from prefetchd.data.scene import Scene, Sight, Targets
 from prefetchd.data.targets import KINDS
 from prefetchd.data.targets.boxes import is_large
@@ -30,6 +31,9 @@ class HeldKinds:
         self.on_cpu = [name for kind in self.all for name in kind.on_cpu]
         self.on_cpu += ["counts"] if self._of_objects else []
 
+    def __getitem__(self, name: str) -> Any:
+        return next(kind for kind in self.all if kind.name == name)
+
     def load(self, stored: Mapping[str, Any]) -> Targets:
         return {name: own for kind in self.all for name, own in kind.load(stored).items()}
 
@@ -43,16 +47,26 @@ class HeldKinds:
             if name not in self.per_image
         }
 
-    def move(self, scene: Scene, min_side: float = 0) -> Targets:
+    def move(self, scene: Scene, min_side: float = 0, min_visible: float = 0) -> Targets:
         """What a scene shows of its images' targets, by the matrices that move its pixels."""
         moved = {kind.name: kind.move(scene) for kind in self._of_images}
         if self._of_objects:
-            seen = [self._objects_in(sight) for sight in scene.sights(min_side)]
-            for name in seen[0].keys() - self.per_image - {"visible"}:
-                moved[name] = _joined([own[name] for own in seen])
+            seen = [self._objects_in(sight, min_visible) for sight in scene.sights(min_side)]
+            moved |= self._together(seen)
         return moved
 
-    def _objects_in(self, sight: Sight) -> Targets:
+    def paste(self, under: Targets, over: Targets, cover: Patch, cut: bool) -> Targets:
+        """Two samples' moved targets as one's. `cut` takes `cover` from the objects beneath."""
+        pasted = {k.name: k.paste(under[k.name], over[k.name], cover) for k in self._of_images}
+        for kind in self._of_objects if cut else ():
+            under = under | kind.hide(under, cover)
+        return pasted | self._together([self.select(under, is_large(under["boxes"], 0)), over])
+
+    def _together(self, each: Sequence[Targets]) -> Targets:
+        names = each[0].keys() - self.per_image - {"visible"}
+        return {name: _joined([own[name] for own in each]) for name in names}
+
+    def _objects_in(self, sight: Sight, min_visible: float) -> Targets:
         objects = sight.shot.targets
         if not sight.window or not len(objects["boxes"]):
             return self.select(objects, np.zeros(len(objects["boxes"]), bool))
@@ -60,7 +74,7 @@ class HeldKinds:
             objects = objects | (changed := kind.move(objects, sight))
             if "boxes" in changed:
                 objects = self.select(objects, is_large(objects["boxes"], sight.min_side))
-        return objects
+        return self.select(objects, objects["visible"] > min_visible) if min_visible else objects
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
         """All images' objects lie end to end, and `counts` says how many each has."""
@@ -81,7 +95,8 @@ class HeldKinds:
     def restore(self, found: Any, matrix: list[list[float]], size: list[int]) -> Any:
         """One image's predictions in its own pixels, even of kinds that the dataset lacks."""
         if not isinstance(found, Mapping):
-            return None if found is None else self.restore({"boxes": found}, matrix, size)["boxes"]
+            name = "label_maps" if [kind.name for kind in self.all] == ["label_maps"] else "boxes"
+            return None if found is None else self.restore({name: found}, matrix, size)[name]
         placement, restored = Placement(np.array(matrix), *size), dict(found)
         for kind in self._known:
             if kind.name in found:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prefetchd.data.geometry import EPSILON, FARTHEST
+from prefetchd.data.outlines import Patch
 from prefetchd.data.scene import Sight, Targets
-from prefetchd.data.targets.kind import Columns, ObjectKind
+from prefetchd.data.targets.kind import Columns, MissingKind, ObjectKind
 from prefetchd.data.targets.placement import Placement, as_float
 from prefetchd_client.wire.arrays import library
 from prefetchd_client.wire.errors import DataError
@@ -53,7 +54,7 @@ class Keypoints(ObjectKind):
 
     def join(self, parts: Sequence[Keypoints], path: str) -> Keypoints:
         if not (posed := [own for own in parts if own.count]):
-            raise DataError(f"{path} has no keypoints, so leave out keypoints=True.")
+            raise MissingKind(path, "keypoints", "keypoints")
         mirrors = {tuple(own.mirrored) for own in posed if own.mirrored}
         if len({own.count for own in posed}) > 1 or len(mirrors) > 1:
             raise DataError(f"The datasets of {path} have different keypoints.")
@@ -73,6 +74,15 @@ class Keypoints(ObjectKind):
         shown = (own[..., 2] > 0) & (sight.depths(points) >= -EPSILON).all(axis=-1)
         moved = np.where(shown[..., None], np.dstack([points, own[..., 2]]), 0)
         return {"keypoints": moved.astype(np.float32)}
+
+    def hide(self, objects: Targets, cover: Patch) -> Targets:
+        """A covered point gets COCO's visibility 1: it is labelled, and not seen."""
+        points = objects["keypoints"].copy()
+        x, y = np.moveaxis(points[..., :2].astype(np.intp) - (cover.left, cover.top), -1, 0)
+        inside = (x >= 0) & (y >= 0) & (x < cover.pixels.shape[1]) & (y < cover.pixels.shape[0])
+        inside[inside] = cover.pixels[y[inside], x[inside]] > 0
+        points[inside, 2] = np.minimum(points[inside, 2], 1)
+        return {"keypoints": points}
 
     def restore(self, found: Mapping[str, Any], placement: Placement) -> Targets:
         """One with a visibility of 0 is no point, and stays as it is."""

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from prefetchd.data.outlines import Patch
 from prefetchd.data.scene import Scene, Sight, Targets
 from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.layout import Arrays
@@ -28,6 +29,14 @@ if TYPE_CHECKING:
 
 Columns = dict[str, NDArray[Any] | list[bytes]]
 """What goes into the index: a row for each object or image, or bytes if their lengths differ."""
+
+
+class MissingKind(DataError):
+    """A kind of target was asked for, by a keyword of `ImageData`, and the dataset has none."""
+
+    def __init__(self, path: str, kind: str, keyword: str, also: str = "") -> None:
+        super().__init__(f"{path} has no {kind}{also}, so leave out {keyword}=True.")
+        self.kind = kind
 
 
 class BatchForm(NamedTuple):
@@ -101,6 +110,10 @@ class ObjectKind(TargetKind):
         """
         raise NotImplementedError
 
+    def hide(self, objects: Targets, cover: Patch) -> Targets:
+        """The columns that change when something is pasted over a sample's moved objects."""
+        return {}
+
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
         return {self.name: np.concatenate([own[self.name] for own in samples])}
 
@@ -115,6 +128,10 @@ class ImageKind(TargetKind):
     def move(self, scene: Scene) -> Any:
         """The value for a whole sample. `scene.sights()` says where each of its images lies."""
         raise NotImplementedError
+
+    def paste(self, under: Any, over: Any, cover: Patch) -> Any:
+        """The value for a sample once `cover` of another is pasted on it, from their moved ones."""
+        return under
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
         return {self.name: np.stack([own[self.name] for own in samples])}

@@ -11,10 +11,9 @@ import numpy as np
 from prefetchd.data import outlines
 from prefetchd.data.outlines import Patch, Runs
 from prefetchd.data.scene import Sight, Targets
-from prefetchd.data.targets.kind import BatchForm, Columns, ObjectKind, Returned
+from prefetchd.data.targets.kind import BatchForm, Columns, MissingKind, ObjectKind, Returned
 from prefetchd.data.targets.placement import Placement
 from prefetchd_client.wire.arrays import filled
-from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.layout import Arrays
 
 if TYPE_CHECKING:
@@ -31,6 +30,7 @@ class Masks(ObjectKind):
     name = "masks"
     on_cpu = ("patch_boxes",)
     outlined: int = 0  # How many objects have an outline on file.
+    stride: int = 1  # The recipe sets it.
 
     def store(self, objects: KeptObjects) -> Columns:
         """An object with no usable outline is masked by its box."""
@@ -53,7 +53,7 @@ class Masks(ObjectKind):
 
     def join(self, parts: Sequence[Masks], path: str) -> Masks:
         if not (outlined := sum(own.outlined for own in parts)):
-            raise DataError(f"{path} has no masks or polygons, so leave out masks=True.")
+            raise MissingKind(path, "masks", "masks", " or polygons")
         return Masks(outlined)
 
     def load(self, stored: Mapping[str, Any]) -> Targets:
@@ -72,6 +72,16 @@ class Masks(ObjectKind):
                 boxes[number], area[number] = patch.box, np.count_nonzero(patch.pixels)
         return {"outlines": patches, "boxes": boxes, "area": area}
 
+    def hide(self, objects: Targets, cover: Patch) -> Targets:
+        from prefetchd.data.render.masks import without
+
+        patches = [without(patch, cover) for patch in objects["outlines"]]
+        boxes, area = objects["boxes"].copy(), objects["area"].copy()
+        for number, (patch, before) in enumerate(zip(patches, objects["outlines"], strict=True)):
+            if patch is not before:
+                boxes[number], area[number] = patch.box, np.count_nonzero(patch.pixels)
+        return {"outlines": patches, "boxes": boxes, "area": area}
+
     def to_function(self, targets: Targets, height: int, width: int) -> Arrays:
         return {"masks": _pasted(_patches(targets["outlines"]), height, width)}
 
@@ -82,12 +92,15 @@ class Masks(ObjectKind):
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
         """Masks travel as patches, which are a small part of the full masks that the rank makes."""
-        return _patches([patch for own in samples for patch in own["outlines"]])
+        patches = [patch for own in samples for patch in own["outlines"]]
+        return _patches([own.every(self.stride) for own in patches] if self.stride > 1 else patches)
 
     def assemble(self, packed: Mapping[str, Any]) -> Targets:
-        return {"masks": _pasted(packed, *packed["images"].shape[1:3])}
+        sides = (-(-side // self.stride) for side in packed["images"].shape[1:3])
+        return {"masks": _pasted(packed, *sides)}
 
     def restore(self, found: Mapping[str, Any], placement: Placement) -> Targets:
+        placement = placement._replace(matrix=placement.matrix / self.stride)
         return {"masks": placement.resampled(found["masks"])}
 
     def draw(self, target: Mapping[str, Any], canvas: Canvas) -> None:

@@ -30,9 +30,7 @@ class Placement(NamedTuple):
     def resampled(self, masks: Array) -> Array:
         """Masks [..., H, W] at the image's own size, bilinearly. Integers are cut at a half."""
         module, (rows, columns) = library(masks), masks.shape[-2:]
-        x, y = np.arange(self.width) + 0.5, np.arange(self.height)[:, None] + 0.5
-        across, down = (a * x + b * y + c for a, b, c in self.matrix.tolist())
-        inside = (across >= 0) & (across <= columns) & (down >= 0) & (down <= rows)
+        across, down, inside = self._centres(rows, columns)
         taps = [
             (like(row * columns + column, masks, "int64"), like(v * u * inside, masks, "float32"))
             for row, v in _neighbours(down, rows)
@@ -45,6 +43,21 @@ class Placement(NamedTuple):
             values = sum(mask[places] * weights for places, weights in taps)
             out[number] = values if soft else module.greater_equal(values, 0.5)
         return cast(out, masks.dtype).reshape(*masks.shape[:-2], self.height, self.width)
+
+    def nearest(self, maps: Array, outside: int) -> Array:
+        """Whole numbers [..., H, W] at the image's own size, and `outside` where it was cut off."""
+        rows, columns = maps.shape[-2:]
+        across, down, inside = self._centres(rows, columns)
+        y, x = (like(n.clip(0, s - 1), maps, "int64") for n, s in ((down, rows), (across, columns)))
+        out = maps[..., y, x]
+        out[..., like(~inside, maps, "bool")] = outside
+        return out
+
+    def _centres(self, rows: int, columns: int) -> tuple[NDArray[Any], ...]:
+        """Where the centre of each of the image's pixels went, and whether that is in the batch."""
+        x, y = np.arange(self.width) + 0.5, np.arange(self.height)[:, None] + 0.5
+        across, down = (a * x + b * y + c for a, b, c in self.matrix.tolist())
+        return across, down, (across >= 0) & (across <= columns) & (down >= 0) & (down <= rows)
 
 
 def _neighbours(places: NDArray[Any], size: int) -> list[tuple[NDArray[Any], NDArray[Any]]]:

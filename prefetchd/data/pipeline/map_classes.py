@@ -1,0 +1,62 @@
+"""Which class each value of a label map becomes, under a recipe's `Output`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from prefetchd.data.render.map_sources import MAX_VALUE, Values
+from prefetchd.data.targets.label_maps import LabelMaps
+from prefetchd_client.wire.output import Output
+
+_CITYSCAPES = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
+"""The ids of the 19 classes that its benchmark evaluates."""
+
+
+class MapClasses(NamedTuple):
+    """`table` has the class for each stored value, and is None if they are the same."""
+
+    table: Values | None
+    names: list[str]
+    values: list[int | str]  # What each class is stored as.
+    notes: list[str]
+
+
+def map_classes(kind: LabelMaps, names: list[str], given: bool, output: Output) -> MapClasses:
+    """`names` are the catalog's classes, and `given` says that `classes=` set those."""
+    ignore, stored = output.ignore_label, np.arange(MAX_VALUE + 1)
+    table = stored.copy()
+    if output.relabel == "ade20k":
+        table -= 1
+        table[[0, 255]] = ignore
+    elif output.relabel == "cityscapes":
+        table[:] = ignore
+        table[list(_CITYSCAPES)] = range(len(_CITYSCAPES))
+    elif output.relabel:
+        table[[old for old, _ in output.relabel]] = [new for _, new in output.relabel]
+    elif given and kind.classes and set(kind.classes) <= set(names):
+        table[: len(kind.classes)] = [names.index(name) for name in kind.classes]
+    # Where several values become one class, the lowest names it.
+    firsts = {int(table[old]): old for old in reversed(range(len(kind.classes)))}
+    count = len(names) if given else max(firsts.keys() - {ignore}, default=-1) + 1
+    values: list[int | str] = [firsts.get(new, -1 if firsts else new) for new in range(count)]
+    if not given:
+        names = [kind.classes[firsts[new]] if new in firsts else str(new) for new in range(count)]
+    if (table == stored).all():
+        return MapClasses(None, names, values, _doubts(kind, ignore))
+    return MapClasses(table.astype(np.int32), names, values, [])
+
+
+def _doubts(kind: LabelMaps, ignore: int) -> list[str]:
+    """Numberings that are seldom meant as they are stored."""
+    if ignore == 255 and kind.seen[-1:] == [255] and set(kind.seen) <= {0, 255}:
+        return [
+            "label maps that seem to hold only 0 and 255, where 255 is ignored "
+            "(relabel={255: 1} in the recipe makes it a class)"
+        ]
+    if kind.layout == "ade20k" and ignore:
+        return ['label maps in which 0 is a class (relabel="ade20k" in the recipe ignores it)']
+    if kind.layout == "cityscapes" and any(len(_CITYSCAPES) <= v < 255 for v in kind.seen):
+        return ['label maps of raw ids (relabel="cityscapes" in the recipe gives the usual 19)']
+    return []

@@ -1,0 +1,60 @@
+"""Opens a dataset for a recipe, and refuses it if it lacks the targets that the recipe needs."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from prefetchd.data.catalog.catalog import Catalog
+from prefetchd.data.origin import Origin
+from prefetchd.data.recipe import Recipe
+from prefetchd.data.targets.kind import MissingKind
+from prefetchd.producer import Report
+from prefetchd_client.wire.errors import DataError
+
+
+def open_for(origin: Origin, recipe: Recipe, report: Report) -> Catalog:
+    """Where label maps are asked for and are not on file, it has outlines to draw them from."""
+    wanted = {name.replace("_", " ") for name in recipe.needs}
+    try:
+        catalog = Catalog(origin, report)
+    except MissingKind as error:
+        if not wanted & {"masks", "keypoints", "oriented boxes"}:
+            raise DataError(str(error)) from None
+        plain = Catalog(_with(origin, masks=False, keypoints=False, oriented=False), report)
+        if error.kind in wanted:
+            raise _lacking(f"This recipe needs {error.kind}", origin, plain) from None
+        raise DataError(str(error)) from None
+    if origin.label_maps and "label_maps" not in catalog.info.kinds:
+        try:
+            catalog = Catalog(_with(origin, masks=True), report)
+        except MissingKind:
+            need = "Label maps are needed, as files or as polygons"
+            raise _lacking(need, origin, catalog) from None
+    for name in wanted & {"boxes", "labels"}:
+        if not _labelled(catalog) or (name == "boxes" and not catalog.has_boxes):
+            raise _lacking(f"This recipe needs {name}", origin, catalog)
+    return catalog
+
+
+def _with(origin: Origin, **changes: bool) -> Origin:
+    return replace(origin, parts=tuple(replace(own, **changes) for own in origin.parts), **changes)
+
+
+def _labelled(catalog: Catalog) -> int:
+    """How many objects there are, or else how many images have a class."""
+    return int((catalog.annotations()[1] >= 0).sum())
+
+
+def _lacking(need: str, origin: Origin, catalog: Catalog) -> DataError:
+    if catalog.has_boxes:
+        found = f"{count:,} boxes" if (count := _labelled(catalog)) else "not one box"
+    elif "label_maps" in catalog.info.kinds:
+        found = "a label map for each"
+    else:
+        found = "a class for each" if _labelled(catalog) else "no annotations"
+    formats = " and ".join(dict.fromkeys(catalog.formats))
+    notes = "".join(f" It has {note}." for note in catalog.info.notes)
+    return DataError(
+        f"{need}, but {origin.path} was read as format={formats!r}: {catalog.info.size:,} images "
+        f"with {found}.{notes} Give the path of its annotations, or use another recipe."
+    )
