@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from prefetchd.data.ops.op import Op
 from prefetchd.data.origin import Location, describe
 from prefetchd.data.recipe import Function, ImageRequest, Recipe
+from prefetchd.data.storage.access import variables_for
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd_client.batches.batch import Batch
 from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset
@@ -154,6 +155,8 @@ class ImageData(BuiltIn):
             from prefetchd_client.datasets.functions import pack_functions
 
             code, runtime = pack_functions(functions)
-        description = encode(ImageRequest(self._origin, self.recipe.encode(), asked, code, chosen))
-        spec = Spec("images", self._origin.path, description, runtime)
+        parts = self._origin.parts or [self._origin]
+        variables = variables_for(name for part in parts for name in (part.path, part.images))
+        request = ImageRequest(self._origin, self.recipe.encode(), asked, code, chosen, variables)
+        spec = Spec("images", self._origin.path, encode(request), runtime)
         return BuiltInDataset(spec, self.recipe.output, HeldKinds)

@@ -147,6 +147,7 @@ class ImageRequest(Record, frozen=True):
     asked: Asked
     code: bytes | None  # The recipe's functions, if it has any.
     chosen: bytes | None  # A Subset's indices, as int32.
+    variables: dict[str, str] = {}  # noqa: RUF012 - The rank's settings for the data's storage.
 
 
 def _as_op(op: Op | Function) -> Op:

@@ -43,7 +43,7 @@ class Eager:
             pixels = picture.weight * first.pixels + (1 - picture.weight) * second.pixels
             pixels = pixels.round().astype(np.uint8)
         else:
-            pixels = np.full_like(self.pixels, self.fill)
+            pixels = np.full_like(self.pixels, self.fill if picture.fill is None else picture.fill)
             for scene in picture.scenes:
                 pixels[scene.own] = scene.pixels[scene.own]
         return Eager(pixels, self.fill, edges=sum(scene.edges for scene in picture.scenes))
@@ -54,9 +54,9 @@ class Eager:
 
 
 class EagerStage(Stage):
-    def open(self, slot, index):
-        with Image.open(self.samples[index].file) as image:
-            return index, Eager(np.array(image.convert("RGB")), self.recipe.output.fill)
+    def open(self, slot, entry):
+        with Image.open(entry.file) as image:
+            return Eager(np.array(image.convert("RGB")), self.recipe.output.fill)
 
 
 def step_by_step(data, indices, seed):

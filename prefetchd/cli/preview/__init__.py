@@ -84,6 +84,7 @@ def _open(
     """With masks and keypoints if it has them."""
     from prefetchd.data import recipes
     from prefetchd.data.image_data import ImageData
+    from prefetchd.data.recipe import Recipe
 
     plain = ImageData(path, [], **options)._catalog
     mapped = name == "semantic" or options["label_maps"] or "label_maps" in plain.info.kinds
@@ -96,10 +97,11 @@ def _open(
         # A folder may keep its keypoints in another file, of other images and classes.
         options = options | {extra: more.info.samples == plain.info.samples}
     if name is None and plain.has_boxes and not mapped:
-        name = "yolox" if len(plain.annotations()[1]) else "letterbox"
+        name = "yolox"
     make = getattr(recipes, name or ("semantic" if mapped else "classify_train"))
     recipe = make(channels="rgb", dtype="uint8", arrays="numpy", **keywords)
-    return ImageData(path, recipe, **options)
+    # Without its `needs`, since to look is not to train.
+    return ImageData(path, Recipe(recipe.ops, recipe.output, recipe.keep), **options)
 
 
 def _cell(data: ImageData, index: int, seed: int, side: int) -> Cell:

@@ -46,7 +46,9 @@ class Composer:
         for slot, seed in enumerate(work.seeds):
             if self.seed_globals:
                 self.seed_globals(seed)
-            scenes.append(scene := stage.scene(slot, seed))
+            scenes.append(stage.scene(slot, seed))
+        for slot, scene in enumerate(scenes):  # By now every partner's file has been asked for.
+            sink.note(slot)
             paints.append(renderer.plan(scene))
             found.append(stage.targets(scene))
         sink.note(None)

@@ -15,7 +15,7 @@ from prefetchd.data.recipe import Recipe
 from prefetchd.data.render.photo import Photo
 from prefetchd.data.render.renderer import Renderer
 from prefetchd.data.scene import Scene, Shot, Targets
-from prefetchd.producer import Sink, retrying
+from prefetchd.producer import Sink
 from prefetchd_client.wire.seeds import hash_of
 
 _TRIES = 16  # For a partner with objects.
@@ -23,7 +23,7 @@ _TRIES = 16  # For a partner with objects.
 
 @dataclass
 class Stage:
-    """One batch's images, opened, from which the ops make a scene for each sample."""
+    """One batch's images, from which the ops make a scene for each sample."""
 
     samples: Samples
     recipe: Recipe
@@ -35,10 +35,8 @@ class Stage:
     originals: list[Scene] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
-        for slot, index in enumerate(self.indices):
-            entry, scene = self.open(slot, index)
-            self.entries.append(entry)
-            self.originals.append(scene)
+        self.entries = [self.look_up(slot, index) for slot, index in enumerate(self.indices)]
+        self.originals = [self.open(slot, entry) for slot, entry in enumerate(self.entries)]
 
     def scene(self, slot: int, seed: int) -> Scene:
         self.sink.note(slot)
@@ -48,18 +46,21 @@ class Stage:
         keep = self.recipe.keep
         return self.samples.kinds.move(scene, keep.min_side, keep.min_visible)
 
-    def open(self, slot: int, index: int) -> tuple[IndexedImage, Scene]:
-        """A failure of this image counts against the sample in `slot`."""
+    def look_up(self, slot: int, index: int) -> IndexedImage:
+        """Also tells the storage to expect a read, so that a batch's waits overlap."""
         self.sink.note(slot)
-        entry = self.samples[index]
+        (entry := self.samples[index]).expect()
+        return entry
+
+    def open(self, slot: int, entry: IndexedImage) -> Scene:
+        """A failure of this image counts against the sample in `slot`."""
 
         def blame(note: Callable[[int, str], None] = self.sink.note) -> None:
             note(slot, entry.file)
 
-        blame()
-        image = retrying(entry.open)
-        shot = Shot(Photo(image, self.read, blame), image.size, entry.targets)
-        return entry, Scene.of(shot, *image.size)
+        photo = Photo(entry.open, self.read, blame)
+        size = entry.size if entry.size and min(entry.size) > 0 else photo.image.size
+        return Scene.of(Shot(photo, size, entry.targets), *size)
 
 
 class _SampleDraw(Draw):
@@ -118,4 +119,6 @@ class _SampleDraw(Draw):
 
     def _original(self, among: Partners, picked: int) -> Scene:
         stage = self._stage
-        return stage.originals[picked] if among == "batch" else stage.open(self._slot, picked)[1]
+        if among == "batch":
+            return stage.originals[picked]
+        return stage.open(self._slot, stage.look_up(self._slot, picked))
