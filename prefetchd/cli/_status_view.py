@@ -12,7 +12,7 @@ from rich.text import Text
 
 from prefetchd_client.wire.errors import DaemonUnavailable
 from prefetchd_client.wire.messages import Status
-from prefetchd_client.wire.report import COUNTERS
+from prefetchd_client.wire.report import COUNTERS, hit_rate
 from prefetchd_client.wire.text import format_size, one_line
 
 _COLOURS = {"none": "bold", "trainer": "bold green"}
@@ -40,6 +40,7 @@ def as_screen(status: Status | DaemonUnavailable) -> RenderableType:
     lines.add_row("Workers", _workers(status))
     lines.add_row("Restarts", _restarts(status))
     lines.add_row("Cache", _cache(status))
+    lines.add_row("Storage", _storage(status))
     lines.add_row("Bottleneck", Text.assemble(name, " ", status.bottleneck.advice))
     return Group(lines, "", _ranks(status)) if status.ranks else lines
 
@@ -79,8 +80,16 @@ def _cache(status: Status) -> str:
     cache = status.cache
     if not cache.size:
         return "off"
-    hits = cache.hits / max(1, cache.hits + cache.misses)
-    return f"{hits:.0%} hits, {cache.images:,} images in {_part_of(cache.used, cache.size)}"
+    return f"{hit_rate(cache)}, {cache.images:,} images in {_part_of(cache.used, cache.size)}"
+
+
+def _storage(status: Status) -> str:
+    storage = status.storage
+    speed = storage.speed() if storage.bytes_per_second else "no reads of built-in data"
+    if not storage.disk_cache:
+        return speed
+    used = _part_of(storage.disk_cache_used, storage.disk_cache)
+    return f"{speed}\ndisk cache {hit_rate(storage)}, {used}"
 
 
 def _ranks(status: Status) -> Table:

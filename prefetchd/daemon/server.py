@@ -26,6 +26,7 @@ from prefetchd.system.limits import raise_soft_limits, usable_cpus
 from prefetchd.system.linux import create_memory, free_pages
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Files
+from prefetchd_client.wire.cache_counts import COUNTS_BYTES
 from prefetchd_client.wire.errors import Failure
 from prefetchd_client.wire.system import PAGE, namespace
 from prefetchd_client.wire.text import format_size, size_flag
@@ -62,7 +63,7 @@ class Daemon:
         )
         self._clients = ClientSockets(self._loop, settings.directory, self)
         self._ring = create_memory("prefetchd-ring", settings.ring)
-        self._cache = create_memory("prefetchd-cache", settings.cache)
+        self._cache = create_memory("prefetchd-cache", settings.cache or COUNTS_BYTES)
         self._spills: dict[int, io.FileIO] = {}
         slots = settings.workers or usable_cpus()
         self._scheduler = Scheduler(slots, settings.ring, spill_room=0, page=PAGE)
@@ -84,7 +85,7 @@ class Daemon:
         self._capacity = self._enforcer.capacity
         self._pool.observer = self._enforcer
         self._templates.on_loaded = lambda: self._enforcer.review(self._now)
-        self._monitor = ActivityMonitor(self._scheduler, self._pool, self._capacity)
+        self._monitor = ActivityMonitor(self._scheduler, self._pool, self._capacity, self._cache)
         parts = self._scheduler, self._pool, self._templates, self._enforcer, self._monitor
         self._reporter = StatusReporter(settings, *parts, self._ring, self._cache)
         os.chdir("/")  # Or a file in the working directory could pass for a template's module.

@@ -52,6 +52,7 @@ class ImageProducer:
             None if given.chosen is None else np.frombuffer(given.chosen, "<i4").astype(np.intp)
         )
         disk, counters = DiskCaches.from_variables(), Counters(cache)
+        disk.note_folders()
         self._files = _disk_cache(disk.files_folder, disk.disk_cache)
         self._reader = Reader(self._files, counters)
         with _opening(self._reader):

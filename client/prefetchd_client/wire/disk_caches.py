@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +28,23 @@ class DiskCaches:
     @property
     def decoded_folder(self) -> Path | None:
         return self.cache_dir and self.cache_dir / "decoded"
+
+    def folders(self) -> list[Path]:
+        """Those that were chosen by an option."""
+        files = [self.files_folder] if self.disk_cache_dir else []
+        return [*files, self.decoded_folder] if self.decoded_folder else files
+
+    def note_folders(self) -> None:
+        """Leave a link to each in the cache folder, so that `prefetchd cache` finds them."""
+        for folder in self.folders():
+            with contextlib.suppress(OSError):
+                cache_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+                name = hashlib.sha256(bytes(folder)).hexdigest()[:16]
+                (cache_directory() / f"{name}.elsewhere").symlink_to(folder)
+
+    @staticmethod
+    def ever_used() -> list[Path]:
+        return sorted(link.resolve() for link in cache_directory().glob("*.elsewhere"))
 
     def variables(self) -> dict[str, str]:
         """All are set, so that those of a rank whose environment a template has do not count."""

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from prefetchd_client.wire.errors import Failure, PrefetchError
-from prefetchd_client.wire.report import Bottleneck, CacheStatus, RankStatus
+from prefetchd_client.wire.report import Bottleneck, CacheStatus, RankStatus, StorageStatus
 from prefetchd_client.wire.text import format_size
 
 VERSION = 4
@@ -246,6 +246,7 @@ class Status(Message, frozen=True):
     ring: int
     leased: int
     cache: CacheStatus
+    storage: StorageStatus
     cpus: int
     slots: int
     templates: list[int]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from prefetchd_client.wire.text import format_size
+
 
 class RankStatus(Struct, frozen=True):
     """One client. A rank with two loaders has two."""
@@ -25,6 +27,27 @@ class CacheStatus(Struct, frozen=True):
     misses: int
     images: int
     used: int
+
+
+class StorageStatus(Struct, frozen=True):
+    """Built-in data's reads of files that no cache held, and the `--disk-cache`."""
+
+    reads: int
+    read_bytes: int
+    read_seconds: float
+    bytes_per_second: float
+    latency: float  # The seconds that a read in the window took, on average.
+    disk_cache: int
+    disk_cache_used: int
+    hits: int
+    misses: int
+
+    def speed(self) -> str:
+        return f"{format_size(self.bytes_per_second)}/s at {1000 * self.latency:,.1f} ms a read"
+
+
+def hit_rate(cache: CacheStatus | StorageStatus) -> str:
+    return f"{cache.hits / max(1, cache.hits + cache.misses):.0%} hits"
 
 
 class Bottleneck(Struct, frozen=True):

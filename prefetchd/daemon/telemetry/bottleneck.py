@@ -6,12 +6,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from prefetchd_client.wire.report import Bottleneck
+from prefetchd_client.wire.report import Bottleneck, CacheStatus, StorageStatus, hit_rate
 from prefetchd_client.wire.text import size_flag
 
 CAUSES = ("none", "trainer", "cpu", "storage", "ring", "memory")
 _FED = 0.05  # A rank that waits less of its time than this is kept fed.
 _SATURATED = 0.85
+_FULL = 0.9
 _NOTABLE = 0.2  # Of the pool.
 _MOST_WORKERS_PER_CPU = 4
 
@@ -26,6 +27,8 @@ class Evidence:
     ring: int
     loading: bool = False
     could_cache: bool = False  # Built-in data is in use, and the cache is off or full.
+    storage: StorageStatus | None = None
+    cache: CacheStatus | None = None
 
 
 def diagnose(seen: Evidence) -> Bottleneck:
@@ -56,11 +59,11 @@ def diagnose(seen: Evidence) -> Bottleneck:
     enough = seen.cpus * min(_MOST_WORKERS_PER_CPU, (computing + blocked) / max(computing, 1e-9))
     more = f"try --workers {math.ceil(enough)}" if enough > pool + 0.5 else None
     if blocked > computing:
-        cure = more or cache or "read fewer, larger files"
+        cure = _disk_cache_advice(seen.storage) or more or cache or "read fewer, larger files"
         return Bottleneck(
             "storage",
-            f"{waits}, and workers spend {blocked / (computing + blocked):.0%} of theirs on reads. "
-            f"Use faster storage, or {cure}.",
+            f"{waits}, and workers spend {blocked / (computing + blocked):.0%} of theirs on reads"
+            f"{_figures(seen)}. Use faster storage, or {cure}.",
         )
     if seen.workers["unasked"] > computing + blocked:
         return Bottleneck(
@@ -71,3 +74,23 @@ def diagnose(seen: Evidence) -> Bottleneck:
     if more:
         return Bottleneck("cpu", f"{waits}, and there are more CPUs than busy workers: {more}.")
     return Bottleneck("cpu", f"{waits}, and the workers are computing. {cheaper}")
+
+
+def _figures(seen: Evidence) -> str:
+    """Only built-in data's reads are counted."""
+    if not (storage := seen.storage) or not storage.bytes_per_second:
+        return ""
+    parts = [storage.speed()]
+    parts += [f"{hit_rate(storage)} in the disk cache"] * bool(storage.disk_cache)
+    parts += [f"{hit_rate(seen.cache)} in the cache"] if seen.cache and seen.cache.size else []
+    return f": {', '.join(parts)}"
+
+
+def _disk_cache_advice(storage: StorageStatus | None) -> str | None:
+    if not (storage and storage.bytes_per_second):
+        return None
+    if not storage.disk_cache:
+        return "keep the files on local disk with --disk-cache"
+    if storage.disk_cache_used >= _FULL * storage.disk_cache:
+        return "raise --disk-cache"
+    return "wait for the disk cache to fill" if storage.misses > storage.hits else None

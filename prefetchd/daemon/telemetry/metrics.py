@@ -53,6 +53,14 @@ class Metrics(Collector):
         yield _gauge("cache_images", "Images in the cache.", cache.images)
         yield _counter("cache_hits", "Images found in the cache.", cache.hits)
         yield _counter("cache_misses", "Images not found in the cache.", cache.misses)
+        storage = status.storage
+        yield _gauge("disk_cache_bytes", "--disk-cache.", storage.disk_cache)
+        yield _gauge("disk_cache_used_bytes", "Bytes that it holds.", storage.disk_cache_used)
+        yield _counter("disk_cache_hits", "Reads that the disk cache answered.", storage.hits)
+        yield _counter("disk_cache_misses", "Slow reads that it did not.", storage.misses)
+        yield _counter("storage_reads", "Reads of built-in data from storage.", storage.reads)
+        yield _counter("storage_read_bytes", "The bytes of those reads.", storage.read_bytes)
+        yield _counter("storage_read_seconds", "Their times, summed.", storage.read_seconds)
         yield _counter("worker_seconds", "The pool's time.", status.worker_seconds, "state")
         for name, meaning in COUNTERS.items():
             yield _counter(name.replace(" ", "_"), meaning, status.counters.get(name, 0))

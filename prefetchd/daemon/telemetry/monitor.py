@@ -6,6 +6,7 @@ nothing, and sees a read that never returns.
 
 from __future__ import annotations
 
+import io
 import random
 from collections import deque
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from prefetchd.daemon.pool import WorkerPool
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.processes import cpu_seconds, is_runnable
 from prefetchd.system.worker_status import read_worker_status
+from prefetchd_client.wire.cache_counts import CacheCounts, read_counts
 
 WINDOW = 10.0
 """Seconds that rates are taken over."""
@@ -39,16 +41,17 @@ class _Mark:
     time: float
     worker_seconds: dict[str, float]
     clients: dict[int, tuple[int, float]]  # Samples, and seconds waited.
+    counts: CacheCounts
 
 
 class ActivityMonitor:
     """Samples what the workers are doing, for reports and for the pool's growth."""
 
-    def __init__(self, scheduler: Scheduler, pool: WorkerPool, capacity: PoolCapacity) -> None:
+    def __init__(self, scheduler: Scheduler, pool: WorkerPool, capacity: PoolCapacity, cache: io.FileIO) -> None:
         self.due = 0.0
         self.worker_seconds = dict.fromkeys(STATES, 0.0)
         self._scheduler, self._pool = scheduler, pool
-        self._capacity = capacity
+        self._capacity, self._cache = capacity, cache
         self._looked_at = 0.0
         self._cpu_seconds: dict[int, float] = {}  # By pid, at the last look.
         self._marks = deque([self._mark(0.0)], maxlen=round(WINDOW / _MARK_EVERY))
@@ -84,9 +87,17 @@ class ActivityMonitor:
         seconds = max(now - max(begun, state.first_request or 0.0), _LOOK_EVERY)
         return (state.samples - samples) / seconds, min(1.0, (state.waited(now) - waited) / seconds)
 
+    def reading(self, counts: CacheCounts, now: float) -> tuple[float, float]:
+        """The bytes a second that came from storage, and the seconds that a read took."""
+        before = self._marks[0].counts
+        size = max(0, counts.read_bytes - before.read_bytes)
+        seconds = max(0, counts.read_nanoseconds - before.read_nanoseconds) / 1e9
+        reads = max(1, counts.reads - before.reads)
+        return size / max(self.window(now), _LOOK_EVERY), seconds / reads
+
     def _mark(self, now: float) -> _Mark:
         clients = {c.id: (c.samples, c.waited(now)) for c in self._scheduler.clients.values()}
-        return _Mark(now, dict(self.worker_seconds), clients)
+        return _Mark(now, dict(self.worker_seconds), clients, read_counts(self._cache))
 
     def _cpus_used(self, seconds: float, blocked: float) -> float:
         """A worker that seems blocked may be waiting for its own threads or subprocesses."""

@@ -17,9 +17,9 @@ from prefetchd.daemon.templates import Templates
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.limits import usable_cpus
 from prefetchd.system.worker_status import read_worker_status
-from prefetchd_client.wire.cache_counts import read_counts
+from prefetchd_client.wire.cache_counts import CacheCounts, read_counts
 from prefetchd_client.wire.messages import Status
-from prefetchd_client.wire.report import CacheStatus, RankStatus
+from prefetchd_client.wire.report import CacheStatus, RankStatus, StorageStatus
 from prefetchd_client.wire.ring import touched_bytes
 from prefetchd_client.wire.sides import release
 
@@ -48,7 +48,10 @@ class StatusReporter:
         )
         ranks = [self._rank(s, now) for s in sorted(sessions, key=lambda s: (s.rank, s.id))]
         asking = (rank for rank in ranks if rank.samples_per_second or rank.waiting)
-        cache = CacheStatus(settings.cache, *read_counts(self.cache)[:4])
+        counts = read_counts(self.cache)
+        size = settings.cache or settings.on_disk.cache
+        cache = CacheStatus(size, counts.hits, counts.misses, counts.images, counts.used)
+        storage = self._storage(counts, now)
         evidence = Evidence(
             max((rank.waiting for rank in asking), default=None),
             self.monitor.workers_by_state(),
@@ -56,11 +59,13 @@ class StatusReporter:
             settings.ring,
             loading=any(template.info is None for template in templates),
             could_cache=cache.used >= _FULL * cache.size and any(t.built_in for t in templates),
+            storage=storage,
+            cache=cache,
         )
         shared = {
             "ring": touched_bytes(self.ring),
             "spills": scheduler.placer.spilled,
-            "cache": touched_bytes(self.cache),
+            "cache": touched_bytes(self.cache) if settings.cache else 0,
         }
         counters = {**scheduler.counters, "lost datasets": self.templates.lost}
         return Status(
@@ -74,6 +79,7 @@ class StatusReporter:
             ring=settings.ring,
             leased=sum(client.held for client in scheduler.clients.values()),
             cache=cache,
+            storage=storage,
             cpus=evidence.cpus,
             slots=scheduler.slots,
             templates=[template.pid for template in templates],
@@ -83,6 +89,18 @@ class StatusReporter:
             counters={name: count for name, count in counters.items() if count},
             clients=len(ranks),
             ranks=ranks,
+        )
+
+    def _storage(self, counts: CacheCounts, now: float) -> StorageStatus:
+        return StorageStatus(
+            counts.reads,
+            counts.read_bytes,
+            counts.read_nanoseconds / 1e9,
+            *self.monitor.reading(counts, now),
+            self.settings.on_disk.disk_cache,
+            counts.disk_used,
+            counts.disk_hits,
+            counts.disk_misses,
         )
 
     def _rank(self, session: ClientSession, now: float) -> RankStatus:
