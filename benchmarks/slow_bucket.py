@@ -83,7 +83,9 @@ class Connection(asyncio.Protocol):
 
 async def serve(top, delay):
     connection = functools.partial(Connection, Bucket(top), delay)
-    server = await asyncio.get_running_loop().create_server(connection, "127.0.0.1", 0, backlog=4096)
+    server = await asyncio.get_running_loop().create_server(
+        connection, "127.0.0.1", 0, backlog=4096
+    )
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()
 

@@ -25,8 +25,8 @@ from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.limits import raise_soft_limits, usable_cpus
 from prefetchd.system.linux import create_memory, free_pages
 from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.channel import Files
 from prefetchd_client.wire.cache_counts import COUNTS_BYTES
+from prefetchd_client.wire.channel import Files
 from prefetchd_client.wire.errors import Failure
 from prefetchd_client.wire.system import PAGE, namespace
 from prefetchd_client.wire.text import format_size, size_flag

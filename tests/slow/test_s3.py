@@ -96,7 +96,9 @@ def test_a_listing_of_over_1000_keys_is_whole_and_is_all_that_a_reopen_asks(s3):
 
     names, data = sorted(f"{number}.jpg" for number in range(2050)), encoded((8, 8))
     for key in ("", "cat/", *(f"cat/{name}" for name in names), "dog/a+b c%20é.jpg"):
-        s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object("bucket", f"many/{key}", data * ("." in key))
+        s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object(
+            "bucket", f"many/{key}", data * ("." in key)
+        )
     for _ in range(2):
         s3.requests.clear()
         catalog = read("s3://bucket/many")

@@ -47,7 +47,9 @@ class _Mark:
 class ActivityMonitor:
     """Samples what the workers are doing, for reports and for the pool's growth."""
 
-    def __init__(self, scheduler: Scheduler, pool: WorkerPool, capacity: PoolCapacity, cache: io.FileIO) -> None:
+    def __init__(
+        self, scheduler: Scheduler, pool: WorkerPool, capacity: PoolCapacity, cache: io.FileIO
+    ) -> None:
         self.due = 0.0
         self.worker_seconds = dict.fromkeys(STATES, 0.0)
         self._scheduler, self._pool = scheduler, pool
