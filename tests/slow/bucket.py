@@ -76,7 +76,8 @@ class Server:
         if fault == "short":
             return self._cut(b"".join(self._moto(environ, start)), connection)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        raise ConnectionResetError  # The server closes the connection, with no reply.
+        connection.shutdown(socket.SHUT_RD)  # So the server closes it, which sends a reset.
+        raise ConnectionResetError
 
     @staticmethod
     def _cut(body, connection):

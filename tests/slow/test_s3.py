@@ -227,9 +227,11 @@ def test_the_disk_cache_spares_every_request_but_for_a_replaced_object(
     url, suffix = s3.upload(top, tmp_path.name), (".jpg", ".tar")
     flags = "--disk-cache", "20M", "--disk-cache-dir", tmp_path / "kept"
     expected = epoch(daemon, top)
-    assert epoch(start_daemon(*flags), url) == expected
-    s3.requests.clear()
+    first = start_daemon(*flags)
+    assert epoch(first, url) == expected
+    first.stop()
     second = start_daemon(*flags)
+    s3.requests.clear()
     with PrefetchClient(ImageData(url, RECIPE), 4, socket=second.directory) as holder:
         assert len(holder)  # It keeps the dataset open in the daemon, with the old versions.
         assert epoch(second, url) == expected

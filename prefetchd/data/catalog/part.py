@@ -84,8 +84,8 @@ class Part:
         return next(column for own, column, *_ in self._targets if own == name)
 
     def fresh(self) -> bool:
-        try:
-            return self._index.fresh() and find_source(self.origin)[1] == self._source
+        try:  # In this order, the folders that are listed answer for the files in them.
+            return find_source(self.origin)[1] == self._source and self._index.fresh()
         except (DataError, OSError):
             return False
 

@@ -1,0 +1,142 @@
+"""Slow storages are read concurrently, within bounds, and give what a quick one gives."""
+
+import os
+import threading
+import time
+
+import pytest
+
+from prefetchd import ImageData, recipes
+from prefetchd.data.storage import HEAD_BYTES, STORAGES, read_ahead, storage_of
+from prefetchd.data.storage.disk_cache import DiskCache
+from prefetchd.data.storage.local_disk import LocalDisk
+from prefetchd.data.storage.reader import Reader, visiting
+from prefetchd_client.wire.messages import Work
+from tests.data.datasets import boxes, read, voc, write, yolo
+from tests.data.test_storage import CASES, everything
+from tests.support import digest
+
+
+class Mount(LocalDisk):
+    """Notes the calls that the asking thread had to make itself, one after another."""
+
+    slow = True
+
+    def __init__(self):
+        self.in_turn, self.reads, self.after_read = [], [], lambda name: None
+
+    def _timed(self, begun):
+        pass
+
+    def _note(self, name):
+        if threading.current_thread() is threading.main_thread():
+            self.in_turn.append(name)
+
+    def stat(self, name):
+        self._note(name)
+        return super().stat(name)
+
+    def read(self, name, offset=0, size=None):
+        self._note(name)
+        found = super().read(name, offset, size)
+        self.reads.append(len(found[0]))
+        self.after_read(name)
+        return found
+
+
+@pytest.fixture
+def mount(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setitem(STORAGES, "", Mount())
+    return STORAGES[""]
+
+
+@pytest.mark.parametrize(("format", "make", "path", "options"), CASES)
+def test_a_slow_mount_gives_the_disks_samples(request, tmp_path, format, make, path, options):
+    make(tmp_path)
+    from_disk = everything(str(tmp_path), path, options)
+    request.getfixturevalue("mount")
+    assert everything(str(tmp_path), path, options) == from_disk
+
+
+@pytest.mark.parametrize("make", [yolo, voc])
+def test_indexing_and_reopening_wait_for_no_file_in_turn(mount, tmp_path, make):
+    for number in range(300):
+        make(tmp_path, name=str(number))
+    threads = threading.active_count()
+    for _ in range(2):
+        assert read(tmp_path).sizes().tolist() == [[100, 80]] * 300
+    assert len([name for name in mount.in_turn if name.endswith((".jpg", ".txt", ".xml"))]) < 10
+    assert threading.active_count() <= threads
+
+
+def test_an_annotation_that_changes_after_it_was_read_ahead_is_noticed(mount, tmp_path):
+    def change(name):
+        if name.endswith("a.txt"):
+            write(tmp_path / "labels/a.txt", "0 0.5 0.5 0.40 0.25")
+
+    write(yolo(tmp_path) / "data.yaml", "train: images\nnames: [a]")
+    mount.after_read = change
+    assert boxes(first := read(tmp_path)) == [[40, 30, 60, 50]]
+    mount.after_read = lambda name: None
+    assert not first.fresh()
+    assert boxes(read(tmp_path)) == [[30, 30, 70, 50]]
+
+
+def test_a_batchs_images_and_their_partners_are_in_flight_together(mount, coco):
+    data, work = ImageData(coco, recipes.yolox(64)), Work([0, 1, 2], [5, 6, 7])
+    expected = digest(data._batch(work))
+    mount.reads.clear(), mount.in_turn.clear()
+    together, waits = threading.Event(), []
+    mount.after_read = lambda _: (
+        together.set() if len(mount.reads) >= 8 else waits.append(together.wait(5))
+    )
+    with visiting():
+        assert digest(data._batch(work)) == expected
+    assert (mount.in_turn, set(waits)) == ([], {True})
+
+
+def test_past_the_limit_only_heads_are_fetched_ahead(mount, tmp_path, monkeypatch):
+    monkeypatch.setattr(read_ahead, "MOST_HELD", 2**23)
+    names = [str(write(tmp_path / str(n), bytes([n]) * 2**22)) for n in range(12)]
+    with visiting():
+        for name in names:
+            storage_of(name).expect(name)
+        for name in names:
+            assert len(storage_of(name).read(name, 0, HEAD_BYTES)[0]) == HEAD_BYTES
+        assert 2**22 < sum(mount.reads) <= 2**23 + 12 * 2 * HEAD_BYTES
+        for number, name in enumerate(names):
+            assert storage_of(name).read(name)[0] == bytes([number]) * 2**22
+
+
+@pytest.mark.parametrize("size", [0, 1000, 2**19, 2**21])
+def test_the_disk_cache_fronts_a_mount_until_a_file_is_replaced(mount, tmp_path, size):
+    def fetch():
+        with visiting(Reader(DiskCache(tmp_path / "kept", 2**24))):
+            return storage_of(name).read(name, 0, 9)[0], storage_of(name).read(name)[0]
+
+    name = str(write(tmp_path / "a", data := os.urandom(size)))
+    assert fetch() == (data[:9], data)
+    mount.reads.clear()
+    assert fetch() == (data[:9], data)
+    assert mount.reads == []
+    write(tmp_path / "b", data := os.urandom(size)).replace(name)
+    assert fetch() == (data[:9], data)
+
+
+def test_the_disk_is_slow_while_its_calls_are(tmp_path, monkeypatch):
+    disk, found, now = LocalDisk(), os.stat(tmp_path), [0.0]
+
+    def calls(seconds, count):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "monotonic", lambda: now[0])
+            patch.setattr(os, "stat", lambda _: now.__setitem__(0, now[0] + seconds) or found)
+            for _ in range(count):
+                disk.stat("")
+        return disk.slow
+
+    assert not calls(1e-5, 100)
+    assert not calls(1, 1)
+    assert calls(0.01, 2)
+    now[0] += 10
+    assert not calls(1e-5, 1)

@@ -1,0 +1,139 @@
+"""Datasets on a web server on loopback, and what is kept secret. tests/slow has S3."""
+
+import functools
+import http.server
+import io
+import os
+import re
+import ssl
+import subprocess
+import threading
+from unittest import mock
+
+import pytest
+
+from prefetchd import DataError, ImageData, PrefetchClient, SampleError, recipes
+from prefetchd.data.origin import describe
+from prefetchd.data.storage import access, object_store
+from prefetchd.data.storage.requester import REQUESTER
+from tests.data.datasets import coco as one_image
+from tests.data.datasets import read
+from tests.data.test_storage import CASES, everything
+from tests.support import digest, make_coco
+
+SIGNED = "Signature=c2VjcmV0%3D"
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    """Python's own, with ranges, and with the settings of its server."""
+
+    def log_message(self, *_):
+        pass
+
+    def list_directory(self, path):
+        return super().list_directory(path) if self.server.lists else self.send_error(403)
+
+    def send_head(self):
+        if self.server.query not in self.path or self.path.partition("?")[0] in self.server.denied:
+            return self.send_error(403, explain=self.path)
+        file = self.translate_path(self.path)
+        span = re.match(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        if not (span and self.server.ranges and os.path.isfile(file) and os.path.getsize(file)):
+            return super().send_head()
+        with open(file, "rb") as opened:
+            data = opened.read()
+        first, last = int(span[1]), min(int(span[2] or len(data)), len(data) - 1)
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
+        self.send_header("Content-Length", last + 1 - first)
+        self.send_header("Last-Modified", self.date_time_string(os.path.getmtime(file)))
+        self.end_headers()
+        return io.BytesIO(data[first : last + 1])
+
+
+class Server(http.server.ThreadingHTTPServer):
+    request_queue_size = 256
+    lists = ranges = True
+    query, denied = "", ()
+
+
+@pytest.fixture
+def web(tmp_path):
+    with Server(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}/data"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_child_is_left():
+    yield
+    REQUESTER.rest()
+
+
+@pytest.mark.parametrize(("format", "make", "path", "options"), CASES)
+def test_a_web_server_gives_the_disks_samples(web, tmp_path, format, make, path, options):
+    make(tmp_path / "data")
+    web.ranges = format == "webdataset"
+    assert everything(web.url, path, options) == everything(f"{tmp_path}/data", path, options)
+
+
+def test_https_is_read_with_the_systems_trusted_certificates(web, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    web.get_request = lambda: (context.wrap_socket((got := web.socket.accept())[0], True), got[1])
+    one_image(tmp_path / "data")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    REQUESTER.rest()
+    assert read(web.url.replace("http", "https"))[0].open().size == (100, 80)
+
+
+def test_a_signed_query_opens_the_dataset_and_is_shown_nowhere(web, daemon, tmp_path):
+    def loader(path):
+        return PrefetchClient(ImageData(path, recipes.letterbox(32)), 3, socket=daemon.directory)
+
+    path, web.query = make_coco(tmp_path / "data", 3), SIGNED
+    with loader(path) as local, loader(f"{web.url}/instances.json?{SIGNED}") as remote:
+        assert list(map(digest, remote)) == list(map(digest, local))
+    web.denied = ["/data/images/1.jpg"]
+    with loader(f"{web.url}/instances.json?{SIGNED}") as remote:
+        with pytest.raises(SampleError, match=rf"{web.url}/images/1.jpg.*denied \(403") as error:
+            list(remote)
+        shown = [error.value, remote.dataset, remote.state_dict(), daemon.status(), daemon.log]
+    indexes = (tmp_path / os.environ["XDG_CACHE_HOME"]).glob("prefetchd/*.index")
+    assert "c2VjcmV0" not in str([*map(str, shown), *(file.read_bytes() for file in indexes)])
+
+
+def test_a_missing_file_and_a_missing_extra_are_named(web, monkeypatch):
+    with pytest.raises(DataError, match=f"{web.url}/a.json: No such object"):
+        read(f"{web.url}/a.json")
+    monkeypatch.setattr(object_store, "_has_library", lambda: False)
+    with pytest.raises(DataError, match=rf"{web.url}: .*pip install 'prefetchd\[cloud\]'"):
+        read(web.url)
+
+
+def test_a_password_in_a_url_is_refused_and_not_repeated():
+    with pytest.raises(ValueError, match="user name or password") as error:
+        describe("https://me:hunter2@127.0.0.1/data")
+    assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "whose", "kept"),
+    [
+        ({"AWS_REGION": "there"}, "the daemon's AWS_ACCESS_KEY_ID, AWS_SESSION_TOKEN", True),
+        ({"AWS_ACCESS_KEY_ID": "rank"}, "the rank's AWS_ACCESS_KEY_ID", False),
+    ],
+)
+def test_a_ranks_credentials_replace_the_daemons_whole(ranks, whose, kept):
+    daemons = {"AWS_ACCESS_KEY_ID": "daemon", "AWS_SESSION_TOKEN": "daemon", "AWS_REGION": "here"}
+    with mock.patch.dict(os.environ, daemons | {"AZURE_STORAGE_KEY": "other"}, clear=True):
+        access.adopt(ranks)
+        assert access.whose_credentials("s3").endswith(whose)
+        expected = (daemons if kept else {"AWS_REGION": "here"}) | ranks
+        assert access.variables_for(["s3://bucket", "/local", None]) == expected
