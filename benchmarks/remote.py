@@ -5,6 +5,7 @@ The mount is simulated with LD_PRELOAD, which takes a C compiler. The daemon has
 
 import argparse
 import contextlib
+import logging
 import os
 import statistics
 import subprocess
@@ -97,6 +98,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=4)
     options = parser.parse_args()
     compile_ahead()
+    logging.getLogger("prefetchd").setLevel(logging.ERROR)
     with laid_out(options.coco, IMAGES) as top, places(top) as found:
         names = list(found)
         rows = {name: [f"{s:.1f} s" for s in openings(*found[name])] for name in names}

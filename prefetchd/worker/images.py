@@ -20,6 +20,7 @@ from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.recipe import ImageRequest, Recipe
 from prefetchd.data.seek.disk import has_room, is_memory
 from prefetchd.data.seek.regions import RegionDecoder
+from prefetchd.data.storage import access
 from prefetchd.data.storage.disk_cache import DiskCache
 from prefetchd.data.storage.reader import Reader, visiting
 from prefetchd.data.storage.requester import REQUESTER
@@ -51,6 +52,7 @@ class ImageProducer:
         chosen = (
             None if given.chosen is None else np.frombuffer(given.chosen, "<i4").astype(np.intp)
         )
+        access.adopt(given.variables)
         disk, counters = DiskCaches.from_variables(), Counters(cache)
         disk.note_folders()
         self._files = _disk_cache(disk.files_folder, disk.disk_cache)

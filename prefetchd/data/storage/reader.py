@@ -7,6 +7,7 @@ learnt is forgotten when it ends, so the next one sees every change.
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +29,7 @@ class Reader:
     def __init__(self, cache: DiskCache | None = None, counters: Counters | None = None) -> None:
         self._cache, self._counters = cache, counters or Counters()
         self._contents: dict[str, Contents] = {}
-        self._threads: ThreadPoolExecutor | None = None
+        self._threads: dict[int, ThreadPoolExecutor] = {}  # By pid, since a fork has none of them.
 
     @contextlib.contextmanager
     def visit(self) -> Iterator[None]:
@@ -56,17 +57,17 @@ class Reader:
 
     def rest(self) -> None:
         """End the threads, as before a fork. After an error, they are not waited for."""
-        if self._threads:
-            self._threads.shutdown(wait=sys.exc_info()[0] is None, cancel_futures=True)
-            self._threads = None
+        if threads := self._threads.pop(os.getpid(), None):
+            threads.shutdown(wait=sys.exc_info()[0] is None, cancel_futures=True)
 
     def _layers(self, storage: Storage, contents: dict[str, Contents]) -> ReadAhead:
-        self._threads = self._threads or ThreadPoolExecutor(THREADS, "prefetchd-read")
+        if (pid := os.getpid()) not in self._threads:
+            self._threads[pid] = ThreadPoolExecutor(THREADS, "prefetchd-read")
         listings = Listings(storage, contents)
         inner: Storage = Counted(listings, self._counters)
         if self._cache:
             inner = KeptFiles(inner, storage, self._cache, self._counters)
-        return ReadAhead(inner, listings, storage, self._threads)
+        return ReadAhead(inner, listings, storage, self._threads[pid])
 
 
 @contextlib.contextmanager
