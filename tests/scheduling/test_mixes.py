@@ -173,6 +173,17 @@ def test_the_pool_grows_no_further_than_helps(seed, computing, step, most_worker
 
 
 @seeds
+@pytest.mark.parametrize("computing", [0.7, 0.85])
+def test_workers_that_wait_a_little_in_each_batch_get_company(seed, computing):
+    world, slots = GrowingWorld(seed, cpus=2, computing=computing), []
+    start(world, 0.07, step=0)
+    for second in range(3, 23):
+        world.run_until(second)
+        slots.append(world.scheduler.slots)
+    assert 2.7 < sum(slots) / len(slots) < 4
+
+
+@seeds
 def test_a_limit_on_processes_is_kept_and_all_are_served(seed):
     world = World(seed, 64, 512 * MIB, 0)
     clients = [start(world, 0.1, step=0, dataset=n, batches=400) for n in range(3)]
