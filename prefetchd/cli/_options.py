@@ -12,7 +12,7 @@ from prefetchd.daemon.logs import LogFormat
 Images = Annotated[str | None, typer.Option(metavar="DIR", help="The folder of PATH's images.")]
 Format = Annotated[
     str | None,
-    typer.Option(help="coco, yolo, voc, webdataset, folders or images. Default: recognised."),
+    typer.Option(help="Such as coco, yolo, voc, cvat or table. Default: recognised."),
 ]
 Split = Annotated[str | None, typer.Option(help="Which of PATH's splits.")]
 SkipMissing = Annotated[

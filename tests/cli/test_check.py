@@ -73,3 +73,18 @@ def test_an_unreadable_dataset_still_gives_json(tmp_path):
 def test_names_stay_text(tmp_path):
     image(tmp_path / "[red]\x1b[2J\n\udcff/a.jpg")
     assert r"[red]\x1b[2J\n\udcff" in check(tmp_path).stdout
+
+
+def test_a_doubt_is_listed_and_fails_only_when_strict(tmp_path):
+    write(image(tmp_path / "a.jpg").with_suffix(".mat"), "MATLAB")
+    result = check(tmp_path)
+    assert (result.exit_code, check(tmp_path, "--strict").exit_code) == (0, 1)
+    for text in ("Annotations that were not read: 1", "a.mat: ", "1 doubtful"):
+        assert text in result.stdout
+
+
+def test_the_splits_inside_one_table_are_each_checked(tmp_path):
+    image(image(tmp_path / "a.jpg").with_stem("b"))
+    write(tmp_path / "a.csv", "image,label,split\na.jpg,ant,train\nb.jpg,bee,val")
+    report = json.loads(check(tmp_path, "--json", "--strict").stdout)
+    assert (report["ok"], [own["split"] for own in report["splits"]]) == (True, ["train", "val"])

@@ -1,6 +1,8 @@
 """Whatever is done to a file, the result is a sound dataset or an error of our own."""
 
+import base64
 import contextlib
+import functools
 import json
 import struct
 import zlib
@@ -12,7 +14,8 @@ from hypothesis import strategies as st
 
 from prefetchd.data.images.image_file import BadImage, ImageFile
 from prefetchd_client.wire.errors import DataError
-from tests.data.datasets import BOX, coco, encoded, read, shard, sheet, voc, write, yolo
+from tests.data import writers
+from tests.data.datasets import BOX, coco, encoded, image, read, shard, sheet, voc, write, yolo
 from tests.support import python
 
 PIECES = [
@@ -77,15 +80,75 @@ def tar_shard(folder):
     return write(path, path.read_bytes().rstrip(b"\0") + bytes(2000)), {}
 
 
+def written(write_all, name):
+    def make(folder):
+        write_all(folder, writers.SMALL)
+        return folder / name, {}
+
+    make.__name__ = name
+    return make
+
+
+def cvat_shapes(folder):
+    image(folder / "frame_000001.png")
+    content = (
+        "<annotations><meta><label><name>l</name><parent>s</parent></label></meta>"
+        '<image name="frame_000001" width="100" height="80">'
+        '<mask label="a" rle="1, 3" left="7" top="5" width="2" height="2"/>'
+        '<ellipse label="a" cx="50" cy="40" rx="20" ry="10" rotation="9"/>'
+        '<skeleton label="s"><points label="l" points="1,2;3,4"/></skeleton></image>'
+        '<track label="a"><polygon frame="1" points="1,1;9,1;9,9"/></track></annotations>'
+    )
+    return write(folder / "annotations.xml", content), {"masks": True, "keypoints": True}
+
+
+def labelme_shapes(folder):
+    mask = base64.b64encode(encoded((2, 2), "PNG")).decode()
+    shapes = [
+        {"label": "a", "points": [[1, 1], [9, 1], [9, 9]], "group_id": 0},
+        {"label": "a", "points": [[5, 5], [6, 7]], "shape_type": "circle", "group_id": 0},
+        {"label": "a", "points": [[7, 5], [8, 6]], "shape_type": "mask", "mask": mask},
+    ]
+    content = json.dumps({"shapes": shapes, "imageWidth": 100, "imageHeight": 80})
+    return write(image(folder / "a.jpg").with_suffix(".json"), content), {"masks": True}
+
+
+def one_hot(folder):
+    return write(image(folder / "a.jpg").with_name("a.csv"), "file, cat, dog\na.jpg, 1, 0"), {}
+
+
+def map_classes(folder):
+    writers.label_maps(folder, writers.SMALL)
+    return write(folder / "labelmap.txt", "sky:0,0,9::\nroad:1,2,3::"), {}
+
+
+def tar_of_boxes(folder):
+    path = shard(folder / "a.tar", {"a.json": '{"boxes": [[9, 9, 2, 2]]}', "a.jpg": "x"})
+    return write(path, path.read_bytes().rstrip(b"\0") + bytes(2000)), {}
+
+
+COMMONEST = coco_file, yolo_labels, yolo_config, voc_sheet, voc_set, tar_shard
+
+
 @pytest.mark.parametrize(
-    "make", [coco_file, yolo_labels, yolo_config, voc_sheet, voc_set, tar_shard]
+    "make",
+    [
+        *COMMONEST,
+        *(cvat_shapes, labelme_shapes, one_hot, map_classes, tar_of_boxes),
+        written(writers.kitti, "label_2/a.txt"),
+        written(writers.dota, "labelTxt/a.txt"),
+        written(writers.table, "_annotations.csv"),
+        written(writers.json_lines, "metadata.jsonl"),
+        written(writers.keras_list, "_annotations.txt"),
+        written(functools.partial(writers.coco, panoptic=True), "a.json"),
+    ],
 )
 def test_a_damaged_file_is_read_soundly_or_is_a_data_error(tmp_path, make):
     file, options = make(tmp_path)
     whole = file.read_bytes()
     assert read(tmp_path, **options).info.size
 
-    @settings(max_examples=120)
+    @settings(max_examples=120 if make in COMMONEST else 25)
     @given(edits)
     def check(changes):
         file.write_bytes(damaged(whole, changes))
@@ -109,18 +172,24 @@ values = st.recursive(
 )
 
 
-def test_any_value_in_any_field_is_read_soundly_or_is_a_data_error(tmp_path):
-    file, options = coco_file(tmp_path)
+def json_line(folder):
+    writers.json_lines(folder, {"a": writers.SMALL["a"]})
+    return folder / "metadata.jsonl", {}
+
+
+@pytest.mark.parametrize("make", [coco_file, labelme_shapes, json_line])
+def test_any_value_in_any_field_is_read_soundly_or_is_a_data_error(tmp_path, make):
+    file, options = make(tmp_path)
     whole = file.read_text()
 
-    @settings(max_examples=200)
+    @settings(max_examples=200 if make in COMMONEST else 40)
     @given(st.integers(0, len(list(slots(json.loads(whole)))) - 1), values)
     def check(place, value):
         document = json.loads(whole)
         container, key = list(slots(document))[place]
         container[key] = value
         file.write_text(json.dumps(document))
-        assert_sound_or_refused(file, options)
+        assert_sound_or_refused(tmp_path if make is labelme_shapes else file, options)
 
     check()
 
@@ -147,7 +216,19 @@ def test_bombs_are_refused_under_caps_on_memory_and_time(tmp_path):
     header = b"IHDR" + struct.pack(">IIBBBBB", 10**5, 10**5, 8, 2, 0, 0, 0)
     png = encoded(format="PNG")
     png = png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+    opening = '<annotations><image name="a">'
     bombs = {
+        "line 1: it declares XML entities": write(
+            tmp_path / "a.xml", f'<!DOCTYPE a [<!ENTITY e0 "x">{entities}]>{opening}&e10;'
+        ),
+        "line 1: it is nested too deeply": write(tmp_path / "b.xml", opening + "<a>" * 10**6),
+        "the limit is 16 MiB": write(tmp_path / "c.xml", opening + '<box a="' + "x" * 2**25),
+        "line 2: it is nested too deeply": write(
+            tmp_path / "a.jsonl", '{"file": "a.jpg", "label": 1}\n' + "[" * 10**5
+        ),
+        "a.json is nested too deeply": write(
+            image(tmp_path / "9/a.jpg").with_suffix(".json"), '{"shapes": [{"a": ' + "[" * 10**6
+        ).parent,
         "entities": voc(tmp_path / "0", f'<!DOCTYPE a [<!ENTITY e0 "x">{entities}]><a>&e10;</a>'),
         "XML: it is nested too deeply": voc(tmp_path / "1", "<annotation>" + "<a>" * 10**6),
         "json is nested too deeply": coco(tmp_path / "2", b'{"images": ' + b"[" * 10**6),

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from prefetchd_client.wire.errors import DataError
-from tests.data.datasets import encoded, found, image, names, read, shard, write
+from tests.data.datasets import boxes, encoded, found, image, names, read, shard, write
 
 JPEG = encoded()
 
@@ -80,3 +80,33 @@ def test_an_archive_beside_its_unpacked_images_is_not_a_shard(tmp_path):
     image(tmp_path / "cat/a.jpg")
     shard(tmp_path / "download.tar", {"cat/a.jpg": JPEG})
     assert read(tmp_path).formats == ["folders"]
+
+
+def test_a_pattern_may_list_its_choices(tmp_path):
+    for name, label in (("a-0", 2), ("b-0", 0), ("c-0", 1)):
+        shard(tmp_path / f"{name}.tar", {"a.jpg": JPEG, "a.cls": str(label)})
+    assert names(read(tmp_path / "{c,a}-{0..0}.tar")) == ["1", "2"]
+
+
+def test_splits_inside_an_archive_share_one_numbering(tmp_path):
+    files = ["pets/train/ant/a.jpg", "pets/train/bee/a.jpg", "pets/val/bee/a.jpg"]
+    path = shard(tmp_path / "a.tar", dict.fromkeys(files, JPEG))
+    assert read(path, split="val").annotations()[1].tolist() == [1]
+    with pytest.raises(DataError, match="several splits"):
+        read(path)
+
+
+def test_an_archive_of_a_yolo_dataset_gives_its_boxes(tmp_path):
+    members = {"images/a.jpg": JPEG, "images/b.jpg": JPEG, "labels/a.txt": "1 0.5 0.5 0.2 0.25"}
+    catalog = read(shard(tmp_path / "a.tar", members))
+    assert (boxes(catalog), names(catalog), found(catalog)) == (
+        [[40, 30, 60, 50]],
+        ["1"],
+        ["no_labels"],
+    )
+
+
+def test_annotations_in_an_archive_that_are_not_read_are_named(tmp_path):
+    members = {"x/a.jpg": JPEG, "y/b.jpg": JPEG, "all.json": '{"annotations": [{"bbox": []}]}'}
+    catalog = read(shard(tmp_path / "a.tar", members))
+    assert ("all.json" in catalog.info.notes[0], catalog.info.classes) == (True, [])

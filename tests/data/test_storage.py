@@ -31,6 +31,7 @@ from tests.data.datasets import (
     write,
     yolo,
 )
+from tests.data.writers import NEW_CASES
 
 TOP = "mem://bucket/data"
 
@@ -134,6 +135,7 @@ CASES = [
     ("webdataset", shards, "/t*/*.tar", {}),
     ("folders", folders, "", {}),
     ("images", folders, "", {"format": "images"}),
+    *NEW_CASES,
 ]
 
 

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
 
 from prefetchd.cli import _options as shared
+from prefetchd.data.index.findings import OUTCOMES
 from prefetchd.system.limits import usable_cpus
 from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.text import printable
@@ -19,8 +21,7 @@ from prefetchd_client.wire.text import printable
 if TYPE_CHECKING:
     from prefetchd.cli.check.survey import Survey
 
-_OUTCOMES = ("missing", "unreadable", "dropped", "mended")
-_FATAL = _OUTCOMES[:2]
+_FATAL = OUTCOMES[:2]
 
 
 def check(
@@ -33,9 +34,16 @@ def check(
         bool, typer.Option("--masks", help="Expect an outline of each object.")
     ] = False,
     keypoints: Annotated[bool, typer.Option("--keypoints", help="Check keypoints too.")] = False,
+    oriented: Annotated[bool, typer.Option("--oriented", help="Expect oriented boxes.")] = False,
+    label_maps: Annotated[
+        str | None, typer.Option(help="The folder of label maps, if it is not found unaided.")
+    ] = None,
+    max_value: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="What is white in a 16-bit image.")
+    ] = None,
     exif: shared.Exif = True,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Fail also if anything is dropped or mended.")
+        bool, typer.Option("--strict", help="Fail also if anything is doubtful, dropped or mended.")
     ] = False,
     as_json: shared.AsJson = False,
 ) -> None:
@@ -49,6 +57,7 @@ def check(
 
     from prefetchd.cli.check.survey import splits_of, survey
     from prefetchd.data.origin import describe
+    from prefetchd.data.sources.splits import SeveralSplits
     from prefetchd_client.session.progress import LoadingBar
 
     cv2.setNumThreads(0)
@@ -59,17 +68,20 @@ def check(
         origins = splits_of(whole)
     except DataError as error:
         origins, errors = [], [str(error)]
-    for origin in origins:
+    for origin in origins:  # It grows where one file turns out to hold several splits.
         try:
             with LoadingBar() as bar:
                 surveys.append(survey(origin, threads, bar.update))
         except DataError as error:
+            if isinstance(error, SeveralSplits) and origin.split is None:
+                origins += [replace(origin, split=name) for name in error.names]
+                continue
             errors.append(f"Split {origin.split}: {error}" if len(origins) > 1 else str(error))
     counts = Counter(found.kind.outcome for own in surveys for found in own.findings)
-    status = 2 if errors else int(any(counts[o] for o in (_OUTCOMES if strict else _FATAL)))
+    status = 2 if errors else int(any(counts[o] for o in (OUTCOMES if strict else _FATAL)))
     if as_json:
         report = {"path": whole.path, "ok": not status, "errors": errors}
-        report |= {outcome: counts[outcome] for outcome in _OUTCOMES}
+        report |= {outcome: counts[outcome] for outcome in OUTCOMES}
         print(json.dumps(report | {"splits": [_plain(own) for own in surveys]}, indent=2))
     else:
         for own in surveys:
@@ -118,7 +130,7 @@ def _lines(path: str, survey: Survey) -> Iterator[str]:
             yield f"  {own.label:>6} {own.category_id:>7}{own.images:>11,}{objects}  {own.name}"
     counts = Counter(found.kind for found in survey.findings)
     # The worst come last, where a long report leaves the terminal.
-    for kind in sorted(counts, key=lambda kind: -_OUTCOMES.index(kind.outcome)):
+    for kind in sorted(counts, key=lambda kind: -OUTCOMES.index(kind.outcome)):
         yield ""
         yield f"  {kind.text[0].upper()}{kind.text[1:]}: {counts[kind]:,}"
         for _, file, detail in (found for found in survey.findings if found.kind is kind):
@@ -127,7 +139,7 @@ def _lines(path: str, survey: Survey) -> Iterator[str]:
 
 
 def _verdict(counts: Counter[str]) -> Iterator[str]:
-    yield ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in _OUTCOMES) + "."
+    yield ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES) + "."
     if counts["missing"]:
         yield "To train without the missing images, pass skip_missing=True to ImageData."
     if counts["unreadable"]:

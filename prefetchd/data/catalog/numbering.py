@@ -24,7 +24,7 @@ class Classes(NamedTuple):
         if names is None:
             return self
         places = {key: label for label, key in enumerate(_keys(names))}
-        moved = [places.get(key, -1) for key in _keys(self.names)]
+        moved = [places.get(key, places.get((key[0], 0), -1)) for key in _keys(self.names)]
         if not self.named and -1 in moved:  # Bare numbers take their names from the list.
             moved = [label if label < len(names) else -1 for label in range(len(moved))]
         if -1 in moved:
@@ -50,7 +50,9 @@ def number(parts: Sequence[Classes], names: list[str] | None) -> list[Classes]:
         for part in parts:
             for key, name in zip(_keys(part.names), part.names, strict=True):
                 union.setdefault(key, name)
-        names = list(union.values())
+        # Roboflow repeats a class's name for an unused one. Where another has it once, it is one.
+        counts = [Counter(map(composed, part.names)) for part in parts]
+        names = [own for (key, n), own in union.items() if not any(0 < c[key] <= n for c in counts)]
     return [part.renumbered(names) for part in parts]
 
 

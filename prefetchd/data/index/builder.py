@@ -15,11 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.file_names import as_text, composed
-from prefetchd.data.images.image_file import UNMEASURED, BadImage, ImageFile
+from prefetchd.data.images.image_file import UNMEASURED, BadImage, ImageFile, Member
 from prefetchd.data.index.cleaning import Annotations, Cleaner, Shape
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import Journal, Spool, Texts
 from prefetchd.data.origin import Origin
+from prefetchd.data.outlines import Runs
 from prefetchd.data.storage import join
 from prefetchd.data.storage.interface import Unreachable
 from prefetchd.data.storage.path import DataPath
@@ -32,6 +33,7 @@ from prefetchd_client.wire.layout import Arrays
 OF_OBJECTS, OF_IMAGES, SPANS = "objects/", "images/", "/spans"
 """How columns of targets are named. Spans say where in "shapes" each row's bytes are."""
 _ROWS_AT_ONCE = 2**12
+_SAMPLED = 32
 
 
 class Row(NamedTuple):
@@ -68,6 +70,8 @@ class Builder:
         self.cleaner = Cleaner(self.note)
         self.counts: Counter[str] = Counter()
         self.findings, self.watched, self.stamps = Journal(), Journal(), StampDigest()
+        self.sampled: list[str] = []  # Some of the images' files, spread ever wider.
+        self._doubts: dict[Kind, tuple[str | int, str]] = {}  # The first of each kind.
         self._met: dict[str, int] = {}
         self._files, self._ids = Texts(), Texts()
         self._id_is_text = array("B")
@@ -94,7 +98,17 @@ class Builder:
     def note(self, kind: Kind, file: str | os.PathLike[str] | int, detail: str = "") -> None:
         """`file` is an image's position, or a path, which may be relative to `root`."""
         self.counts[kind.name] += 1
-        self.findings.log((kind.name, file if isinstance(file, int) else str(file), detail))
+        place = file if isinstance(file, int) else str(file)
+        self.findings.log((kind.name, place, detail))
+        if kind.outcome == "doubtful":
+            self._doubts.setdefault(kind, (place, detail))
+
+    def notes(self) -> list[str]:
+        """A line for each kind of finding. A doubt is the user's to settle, so it is spelt out."""
+        lines = {kind: f"{kind.text}: {n}" for kind in Kind if (n := self.counts[kind.name])}
+        for kind, (file, detail) in self._doubts.items():
+            lines[kind] += f" ({as_text(str(file))}: {detail})"
+        return list(lines.values())
 
     def label_of(self, name: str) -> int:
         """For classes that are known only by being met. They are sorted by name in the end."""
@@ -105,12 +119,13 @@ class Builder:
         self.classes, self.category_ids = list(map(str, range(count))), list(range(count))
         self.named = False
 
-    def measure(self, file: str) -> tuple[int, int]:
+    def measure(self, file: str, member: Member | None = None) -> tuple[int, int]:
         """An image's (w, h) from its header. One that is unreadable fails when it is loaded."""
         path = join(str(self.root), file)
-        self.watch(path)
+        if not member:
+            self.watch(path)
         try:
-            return ImageFile(path, exif=self._origin.exif).size
+            return ImageFile(path, exif=self._origin.exif, member=member).size
         except Unreachable:
             raise
         except (OSError, BadImage):
@@ -130,6 +145,8 @@ class Builder:
         if self.has_boxes and not measured and not all(stated):  # Boxes are clipped to it.
             measured = self.measure(file)
             self.note(Kind.NO_SIZE, position)
+        if position >= len(self.sampled) ** 3 // 8 and len(self.sampled) < _SAMPLED:
+            self.sampled.append(file)
         self._files.add(as_text(file))
         self._ids.add(as_text(image_id) if isinstance(image_id, str) else str(image_id))
         self._id_is_text.append(isinstance(image_id, str))
@@ -140,20 +157,33 @@ class Builder:
             self._flush_images()
         return position
 
-    def add_member(self, key: str, shard: str, name: str, span: Sequence[int], label: int) -> None:
+    def add_member(self, key: str, shard: str, name: str, span: Sequence[int], label: int) -> int:
         """An image inside an archive, at (offset, size). A dataset has only these, or none."""
-        self.add_image(key, f"{shard}/{name}", label=label)
+        file, member = f"{shard}/{name}", Member(join(str(self.root), shard), *span)
         self._members.add([*span, len(as_text(name)) + 1])
+        measured = self.measure(file, member) if self.has_boxes else None
+        return self.add_image(key, file, label=label, measured=measured)
 
     def add_rows(self, owner: int, rows: Sequence[Row]) -> None:
-        self._rows += [(owner, row) for row in rows]
+        """All of one image's objects."""
+        seen: dict[tuple[float, ...], list[Row]] = {}
+        for row in rows:
+            alike = seen.setdefault((row.label, *row.box), [])
+            if any(_is_repeat(row, other) for other in alike[-8:]):
+                self.note(Kind.REPEATED_OBJECT, *row.place)
+            else:
+                alike.append(row)
+                self._rows.append((owner, row))
         if len(self._rows) >= _ROWS_AT_ONCE:
             self._flush_rows()
 
+    def sizes(self) -> NDArray[np.int32]:
+        """Each image's (w, h) so far. No image can be added while this view is held."""
+        return np.frombuffer(self._sizes, np.int32).reshape(-1, 2)
+
     def add_objects(self, annotations: Annotations) -> None:
-        sizes = np.frombuffer(self._sizes, np.int32).reshape(-1, 2)
         with np.errstate(over="ignore", invalid="ignore"):
-            kept = self.cleaner.clean(annotations, sizes)
+            kept = self.cleaner.clean(annotations, self.sizes())
             columns: Columns = {"owners": np.asarray(annotations.owners, np.int32)[kept.numbers]}
             for kind in self._kinds:
                 columns |= kind.store(kept) if isinstance(kind, ObjectKind) else {}
@@ -234,6 +264,12 @@ class Builder:
             owners = _take(owners, order)
         starts = np.searchsorted(owners, np.arange(len(self) + 1, dtype=np.int32))
         return columns | {"starts": starts}
+
+
+def _is_repeat(row: Row, other: Row) -> bool:
+    if isinstance(row.outline, Runs) or isinstance(other.outline, Runs):
+        return False
+    return row._replace(place=other.place) == other
 
 
 def _take(column: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:

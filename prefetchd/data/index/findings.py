@@ -5,12 +5,24 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
+OUTCOMES = ("missing", "unreadable", "doubtful", "dropped", "mended")
+"""The worst first."""
+
 
 class Kind(Enum):
-    """A way of being amiss. Its `outcome` is "missing", "unreadable", "dropped" or "mended"."""
+    """A way of being amiss, with one of the `OUTCOMES`. What is "doubtful" is left as it is."""
 
     MISSING_IMAGE = "missing", "listed images that are not on disk, left out"
     UNREADABLE_IMAGE = "unreadable", "images that cannot be loaded"
+    UNREAD_ANNOTATIONS = "doubtful", "annotations that were not read"
+    NOT_A_CLASS = "doubtful", "classes that seem to be something else"
+    EMPTY_CLASS = "doubtful", "class folders with no images, which keep their labels"
+    CLASS_ORDER = "doubtful", "classes named by numbers, and labelled in the order of text"
+    SHARED_LABELS = "doubtful", "label files that several images take"
+    DOUBTFUL_SHAPES = "doubtful", "polygons that seem to be keypoints"
+    NARROW_RANGE = "doubtful", "16-bit images that will be nearly black"
+    FURTHER_BANDS = "doubtful", "images with further pages or bands, which are not read"
+    OTHER_FOLDER = "dropped", "folders of images beside the split, left out"
     NOT_AN_IMAGE = "dropped", "files not named like images, left out"
     NO_CLASS = "dropped", "images with no class, left out"
     NOT_ANNOTATED = "dropped", "images with no annotation file, left out"
@@ -18,6 +30,8 @@ class Kind(Enum):
     STRAY_ANNOTATION = "dropped", "annotations of no listed image, dropped"
     STRAY_LABELS = "dropped", "label files of no image, dropped"
     EMPTY_BOX = "dropped", "boxes that are empty or outside their image, dropped"
+    REPEATED_OBJECT = "dropped", "exact repeats of an object, dropped"
+    NO_AREA = "dropped", "lines, lone points and tags among objects, dropped"
     BAD_POLYGON = "dropped", "polygons that are not three or more points in pixels, dropped"
     BAD_RUNS = "dropped", "run-length masks that do not fit their image, dropped"
     BAD_KEYPOINT = "dropped", "objects with keypoints that are not numbers, which are hidden"

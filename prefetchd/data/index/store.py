@@ -118,14 +118,13 @@ def _summarise(builder: Builder, columns: layout.Arrays) -> Summary:
     digest = hashlib.sha256(encode([builder.classes, builder.category_ids]))
     for buffer in _buffers(columns):
         digest.update(buffer.data)
-    counts = builder.counts
     info = ImageInfo(
         len(builder),
         digest.hexdigest()[:32],
         builder.samples_digest(),
         builder.classes,
         builder.category_ids,
-        [f"{kind.text}: {counts[kind.name]}" for kind in Kind if counts[kind.name]],
+        builder.notes(),
         builder.kind_fields(),
     )
     return Summary(
@@ -133,7 +132,7 @@ def _summarise(builder: Builder, columns: layout.Arrays) -> Summary:
         builder.stamps.value(),
         info,
         builder.named,
-        counts[Kind.MISSING_IMAGE.name],
+        builder.counts[Kind.MISSING_IMAGE.name],
     )
 
 

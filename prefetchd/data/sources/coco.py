@@ -15,9 +15,10 @@ from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.cleaning import LEFT_OUT
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.origin import Origin
-from prefetchd.data.sources import text
+from prefetchd.data.sources import coco_panoptic, text
+from prefetchd.data.sources.box_signs import BoxSigns
 from prefetchd.data.sources.coco_objects import Annotation, AnnotationChunk, Id, id_key, own_id
-from prefetchd.data.sources.files import files_in, subfolders
+from prefetchd.data.sources.files import files_near
 from prefetchd.data.sources.large_json import LargeJson
 from prefetchd.data.sources.locator import ImageLocator, local_path
 from prefetchd.data.sources.splits import choose_split, is_split_name
@@ -62,7 +63,7 @@ def find(origin: Origin, path: DataPath) -> Coco | None:
         return Coco(choose_split(origin, {f"{path.parent.name}/{path.stem}": path}), images)
     if not path.is_dir():
         return None
-    files = [file for file in _json_files(path) if _looks_like_coco(file)]
+    files = [file for file in files_near(path, ".json") if _looks_like_coco(file)]
     # COCO's own download has captions and keypoints beside the boxes.
     for prefix in ("person_keypoints", "instances") if origin.keypoints else ("instances",):
         if preferred := [file for file in files if file.name.startswith(prefix)]:
@@ -119,13 +120,20 @@ class Coco:
             for position in range(len(builder)):
                 builder.note(Kind.NO_LABELS, position, f'{self.file.name} has no "annotations"')
             return
-        first = 0
-        for records, done in document.records("annotations", Annotation):
-            builder.add_objects(
-                AnnotationChunk(self.file, first, records, positions, labels, counts).read()
-            )
+        first, signs = 0, BoxSigns()
+        chunks = document.records("annotations", Annotation)
+        if coco_panoptic.is_panoptic(document):
+            chunks = coco_panoptic.records(document, builder)
+        for records, done in chunks:
+            chunk = AnnotationChunk(self.file, first, records, positions, labels, counts)
+            builder.add_objects(chunk.read(signs, builder.sizes()))
             first += len(records)
             report(label, _IMAGES_PART + done * (1 - _IMAGES_PART))
+        if reason := signs.against_sizes():
+            raise DataError(
+                f"In {self.file}, each bbox seems to be two corners, [x0, y0, x1, y1]: {reason}. "
+                "COCO's is [x, y, width, height], so subtract the first corner from the second."
+            )
 
     def _read_categories(self, document: LargeJson, builder: Builder) -> dict[int | str, _Category]:
         """By id, in the order of their labels."""
@@ -213,16 +221,6 @@ def _read_poses(categories: list[_Category], builder: Builder) -> list[int]:
         )  # COCO counts from 1; not all tools do.
         builder.skeleton = [(a - first, b - first) for a, b in links]
     return [len(own.keypoints or ()) if isinstance(own, _Posed) else 0 for own in categories]
-
-
-def _json_files(folder: DataPath) -> list[DataPath]:
-    inner = subfolders(folder)
-    # More folders than splits could account for are classes, and too many to list each time.
-    places = [folder, *inner] if len(inner) <= 32 else [folder]
-    places += [own / "annotations" for own in places[1:] if (own / "annotations").is_dir()]
-    found = [files_in(place, ".json") for place in places]
-    # Likewise, so many files are one for each image.
-    return sorted(file for files in found if len(files) <= 256 for file in files)
 
 
 def _looks_like_coco(file: DataPath) -> bool:

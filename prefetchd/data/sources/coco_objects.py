@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from prefetchd.data.index.cleaning import NO_BOX, UNLISTED, Annotations, Shape
 from prefetchd.data.outlines import Runs, decode_counts
-from prefetchd.data.sources import text
+from prefetchd.data.sources import shapes, text
+from prefetchd.data.sources.box_signs import BoxSigns
 from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
@@ -35,6 +36,12 @@ class Annotation(Struct, gc=False):
     area: float | str | None = None
     segmentation: Raw = _NULL
     keypoints: Raw = _NULL
+    ignore: bool | float | str | None = None
+    attributes: Raw = _NULL
+
+
+class _Attributes(Struct, gc=False):
+    rotation: float | None = None  # CVAT's, in degrees clockwise about the box's centre.
 
 
 class _Rle(Struct, gc=False):
@@ -45,6 +52,7 @@ class _Rle(Struct, gc=False):
 _Value = float | None
 _usual_outline = msgspec.json.Decoder(list[list[float]] | _Rle | None, strict=False)
 _any_polygons = msgspec.json.Decoder(list[_Value | list[_Value | list[_Value]]], strict=False)
+_attributes = msgspec.json.Decoder(_Attributes, strict=False)
 _keypoints = msgspec.json.Decoder(list[_Value | list[_Value]] | None, strict=False)
 
 
@@ -64,8 +72,9 @@ class AnnotationChunk:
         self._owners = _look_up([record.image_id for record in records], positions)
         self._labels = _look_up([record.category_id for record in records], labels)
         self._keypoint_counts = keypoint_counts
+        self._corners: dict[int, list[float]] = {}
 
-    def read(self) -> Annotations:
+    def read(self, signs: BoxSigns, sizes: NDArray[np.int32]) -> Annotations:
         records = self._records
         if (unlisted := self._labels == UNLISTED).any():
             number = int(unlisted.argmax())
@@ -78,18 +87,34 @@ class AnnotationChunk:
             odd = next(number for number, row in enumerate(rows) if len(row) != 4)
             raise self._wrong(odd, f"a bbox of {len(rows[odd])} numbers, not [x, y, width, height]")
         boxes = self._numbers(functools.reduce(operator.iadd, rows, []), "bbox").reshape(-1, 4)
+        area = self._numbers([record.area or 0.0 for record in records], "area")
+        owned = self._owners >= 0
+        signs.add(boxes[owned], sizes[self._owners[owned]], area[owned])
         with np.errstate(over="ignore", invalid="ignore"):
             boxes[:, 2:] += boxes[:, :2]
+        for number, record in enumerate(records):
+            if record.attributes is not _NULL and (angle := self._rotation(number)) is not None:
+                self._corners[number] = shapes.turned(boxes[number].tolist(), math.radians(angle))
+                boxes[number] = shapes.bounds(self._corners[number]) if angle else boxes[number]
+        crowds = abs(self._numbers([record.iscrowd or 0.0 for record in records], "iscrowd")) > 0
+        crowds |= abs(self._numbers([record.ignore or 0.0 for record in records], "ignore")) > 0
         return Annotations(
             self._owners,
             self._labels,
             boxes,
-            abs(self._numbers([record.iscrowd or 0.0 for record in records], "iscrowd")) > 0,
-            self._numbers([record.area or 0.0 for record in records], "area"),
+            crowds,
+            area,
             self._outline,
             self._points,
             self._place,
+            lambda n: {"oriented_boxes": self._corners[n]} if n in self._corners else {},
         )
+
+    def _rotation(self, number: int) -> float | None:
+        if b'"rotation"' not in (raw := bytes(self._records[number].attributes)) or raw[:1] != b"{":
+            return None
+        rotation: float | None = self._decode(_attributes, number, "attributes").rotation
+        return rotation
 
     def _numbers(self, values: list[Any], field: str) -> NDArray[np.float64]:
         """Each record has as many of `values`. Those that are absent become NaN."""
@@ -124,6 +149,8 @@ class AnnotationChunk:
             return Runs(given.size[1], given.size[0], np.array(counts, np.uint32))
         if given and all(len(part) == 2 for part in given):
             return [_flat(given)]  # One polygon, as points.
+        if not given and number in self._corners and self._rotation(number):
+            return [self._corners[number]]
         return given and [polygon for polygon in given if polygon]
 
     def _points(self, number: int) -> list[float]:

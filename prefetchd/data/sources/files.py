@@ -77,3 +77,14 @@ def walk(
 
 def holds_images(folder: DataPath) -> bool:
     return any(is_image(name) for name, _ in walk(folder))
+
+
+def files_near(folder: DataPath, *suffixes: str) -> list[DataPath]:
+    """Those that may each annotate a whole split: in a folder, or one or two levels down."""
+    inner = subfolders(folder)
+    # More folders than splits could account for are classes, and too many to list each time.
+    places = [folder, *inner] if len(inner) <= 32 else [folder]
+    places += [own / "annotations" for own in places[1:] if (own / "annotations").is_dir()]
+    found = [files_in(place, *suffixes) for place in places]
+    # Likewise, so many files are one for each image.
+    return sorted(file for files in found if len(files) <= 256 for file in files)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -26,6 +27,24 @@ from prefetchd_client.wire.errors import DataError
 
 # Folders with these names belong to a detection layout, which must not pass for classes.
 _ANNOTATIONS = {"labels", "annotations", "jpegimages"}
+_LAYOUT = re.compile(
+    r"(.*[-_ ])?(images|imgs|masks|labels|annotations|gt|ground[-_ ]?truths?)|image_\d+"
+    r"|(img|ann)_dir|calib|velodyne|gtfine|leftimg8bit|labeltxt|segmentation\w*|runs|checkpoints|outputs?",
+    re.IGNORECASE,
+)
+_UNLABELLED = re.compile(
+    r"(.*[-_ ])?(pred|predict(ions?)?|infer(ence)?|unlabell?ed|submission)([-_ ].*)?", re.IGNORECASE
+)
+
+
+def has_classes(top: DataPath) -> bool:
+    """Whether it, or a split of it, plainly holds class folders."""
+    for place in (top, *(own for own in subfolders(top) if split_in(own.name))):
+        inner = subfolders(_unwrapped(place))
+        names = [own for own in inner if not (_is_layout(own.name) or split_in(own.name))]
+        if 2 * len(names) > len(inner) and sum(map(holds_images, names[:4])) > 1:
+            return True
+    return False
 
 
 def find(origin: Origin, top: DataPath) -> Folders | PlainImages | None:
@@ -46,11 +65,23 @@ def find(origin: Origin, top: DataPath) -> Folders | PlainImages | None:
     if not any(map(holds_images, classes)):
         return find_plain(origin, root, chosen=True) if files_in(root, *IMAGE_SUFFIXES) else None
     _refuse_images(origin)
-    return Folders(root, _siblings(root, splits.values()))
+    others = subfolders(top) if origin.split is None and "" not in splits else []
+    return Folders(
+        root,
+        _siblings(root, splits.values()),
+        tuple(own for own in others if own.name not in splits and holds_images(own)),
+        recognised=origin.format is None,
+        numbered=origin.classes is not None,
+    )
+
+
+def _is_layout(name: str) -> bool:
+    return bool(_LAYOUT.fullmatch(name) or _UNLABELLED.fullmatch(name))
 
 
 def _splits(origin: Origin, top: DataPath) -> dict[str, DataPath]:
-    """A lone "train" beside other folders is a class, like "car", unless a split is asked for.
+    """A lone "train" beside other folders is a class, like "car", unless a split is asked for
+    or the others are such as "predict".
 
     So is "bullet_train", unless most folders are named like it, as "seg_train" and "seg_test" are.
     """
@@ -60,7 +91,9 @@ def _splits(origin: Origin, top: DataPath) -> dict[str, DataPath]:
     if 2 * len(worded) > len(folders) and len({split_in(folder.name) for folder in worded}) > 1:
         named = worded
     elif origin.split is None and len(named) < min(2, len(folders)):
-        return {}
+        others = (folder for folder in folders if folder not in named)
+        if not named or not all(_is_layout(own.name) or not holds_images(own) for own in others):
+            return {}
     return {f.name: f for f in folders if f in named or (named and f.name == origin.split)}
 
 
@@ -105,6 +138,9 @@ class Folders:
 
     root: DataPath
     splits: tuple[DataPath, ...]  # All of them give their classes, so that labels agree.
+    left_out: tuple[DataPath, ...] = ()
+    recognised: bool = True  # The user has not said that these are classes.
+    numbered: bool = False  # The user has given their order.
 
     def read(self, builder: Builder, report: Report) -> None:
         builder.root = self.root
@@ -125,7 +161,34 @@ class Folders:
         ]
         title = f"Indexing {self.root.name}"
         for folder, label in reporting(labelled, title, report, lambda f: [self.root / f[0]]):
+            before = len(builder)
             _add_images(builder, f"{folder}/", label)
+            if len(builder) == before:
+                builder.note(Kind.EMPTY_CLASS, folder, "remove it if it is no class")
+            elif self.recognised and len(own) > 1:
+                self._doubt(folder, builder)
+        for other in self.left_out:
+            builder.note(Kind.OTHER_FOLDER, other, f"read it with split={other.name!r}")
+        if not self.numbered:
+            doubt_order(builder, builder.classes, self.root)
+
+    def _doubt(self, folder: str, builder: Builder) -> None:
+        if _is_layout(folder):
+            advice = 'move it, or pass format="folders" if it is a class'
+        elif is_split_name(folder) and len(subfolders(self.root / folder)) > 1:
+            advice = f'pass split={folder!r} for its subfolders, or format="folders" if it is one'
+        else:
+            return
+        builder.note(Kind.NOT_A_CLASS, folder, advice)
+
+
+def doubt_order(builder: Builder, names: list[str], place: DataPath) -> None:
+    """Sorted as text, as torchvision sorts them, "10" comes before "2"."""
+    if all(name.isdecimal() and len(name) < 19 for name in names):
+        ordered = sorted(names, key=int)
+        if moved := [(n, name) for n, name in enumerate(names) if name != ordered[n]]:
+            detail = f"{moved[0][1]!r} is label {moved[0][0]}. Pass classes= to give the order"
+            builder.note(Kind.CLASS_ORDER, place, detail)
 
 
 @dataclass(frozen=True)

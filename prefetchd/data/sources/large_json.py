@@ -44,6 +44,10 @@ class LargeJson:
     def __contains__(self, key: str) -> bool:
         return key in self._members and bytes(memoryview(self._members[key])[:4]) != b"null"
 
+    def head(self, key: str, size: int) -> bytes:
+        """The start of a member's text."""
+        return bytes(memoryview(self._members[key])[:size])
+
     def records(self, key: str, kind: type[T]) -> Iterator[tuple[list[T], float]]:
         """Lists of the array's records, each with the fraction of the array that is now read.
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import posixpath
+import re
+import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from prefetchd.data.file_names import on_disk
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
-from prefetchd.data.sources.files import folded, walk
+from prefetchd.data.sources.files import folded, is_image, stem, subfolders, walk
 from prefetchd.data.sources.splits import is_split_name, split_in
 from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
 _SEARCH_DEPTH = 4
+_USUAL = ("images", "imgs", "img", "data", "JPEGImages")
+_LIKELY_SUFFIXES = (".jpg", ".png", ".jpeg", ".JPG", ".PNG", ".JPEG", ".tif", ".bmp", ".webp")
 
 
 def local_path(written: str) -> str:
@@ -128,3 +133,64 @@ def _ends(path: str) -> list[str]:
     """The longest first."""
     parts = folded(path).split("/")[-_SEARCH_DEPTH:]
     return ["/".join(parts[at:]) for at in range(len(parts))]
+
+
+def image_folder(lister: DataPath, names: Sequence[str]) -> DataPath | None:
+    """Of the folders near a file, the one with most of these images, which may lack a suffix."""
+    here, words = lister.parent, re.split("[-_.]", lister.stem)
+    tops = [here, here.parent]
+    inner = subfolders(here)
+    near = [own for own in inner if len(inner) <= 32 or own.name.lower() in _USUAL]
+    near += [top / own for top in tops for own in (lister.stem, *words, *_USUAL) if own]
+    near += [here.parent / f"{word}_images" for word in words]
+    near = [own for own in dict.fromkeys(near) if own.probe() == "folder"]
+    deeper = (own / sub for own in near for sub in (own.name, "images", *filter(None, words)))
+    places = [here, *near, *(own for own in deeper if own.probe() == "folder"), here.parent]
+    split = split_in(lister.stem) or split_in(here.name) * is_split_name(here.name)
+
+    def rank(place: DataPath) -> int:
+        """Splits often number their images alike, so the file's own comes first."""
+        own = split_in(place.seen_from(here.parent).removeprefix(here.name))
+        return 1 if not own else 0 if own == (split or "train") else 3 if split else 2
+
+    places = [own for own in sorted(dict.fromkeys(places), key=rank) if rank(own) < 3]
+    some = [local_path(name) for name in names[:: len(names) // 6 + 1] if name]
+    for tails in (some, [name.rpartition("/")[2] for name in some]):
+        hits = [sum(_is_there(place, tail) for tail in tails) for place in places]
+        if any(hits):
+            return places[hits.index(max(hits))]
+    return None
+
+
+def _is_there(folder: DataPath, name: str) -> bool:
+    suffixes = ("",) if is_image(name) else _LIKELY_SUFFIXES
+    return any((folder / f"{name}{suffix}").probe() == "file" for suffix in suffixes)
+
+
+def suffixer(builder: Builder) -> Callable[[str], str]:
+    """Gives a name that has no suffix that of its image below the root."""
+
+    @functools.cache
+    def suffixes() -> dict[str, str]:
+        found: dict[str, str] = {}
+        for file, entry in walk(builder.root, builder.watch, _SEARCH_DEPTH):
+            if is_image(file):
+                suffix = sys.intern(file[file.rindex(".") :])
+                if found.setdefault(stem(file), suffix) != suffix:
+                    found[stem(file)] = f"{found[stem(file)]}/{suffix}"
+                if entry.name != file:
+                    found.setdefault(f"/{stem(entry.name)}", suffix)
+        return found
+
+    def suffixed(name: str) -> str:
+        if is_image(name):
+            return name
+        own = local_path(name)
+        base = own.rpartition("/")[2]
+        suffix = suffixes().get(own) or suffixes().get(base) or suffixes().get(f"/{base}", "")
+        if "/" in suffix:
+            both = " or ".join(repr(name + own) for own in suffix.split("/")[:2])
+            raise DataError(f"In {builder.root}, the image {name!r} could be {both}.")
+        return name + suffix
+
+    return suffixed

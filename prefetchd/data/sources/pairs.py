@@ -14,7 +14,16 @@ from prefetchd.data.sources.files import IMAGE_SUFFIXES, files_in, subfolders, w
 from prefetchd.data.sources.splits import same_split, split_in
 from prefetchd.data.storage.path import DataPath
 
-IMAGE_FOLDERS = ("images", "JPEGImages", "imgs", "img", "image")
+IMAGE_FOLDERS = (
+    "images",
+    "JPEGImages",
+    "imgs",
+    "img",
+    "image",
+    "image_2",
+    "leftImg8bit",
+    "img_dir",
+)
 
 
 class FolderPair(NamedTuple):

@@ -1,19 +1,21 @@
-"""WebDataset's tar shards: key.jpg, with its class in key.cls or key.json, read in place."""
+"""Tar shards, read in place: key.jpg with its labels beside it, or class folders."""
 
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, NamedTuple
+from typing import IO
 
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
+from prefetchd.data.index.spool import Journal, replay
 from prefetchd.data.origin import Origin
-from prefetchd.data.sources import tar, text
+from prefetchd.data.sources import shard_objects, tar, text
 from prefetchd.data.sources.files import (
     files_in,
     holds_images,
@@ -22,8 +24,10 @@ from prefetchd.data.sources.files import (
     stem,
     subfolders,
 )
+from prefetchd.data.sources.folders import doubt_order
+from prefetchd.data.sources.shard_objects import Sample
 from prefetchd.data.sources.source import reporting
-from prefetchd.data.sources.splits import choose_split, split_in
+from prefetchd.data.sources.splits import InnerSplit, choose_split, is_split_name, split_in
 from prefetchd.data.storage.path import DataPath, common_folder
 from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
@@ -32,11 +36,14 @@ _SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _LABEL_SUFFIXES = (".cls", ".cls2", ".class", ".label", ".json")
 _LABEL_KEYS = ("label", "cls", "class", "class_id", "class_name")
 _RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})\}")
+_CHOICES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _MAX_LABEL_BYTES = 2**24
 
 
 def is_pattern(path: str) -> bool:
-    return path.lower().endswith(_SUFFIXES) and bool(_RANGE.search(path) or "*" in path)
+    return path.lower().endswith(_SUFFIXES) and bool(
+        _RANGE.search(path) or _CHOICES.search(path) or "*" in path
+    )
 
 
 def find(origin: Origin, path: DataPath) -> Shards | None:
@@ -53,19 +60,17 @@ def find(origin: Origin, path: DataPath) -> Shards | None:
         splits["" if whole else split_in(str(own.parent)) or split_in(own.name)].append(file)
     if len(splits) > 1 and "" in splits:
         splits["other"] = splits.pop("")
-    chosen = choose_split(origin, splits)
+    inner = list(splits) == [""]  # Then the splits may be folders inside the shards.
+    chosen = splits[""] if inner else choose_split(origin, splits)
     names = text.find_names([chosen[0].parent, top])
     others = [] if names or origin.classes else sorted(set(files) - set(chosen))
-    return Shards(top, tuple(chosen), tuple(others), names)
-
-
-class _Sample(NamedTuple):
-    """One image in a shard. `span` is None if only its label is there."""
-
-    key: str
-    name: str
-    span: tar.Span | None
-    label: int | str | None
+    return Shards(
+        top,
+        tuple(chosen),
+        tuple(others),
+        names,
+        InnerSplit(origin.path, origin.split if inner else None, not inner),
+    )
 
 
 @dataclass(frozen=True)
@@ -76,34 +81,95 @@ class Shards:
     files: tuple[DataPath, ...]
     others: tuple[DataPath, ...]  # The other splits give their classes, so that labels agree.
     names: DataPath | None
+    split: InnerSplit
 
     def read(self, builder: Builder, report: Report) -> None:
         builder.root = self.top
+        own = _Contents(self.files, f"Indexing {self.top.name}", builder, report)
+        others = _Contents(self.others, "Reading the classes of other splits", None, report)
+        for other in self.others:
+            builder.watch(other)
+        inner = list(own.folders) if own.plain or self.split.wanted else []
+        split = self.split.choose(inner) if len(inner) > 1 or self.split.wanted else None
+        if own.boxed:
+            others_too = itertools.chain(own.samples(), others.samples())
+            shard_objects.add(lambda: own.samples(split), others_too, self.names, builder)
+            return
         classes = _Classes(builder, self.names)
-        examples: dict[bool, DataPath] = {}
-        for file in reporting(self.files, f"Indexing {self.top.name}", report):
-            builder.watch(file)
-            samples, left_out = _read_shard(file)
-            labelled = any(sample.label is not None for sample in samples)
-            if samples:
-                examples[labelled] = file
-            if len(examples) > 1:
-                raise DataError(f"{examples[True]} has classes, and {examples[False]} has none.")
-            for kind, name in left_out:
-                builder.note(kind, f"{file}/{name}")
-            shard = str(file.relative_to(self.top))
-            for key, name, span, label in samples:
-                if span is None:
-                    builder.note(Kind.MISSING_IMAGE, f"{file}/{name}")
-                elif labelled and label is None:
-                    builder.note(Kind.NO_CLASS, f"{file}/{name}")
-                else:
-                    builder.add_member(key, shard, name, span, classes.label(label, file, key))
-        for file in reporting(self.others, "Reading the classes of other splits", report):
-            builder.watch(file)
-            for sample in _read_shard(file)[0]:
-                classes.label(sample.label, file, sample.key)
+        folders = {name for each in (own, others) for name in each.class_folders(split)}
+        by_folder = own.plain and not own.labelled and len(folders) > 1
+        for file, key, name, span, label, _ in own.samples(split):
+            assert span
+            label = _folder(name) if by_folder else label
+            if (by_folder or own.labelled) and label is None:
+                builder.note(Kind.NO_CLASS, f"{file}/{name}")
+            else:
+                shard = DataPath(file).seen_from(self.top)
+                builder.add_member(key, shard, name, span, classes.label(label, file, key))
+        for file, key, _, _, label, _ in () if by_folder else others.samples():
+            classes.label(label, file, key)
+        for name in sorted(folders) if by_folder else ():
+            classes.label(name, self.top, name)
+        if by_folder and not self.names:
+            doubt_order(builder, sorted(folders), self.top)
         classes.finish()
+
+
+class _Contents:
+    """What some shards hold, kept on disk. What is left out is noted, given a builder."""
+
+    def __init__(
+        self, files: Sequence[DataPath], title: str, builder: Builder | None, report: Report
+    ) -> None:
+        self.plain = True  # They hold nothing but images, so their folders may be classes.
+        self.boxed = False
+        self.folders: dict[str, set[str]] = defaultdict(set)  # By the split above them, or "".
+        self._samples = Journal()
+        examples: dict[bool, DataPath] = {}
+        for file in reporting(files, title, report):
+            if builder is not None:
+                builder.watch(file)
+            samples, left_out = _read_shard(file)
+            if samples:
+                examples[any(sample.label is not None for sample in samples)] = file
+            if len(examples) > 1 and builder is not None:
+                raise DataError(f"{examples[True]} has classes, and {examples[False]} has none.")
+            stems = {stem(sample.name) for sample in samples}
+            described = (stem(n) in stems or k is Kind.UNREAD_ANNOTATIONS for k, n, _ in left_out)
+            self.plain &= True not in examples and not any(described)
+            for sample in samples:
+                if sample.span is None:
+                    left_out.append((Kind.MISSING_IMAGE, sample.name, ""))
+                    continue
+                self.boxed |= sample.objects is not None
+                self.folders[_split(sample.name)].update(filter(None, [_folder(sample.name)]))
+                self._samples.log(tuple(sample))
+            for kind, name, detail in left_out if builder is not None else ():
+                builder.note(kind, f"{file}/{name}", detail)  # type: ignore[union-attr]
+        self.labelled = True in examples
+
+    def samples(self, split: str | None = None) -> Iterator[Sample]:
+        found = map(Sample._make, replay(self._samples.array()))
+        return (own for own in found if split is None or _split(own.name) == split)
+
+    def class_folders(self, split: str | None) -> set[str]:
+        """A split that shares no class with this one is laid out some other way."""
+        own = self.folders.get(split or "", set()) if len(self.folders) > 1 else None
+        alike = [names for names in self.folders.values() if own is None or own & names]
+        return set().union(*alike)
+
+
+def _split(name: str) -> str:
+    """The folder above an image's own that is named as a split is, or ""."""
+    folders = name.split("/")[:-1]
+    laid_out = len(folders) > 1 and folders[-2].lower() == "images"
+    return next(filter(is_split_name, folders if laid_out else folders[:-1]), "")
+
+
+def _folder(name: str) -> str | None:
+    """The folder that would be an image's class."""
+    folders = [own for own in name.split("/")[:-1] if own.lower() != "images"]
+    return folders[-1] if folders else None
 
 
 class _Classes:
@@ -119,7 +185,7 @@ class _Classes:
         self._highest = -1
         self._examples: dict[type, int | str] = {}
 
-    def label(self, given: int | str | None, shard: DataPath, key: str) -> int:
+    def label(self, given: int | str | None, shard: object, key: str) -> int:
         if given is None:
             return -1
         if self._file:
@@ -142,7 +208,7 @@ class _Classes:
             self._builder.number_classes(self._highest + 1)
 
 
-def _read_shard(file: DataPath) -> tuple[list[_Sample], list[tuple[Kind, str]]]:
+def _read_shard(file: DataPath) -> tuple[list[Sample], list[tuple[Kind, str, str]]]:
     with file.stream() as stream:
         members = {
             name: span
@@ -150,13 +216,18 @@ def _read_shard(file: DataPath) -> tuple[list[_Sample], list[tuple[Kind, str]]]:
             if not any(is_litter(part) for part in name.split("/") if part != "..")
         }
         labels: dict[str, int | str | None] = {}
-        left_out = []
-        label_files = {n: s for n, s in members.items() if n.lower().endswith(_LABEL_SUFFIXES)}
+        objects, left_out = shard_objects.find(stream, members)
+        taken = {name for name, _ in objects.values()}
+        label_files = {
+            n: s
+            for n, s in members.items()
+            if n.lower().endswith(_LABEL_SUFFIXES) and n not in taken
+        }
         for suffix in _LABEL_SUFFIXES:
             for name, span in label_files.items():
                 if span and name.lower().endswith(suffix) and stem(name) not in labels:
                     if (label := _label(stream, span, f"{file}/{name}")) is None:
-                        left_out.append((Kind.NOT_AN_IMAGE, name))
+                        left_out.append((Kind.NOT_AN_IMAGE, name, ""))
                     else:
                         labels[stem(name)] = None if label == -1 else label
     images = [name for name in members if is_image(name)]
@@ -166,17 +237,21 @@ def _read_shard(file: DataPath) -> tuple[list[_Sample], list[tuple[Kind, str]]]:
         # WebDataset's key ends at the first dot, but people's file names have dots of their own.
         key, short = stem(name), name[: name.index(".", name.rfind("/") + 1)]
         if key not in labels and key != short and short in stems:
-            left_out.append((Kind.EXTRA_IMAGE, name))
+            left_out.append((Kind.EXTRA_IMAGE, name, ""))
             continue
         key = short if key not in labels and short in labels else key
-        samples.append(_Sample(key, name, members[name], labels.get(key)))
+        samples.append(
+            Sample(str(file), key, name, members[name], labels.get(key), objects.get(name))
+        )
     counts = Counter(sample.key for sample in samples)
     if shared := next((key for key, count in counts.items() if count > 1), None):
         both = " and ".join([sample.name for sample in samples if sample.key == shared][:2])
         raise DataError(f"In {file}, {both} belong to one sample, which can have only one image.")
-    samples += [_Sample(key, key, None, labels[key]) for key in labels if key not in counts]
-    unused = (n for n in members if not is_image(n) and n not in label_files)
-    return samples, left_out + [(Kind.NOT_AN_IMAGE, name) for name in unused]
+    samples += [
+        Sample(str(file), key, key, None, labels[key], None) for key in labels if key not in counts
+    ]
+    unused = (n for n in members if not is_image(n) and n not in label_files and n not in taken)
+    return samples, left_out + [(Kind.NOT_AN_IMAGE, name, "") for name in unused]
 
 
 def _label(stream: IO[bytes], span: tar.Span, name: str) -> int | str | None:
@@ -218,7 +293,12 @@ def _shard_files(path: DataPath, named: bool) -> list[DataPath]:
 
 
 def _expand(pattern: str) -> Iterator[DataPath]:
-    if match := _RANGE.search(pattern):
+    """As a shell does, from the left."""
+    match, choices = _RANGE.search(pattern), _CHOICES.search(pattern)
+    if choices and not (match and match.start() < choices.start()):
+        for own in dict.fromkeys(choices[1].split(",")):
+            yield from _expand(pattern[: choices.start()] + own + pattern[choices.end() :])
+    elif match:
         for number in range(int(match[1]), int(match[2]) + 1):
             own = str(number).zfill(len(match[1]))
             yield from _expand(pattern[: match.start()] + own + pattern[match.end() :])

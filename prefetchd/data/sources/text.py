@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import math
@@ -19,6 +20,7 @@ MAX_CLASSES = 2**17
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*)")
 _WORDS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 _WORDS |= dict.fromkeys(("", "none", "null", "unknown", "unspecified"), math.nan)
 _NAMES_FILES = ("classes.txt", "_classes.txt", "_darknet.labels", "labels.txt", "names.txt")
@@ -47,9 +49,20 @@ def bad_encoding(name: object, error: UnicodeDecodeError) -> DataError:
 
 def read_lines(path: str | DataPath, limit: int = 2**24) -> list[tuple[int, str]]:
     """Those that are not blank, stripped, each with its number."""
-    lines = _LINE_END.split(decode(read_bytes(path, limit), path).rstrip("\x1a"))
+    return lines_of(read_bytes(path, limit), path)
+
+
+def lines_of(data: bytes, name: object) -> list[tuple[int, str]]:
+    lines = _LINE_END.split(decode(data, name).rstrip("\x1a"))
     stripped = (line.replace("\ufeff", "").strip() for line in lines)
     return [(number, line) for number, line in enumerate(stripped, 1) if line]
+
+
+def first_lines(file: DataPath) -> list[str]:
+    """Those at a file's start that are not blank, well enough decoded to tell its format."""
+    head = file.head(4096)
+    lines = head.decode(json.detect_encoding(head), "replace").splitlines()
+    return list(filter(None, (line.strip(" \t\x1a\ufeff") for line in lines[:64])))
 
 
 def number(text: str) -> float:
@@ -60,6 +73,14 @@ def number(text: str) -> float:
         return float(text.replace(",", ".").replace("\u2212", "-").replace("_", "?"))
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a number") from None
+
+
+def numbers(texts: list[str]) -> list[float]:
+    """The usual spelling is tried first, for speed."""
+    with contextlib.suppress(ValueError):
+        if "_" not in "".join(texts):
+            return list(map(float, texts))
+    return [number(own.strip()) for own in texts]
 
 
 def optional_number(given: float | str | None) -> float:
@@ -87,6 +108,12 @@ def class_number(text: str) -> int:
     return int(value)
 
 
+def is_prose(path: str) -> bool:
+    """Whether a file is by its name a read-me, a licence or a list of class names."""
+    name = path.rpartition("/")[2].lower()
+    return name in _NAMES_FILES or name.startswith(("readme", "license", "licence"))
+
+
 def find_names(folders: Iterable[DataPath]) -> DataPath | None:
     """The first file in these folders that lists class names, one to a line."""
     for folder in folders:
@@ -105,4 +132,18 @@ def read_names(path: DataPath) -> list[str]:
             f"In {path}, line {max(gaps)[1]} is blank, so the numbers of the classes after it are "
             "in doubt. Remove it, or put a name there."
         )
-    return [line for _, line in lines]
+    return _unnumbered([line for _, line in lines], path)
+
+
+def _unnumbered(lines: list[str], path: DataPath) -> list[str]:
+    """Lines such as "0 cat" state their numbers. In "0 star" and "1 star", those are the names."""
+    found = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    names = {int(match[1]): match[2] for match in found}
+    if not lines or len(set(names.values())) < len(lines):
+        return lines
+    if sorted(names) == list(range(1, len(lines) + 1)) and len(lines) > 1:
+        raise DataError(
+            f"{path} numbers its classes from 1, so it is unclear whether {names[1]!r} is class 0 "
+            "or class 1. Remove the numbers, or add a line for class 0."
+        )
+    return [names[n] for n in sorted(names)] if max(names) == len(lines) - 1 else lines

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 from defusedxml import DefusedXmlException
@@ -13,21 +13,15 @@ from defusedxml.ElementTree import XMLParser
 
 from prefetchd.data.index.builder import Row
 from prefetchd.data.index.cleaning import NO_BOX
-from prefetchd.data.sources import text
+from prefetchd.data.sources import shapes, text
+from prefetchd.data.sources.per_image import ImageAnnotation
 from prefetchd_client.wire.errors import DataError
 
 _MAX_DEPTH = 64
 _DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")
 _ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf))([\w.-]+)""")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-
-
-class VocAnnotation(NamedTuple):
-    """What one XML file says of its image."""
-
-    image: str
-    size: tuple[int, int]
-    rows: list[Row]
+_ROTATED = ("cx", "cy", "w", "h", "angle")  # As roLabelImg writes them, in radians clockwise.
 
 
 class _Tree(TreeBuilder):
@@ -46,9 +40,13 @@ class _Tree(TreeBuilder):
         return super().end(tag.rpartition("}")[2].lower())
 
 
-def read_annotation(file: str, label_of: Callable[[str], int]) -> VocAnnotation:
-    root = _parse(file)
-    if root.tag not in ("annotation", "annotations") or root.find("image") is not None:
+def read_annotation(
+    file: str, label_of: Callable[[str], int], data: bytes | None = None
+) -> ImageAnnotation:
+    """`data` is the file's content, if it is at hand."""
+    root = _parse(file, text.read_bytes(file, limit=2**22) if data is None else data)
+    of_many = any(own.attrib or root.tag == "annotations" for own in root.iterfind("image"))
+    if root.tag not in ("annotation", "annotations") or of_many:
         raise DataError(f"{file} is not a Pascal VOC file, which has objects in an <annotation>.")
     place = "<size>"
     try:
@@ -59,11 +57,10 @@ def read_annotation(file: str, label_of: Callable[[str], int]) -> VocAnnotation:
             rows.append(_row(element, label_of, (file, place)))
     except ValueError as error:
         raise DataError(f"In {file}, {place}: {error}.") from None
-    return VocAnnotation(_text(root, "filename") or _text(root, "path"), size, rows)
+    return ImageAnnotation(_text(root, "filename") or _text(root, "path"), size, rows)
 
 
-def _parse(file: str) -> Element:
-    data = text.read_bytes(file, limit=2**22)
+def _parse(file: str, data: bytes) -> Element:
     declared = _ENCODING.match(data)
     try:
         # Tools on Windows write <path> in the local code page, so only names must be readable.
@@ -94,6 +91,13 @@ def _row(element: Element, label_of: Callable[[str], int], place: tuple[str, str
         raise ValueError("it has more than one <bndbox>")
     box = list(map(text.number, corners)) if any(corners) else NO_BOX
     difficult = abs(text.optional_number(_text(element, "difficult"))) > 0
+    if element.find("robndbox") is not None:
+        values = [_text(element, f"robndbox/{part}") for part in _ROTATED]
+        if not all(values):
+            raise ValueError(f"its <robndbox> has no <{_ROTATED[values.index('')]}>")
+        x, y, w, h, angle = map(text.number, values)
+        turned = shapes.turned((x - w / 2, y - h / 2, x + w / 2, y + h / 2), angle)
+        return shapes.oriented(label_of(name), turned, place, difficult)
     return Row(label_of(name), box, place, difficult, [polygon] if polygon else None)
 
 

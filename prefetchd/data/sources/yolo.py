@@ -26,7 +26,7 @@ from prefetchd.data.sources.locator import ImageLocator, local_path
 from prefetchd.data.sources.pairs import IMAGE_FOLDERS, FolderPair, child, find_pairs, pair_of
 from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import choose_split, is_split_name, split_in
-from prefetchd.data.sources.yolo_labels import LabelReader, holds_rows
+from prefetchd.data.sources.yolo_labels import LabelReader, PoseSigns, holds_rows
 from prefetchd.data.storage import ahead, join
 from prefetchd.data.storage.path import DataPath, common_folder
 from prefetchd.producer import Report
@@ -36,7 +36,7 @@ _LABEL_FOLDERS = ("labels", "label", "annotations")
 _LAYOUT_FOLDERS = {name.lower() for name in IMAGE_FOLDERS + _LABEL_FOLDERS}
 
 Split = tuple[FolderPair | DataPath, ...]
-"""Folders, and text files that list images."""
+"""Folders, single images, and text files that list images."""
 
 
 def find(origin: Origin, path: DataPath) -> Yolo | None:
@@ -47,6 +47,8 @@ def find(origin: Origin, path: DataPath) -> Yolo | None:
     above = list(_upwards(top))
     splits: dict[str, Split]
     if given and path.suffix.lower() == ".txt":
+        if origin.format is None and _lists_labels(path):
+            return None
         splits = {path.stem: (path,)}
     else:
         splits = {n: (pair,) for n, pair in find_pairs(origin, top, _LABEL_FOLDERS).items()}
@@ -56,6 +58,8 @@ def find(origin: Origin, path: DataPath) -> Yolo | None:
         config = next(filter(None, map(yolo_config.find_config, above)), None)
     if config and config in (path, path / config.name) and not origin.images:
         splits = _with_declared(splits, config)
+    for name, split in splits.items():
+        splits[name] = tuple(p if isinstance(p, DataPath) else _with_flat_labels(p) for p in split)
     described = bool(config or origin.format)
     deep = described or bool(text.find_names([top]) or _lists(top))
     places = [place for split in splits.values() for place in split]
@@ -89,7 +93,9 @@ class Yolo:
         builder.has_boxes = True
         reader = self._read_classes(builder)
         highest = -1
-        images = [image for place in self.split for image in _labelled_images(place, builder)]
+        images = list(_labelled_images(self.split, builder))
+        _note_shared(images, builder)
+        signs = PoseSigns()
         root, title = str(builder.root), f"Indexing {self.top.name}"
         for file, labels in reporting(images, title, report, lambda i: (join(root, i[0]), i[1])):
             size = builder.measure(file)
@@ -100,7 +106,9 @@ class Yolo:
             builder.watch(labels)
             rows = reader.read(labels, (1, 1) if size == UNMEASURED else size)
             builder.add_rows(position, rows)
+            signs.add(rows, (1, 1) if size == UNMEASURED else size)
             highest = max([highest, *(row.label for row in rows)])
+        _refuse_poses(signs, builder)
         if reader.labels is None:
             others = [file for split in self.others for file in _label_files(split, builder)]
             title = "Counting the classes of other splits"
@@ -139,6 +147,47 @@ class Yolo:
                     "classes=[...] to number them by name."
                 )
         return dict(enumerate(longest))
+
+
+def _refuse_poses(signs: PoseSigns, builder: Builder) -> None:
+    """One who asks for outlines has said that they are such, and gets only a warning."""
+    if count := signs.likely_shape():
+        file, line = signs.place
+        problem = (
+            f"every row, such as {line}, reads as a box with {count} numbers of keypoints in it. "
+            "Declare those with kpt_shape in data.yaml"
+        )
+        if not (builder.masks or "oriented_boxes" in builder.more):
+            raise DataError(f"In {file}, {problem}, or pass masks=True if they are polygons.")
+        builder.note(Kind.DOUBTFUL_SHAPES, file, problem)
+
+
+def _note_shared(images: list[tuple[str, str | None]], builder: Builder) -> None:
+    first: dict[str, str] = {}
+    for image, labels in images:
+        if labels and (other := first.setdefault(labels, image)) != image:
+            detail = f"both {other} and {image} get its boxes. Rename or remove one"
+            builder.note(Kind.SHARED_LABELS, labels, detail)
+
+
+def _lists_labels(file: DataPath) -> bool:
+    """Whether its lines have more than an image's name, as a table's do."""
+    lines = [line.strip('"') for line in text.first_lines(file)[:20] if not line.startswith("#")]
+    return any(lines) and not any(map(is_image, lines))
+
+
+def _with_flat_labels(place: FolderPair) -> FolderPair:
+    """One labels/ may serve images/train, train/images or train, and their like."""
+    if place.labels == place.images and place.images.is_dir():
+        for above in itertools.islice(_upwards(place.images), 1, None):
+            flat = split_in(place.images.seen_from(above)) and child(above, _LABEL_FOLDERS)
+            if flat and files_in(flat, ".txt") and not any(map(holds_rows, _some_labels(place))):
+                return FolderPair(place.images, flat)
+    return place
+
+
+def _some_labels(place: FolderPair, deep: bool = False) -> Iterator[DataPath]:
+    return ahead(itertools.islice(place.label_files(".txt", deep), 200), lambda file: [file])
 
 
 def _upwards(folder: DataPath) -> Iterator[DataPath]:
@@ -185,8 +234,7 @@ def _is_labelled(place: FolderPair | DataPath, described: bool, deep: bool) -> b
     apart = place.labels != place.images
     if described and (apart or place.images.name.lower() in _LAYOUT_FOLDERS):
         return True
-    files = itertools.islice(place.label_files(".txt", deep), 200)
-    verdicts = [holds_rows(file) for file in ahead(files, lambda file: [file])]
+    verdicts = list(map(holds_rows, _some_labels(place, deep)))
     return any(verdicts) or (apart and (bool(verdicts) or not entries(place.labels)))
 
 
@@ -208,21 +256,40 @@ def _label_files(split: Split, builder: Builder) -> Iterator[DataPath]:
             yield from filter(holds_rows, ahead(found, lambda file: [file]))
 
 
-def _labelled_images(
-    place: FolderPair | DataPath, builder: Builder
-) -> Iterator[tuple[str, str | None]]:
+def _labelled_images(split: Split, builder: Builder) -> Iterator[tuple[str, str | None]]:
     """Each image's path from the root, with its label file."""
-    labels = _LabelFiles(builder, place if isinstance(place, FolderPair) else None)
-    if isinstance(place, FolderPair):
-        files = _in_folder(place.images, builder)
-    else:
-        names = _listed(place, builder)
-        files = filter(None, map(ImageLocator(builder, names, place).find, names))
-    yield from ((file, labels.of(file)) for file in files)
-    if isinstance(place, FolderPair):
-        for file in place.label_files(".txt", deep=True):
-            if str(file) not in labels.used and holds_rows(file):
-                builder.note(Kind.STRAY_LABELS, file)
+    listed = _LabelFiles(builder, None)
+    for place in split:
+        if isinstance(place, FolderPair):
+            labels = _LabelFiles(builder, place)
+            yield from ((file, labels.of(file)) for file in _in_folder(place.images, builder))
+            _note_strays(place, labels.used, builder)
+        else:
+            names = _listed(place, builder)
+            if not is_image(place.name):
+                names = list(filter(None, map(ImageLocator(builder, names, place).find, names)))
+            yield from ((file, listed.of(file)) for file in names)
+
+
+def _note_strays(place: FolderPair, used: set[str | None], builder: Builder) -> None:
+    """In one folder for all splits, a file is stray only if no split has its image."""
+    others: dict[str, str] = {}
+    top = place.labels.parent
+    flat = place.labels.name.lower() in _LABEL_FOLDERS and place.labels != place.images
+    if (
+        flat
+        and place.images != top
+        and str(place.images).startswith(f"{top}/")
+        and split_in(place.images.seen_from(top))
+    ):
+        found = (e for _, e in walk(top) if not e.path.startswith(f"{place.images}/"))
+        others = {folded(stem(e.name)): e.path for e in found if is_image(e.name)}
+    for file in place.label_files(".txt", deep=True):
+        other = others.get(folded(file.stem))
+        if str(file) in used and other:
+            builder.note(Kind.SHARED_LABELS, file, f"it may be of {other}, in another split")
+        elif str(file) not in used and not other and holds_rows(file):
+            builder.note(Kind.STRAY_LABELS, file)
 
 
 def _in_folder(folder: DataPath, builder: Builder) -> Iterator[str]:
@@ -238,6 +305,8 @@ def _in_folder(folder: DataPath, builder: Builder) -> Iterator[str]:
 
 
 def _listed(listing: DataPath, builder: Builder) -> list[str]:
+    if is_image(listing.name):
+        return [listing.seen_from(builder.root)]
     builder.watch(listing)
     names = []
     for number, line in text.read_lines(listing, limit=2**30):
@@ -269,7 +338,8 @@ class _LabelFiles:
         return found
 
     def _list(self, images: DataPath) -> dict[str, str]:
-        folders = [images, pair_of(images, _LABEL_FOLDERS).labels]
+        pair = _with_flat_labels(pair_of(images, _LABEL_FOLDERS))
+        folders = [images, pair.labels]
         if self._pair and self._pair.labels != self._pair.images:
             folders.append(self._pair.labels / images.relative_to(self._pair.images))
         files: dict[str, str] = {}

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from prefetchd.data.index.builder import Row
 from prefetchd.data.index.cleaning import NO_BOX
 from prefetchd.data.sources import text
+from prefetchd.data.sources.files import is_image
 from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
 _BETWEEN = re.compile(r"\s*[;,]\s+|\s*;|\s+")
 _FARTHEST = 1.5  # Tools let boxes overshoot a little. Past this, a value is no fraction.
+_ENOUGH_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,12 @@ class LabelReader:
     labels: Mapping[int, int] | None
     kpt_shape: tuple[int, int] | None
 
-    def read(self, file: str, size: tuple[int, int] = (1, 1)) -> list[Row]:
+    def read(
+        self, file: str, size: tuple[int, int] = (1, 1), data: bytes | None = None
+    ) -> list[Row]:
+        """`data` is the file's content, if it is at hand."""
         rows = []
-        for number, line in text.read_lines(file):
+        for number, line in text.read_lines(file) if data is None else text.lines_of(data, file):
             if fields := _fields(line):
                 try:
                     rows.append(self._row(fields, size, (file, f"line {number}")))
@@ -53,7 +58,8 @@ class LabelReader:
             polygon = _pixels(values, size)
             xs, ys = polygon[::2], polygon[1::2]
             box = (min(xs), min(ys), max(xs), max(ys)) if math.isfinite(sum(polygon)) else NO_BOX
-            return Row(label, box, place, outline=[polygon])
+            more = {"oriented_boxes": polygon} if len(polygon) == 8 else {}
+            return Row(label, box, place, outline=[polygon], more=more)
         if count:
             raise ValueError(
                 f"it has {len(fields)} values, and kpt_shape needs {5 + count * depth}"
@@ -64,12 +70,61 @@ class LabelReader:
         )
 
 
+class PoseSigns:
+    """Tells boxes with keypoints from polygons, which have as many numbers, over a whole dataset.
+
+    All rows are then of one length. Their first four numbers make a box that holds the other
+    points, but not the width and height, as it would if those were a point of an outline.
+    """
+
+    def __init__(self) -> None:
+        self._lengths: set[int] = set()
+        self._rows = self._holding = self._apart = 0
+        self.place = ("", "")
+
+    def add(self, rows: Sequence[Row], size: tuple[int, int]) -> None:
+        for row in rows:
+            if len(self._lengths) > 1 or self._rows >= _ENOUGH_ROWS:
+                return
+            values = row.outline[0] if isinstance(row.outline, list) else ()
+            self._lengths.add(len(values))
+            if values:
+                self._count([value / size[at % 2] for at, value in enumerate(values)])
+                self.place = row.place
+
+    def _count(self, values: list[float]) -> None:
+        x, y, w, h, *rest = values
+
+        def holds(xs: list[float], ys: list[float]) -> bool:
+            points = [point for point in zip(xs, ys, strict=True) if any(point)]
+            return all(abs(px - x) <= 0.6 * w and abs(py - y) <= 0.6 * h for px, py in points)
+
+        flagged = len(rest) % 3 == 0 and all(round(own, 6) in (0, 1) for own in rest[2::3])
+        step = 3 if flagged else 2
+        self._rows += 1
+        self._holding += holds(rest[::step], rest[1::step])
+        self._apart += not holds([w], [h])
+
+    def likely_shape(self) -> int:
+        """How many numbers follow the box, or 0 if these are polygons."""
+        length = max(self._lengths) if len(self._lengths) == 1 else 0
+        enough = length > 8 or self._rows >= 10
+        posed = enough and self._holding >= 0.9 * self._rows and 2 * self._apart > self._rows
+        return length - 4 if posed else 0
+
+
 def holds_rows(file: DataPath) -> bool | None:
+    return opens_with_row(file.head(4096))
+
+
+def opens_with_row(data: bytes) -> bool | None:
     """Whether it opens with numbers, unlike a caption or a read-me. None if it is empty."""
-    head = file.head(4096).replace(b"\0", b"").decode("ascii", "ignore")
+    head = data.replace(b"\0", b"").decode("ascii", "ignore")
     first = next(filter(None, map(_fields, head.splitlines())), None)
     if first is None:
         return None
+    if any(map(is_image, first)):  # A table's row.
+        return False
     numeric = [bool(re.fullmatch(r"[-+\d.,eE]+", field)) for field in first]
     if len(first) < 4:
         return len(first) > 1 and all(numeric)

@@ -1,0 +1,52 @@
+"""Tells whether a dataset's boxes end in a second corner, or in a width and a height."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SLACK = 1.05  # Tools let boxes overshoot a little.
+_ENOUGH = 10
+
+
+class BoxSigns:
+    """Counts what speaks for and against each reading of four numbers."""
+
+    def __init__(self) -> None:
+        self._count = self._not_corners = self._not_sizes = 0
+        self._area_of_corners = self._area_of_sizes = 0
+
+    def add(
+        self, boxes: NDArray[np.float64], sizes: NDArray[np.int32], area: NDArray[np.float64]
+    ) -> None:
+        """With each box its image's (w, h) and its stated area, or 0 where those are unknown."""
+        # At the origin, the two readings are the same.
+        telling = np.isfinite(boxes).all(axis=1) & boxes[:, :2].any(axis=1)
+        start, end, area = boxes[telling, :2], boxes[telling, 2:], area[telling]
+        limits = np.where(sizes[telling] > 0, sizes[telling] * _SLACK, np.inf)
+        with np.errstate(all="ignore"):
+            as_corners = abs((end - start).prod(axis=1) / area - 1) < 0.01
+            as_sizes = abs(end.prod(axis=1) / area - 1) < 0.01
+            self._not_sizes += int((start + end > limits).any(axis=1).sum())
+        self._count += len(start)
+        self._not_corners += int((end < start).any(axis=1).sum())
+        self._area_of_corners += int((as_corners & ~as_sizes).sum())
+        self._area_of_sizes += int((as_sizes & ~as_corners).sum())
+
+    def against_sizes(self) -> str:
+        """Why these are corners though their format says otherwise, or "" if they may be sizes."""
+        if self._not_corners:
+            return ""
+        if 2 * self._area_of_corners > self._count:
+            return 'its "area" fits that reading'
+        if self._count >= _ENOUGH and 4 * self._not_sizes > self._count:
+            return f"as sizes, {self._not_sizes:,} of {self._count:,} reach far outside their image"
+        return ""
+
+    def are_corners(self) -> bool | None:
+        """For a format that leaves it open. None if the numbers do too."""
+        if 2 * max(self._area_of_corners, self._area_of_sizes) > self._count:
+            return self._area_of_corners > self._area_of_sizes
+        if self._not_corners > 10 * self._not_sizes or not self._count:
+            return False
+        return True if self._not_sizes > 10 * self._not_corners else None

@@ -1,0 +1,158 @@
+"""LabelMe's JSON: a file of shapes, or of flags for classes, for each image."""
+
+from __future__ import annotations
+
+import base64
+import io
+import itertools
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from PIL import Image
+
+from prefetchd.data import outlines
+from prefetchd.data.images.image_file import MAX_PIXELS
+from prefetchd.data.index.builder import Builder, Row
+from prefetchd.data.outlines import Runs
+from prefetchd.data.sources import shapes, text
+from prefetchd.data.sources.per_image import ImageAnnotation, PerImage
+from prefetchd.data.storage import ahead
+from prefetchd.data.storage.path import DataPath
+from prefetchd_client.wire.errors import DataError
+
+_LIMIT = 2**26  # The image itself is often in it.
+_KEYS = re.compile(rb'"shapes"\s*:\s*\[\s*[]{]|"imagePath"')
+_NO_AREA = ("point", "points", "line", "linestrip")
+_IGNORED = "__ignore__"
+
+
+class _Shape(Struct):
+    label: str | int
+    points: list[tuple[float, float]]
+    shape_type: str | None = None
+    group_id: int | str | None = None
+    mask: str | None = None
+    difficult: bool | None = None
+
+
+class _Sheet(Struct, rename="camel"):
+    shapes: list[_Shape]
+    flags: dict[str, Any] | None = None
+    image_path: str | None = None
+    image_width: float | str | None = None
+    image_height: float | str | None = None
+
+
+class LabelMe(PerImage):
+    """The source for one split of a LabelMe dataset."""
+
+    suffix = ".json"
+    label_folders = ("annotations", "labels", "json", "jsons", "labelme")
+
+    @staticmethod
+    def recognises(file: DataPath, apart: bool) -> bool:
+        return bool(_KEYS.search(file.head(2**16).replace(b"\0", b"")))
+
+    def has_boxes(self) -> bool:
+        """Not if the first files have flags set, and no shapes."""
+        files = itertools.islice(self.pair.label_files(self.suffix, deep=True), 64)
+        flagged = False
+        for file in ahead(files, lambda file: [file]):
+            if (sheet := _parse(str(file))).shapes:
+                return True
+            flagged |= any((sheet.flags or {}).values())
+        return not flagged
+
+    def annotation(self, file: str, builder: Builder) -> ImageAnnotation:
+        sheet = _parse(file)
+        if not builder.has_boxes:
+            return ImageAnnotation(
+                sheet.image_path or "", None, [], (), _flag(sheet, file, builder)
+            )
+        rows: list[Row] = []
+        groups: dict[tuple[str | int, int | str], int] = {}  # Each one's place in `rows`.
+        no_area, where = [], "its image's size"
+        try:
+            size = text.side(sheet.image_width), text.side(sheet.image_height)
+            for number, shape in enumerate(sheet.shapes):
+                where = f"shapes[{number}]"
+                if shape.shape_type in _NO_AREA:
+                    no_area.append((file, f"{where}, a {shape.shape_type}"))
+                    continue
+                row, at = _row(shape, size, (file, where), builder), len(rows)
+                if shape.group_id is not None and isinstance(row.outline, list):
+                    at = groups.setdefault((shape.label, shape.group_id), at)
+                rows[at : at + 1] = [_joined(rows[at], row) if at < len(rows) else row]
+        except ValueError as error:
+            raise DataError(f"In {file}, {where}: {error}.") from None
+        return ImageAnnotation(sheet.image_path or "", size, rows, no_area)
+
+
+def _parse(file: str) -> _Sheet:
+    content = text.decode(text.read_bytes(file, _LIMIT), file)
+    try:
+        return msgspec.convert(json.loads(content), _Sheet, strict=False)
+    except RecursionError:
+        raise DataError(f"{file} is nested too deeply.") from None
+    except msgspec.ValidationError as error:
+        raise DataError(f"{file} is not as LabelMe writes it: {error}.") from None
+    except ValueError as error:
+        raise DataError(f"{file} is not valid JSON: {error}.") from None
+
+
+def _flag(sheet: _Sheet, file: str, builder: Builder) -> int:
+    chosen = [name for name, value in (sheet.flags or {}).items() if value]
+    if sheet.shapes:
+        raise DataError(f"{file} has shapes, and the files before it have only flags for classes.")
+    if len(chosen) > 1:
+        raise DataError(f"{file} sets {chosen[0]!r} and {chosen[1]!r}. An image has one class.")
+    return builder.label_of(chosen[0]) if chosen and chosen != [_IGNORED] else -1
+
+
+def _row(shape: _Shape, size: tuple[int, int], place: tuple[str, str], builder: Builder) -> Row:
+    kind, name = shape.shape_type or "polygon", str(shape.label).strip()
+    if not name:
+        raise ValueError("it has no label")
+    points = [value for point in shape.points for value in point]
+    label, crowd = builder.label_of(name), name == _IGNORED or bool(shape.difficult)
+    if kind == "polygon":
+        return Row(label, shapes.bounds(points), place, crowd, [points])
+    if kind == "rectangle" and len(points) in (4, 8):
+        return Row(label, shapes.bounds(points), place, crowd)
+    if kind in ("rotation", "oriented_rectangle") and len(points) == 8:
+        return shapes.oriented(label, points, place, crowd)
+    if kind == "circle" and len(points) == 4:
+        (x, y), radius = shape.points[0], math.dist(*shape.points)
+        box = x - radius, y - radius, x + radius, y + radius
+        return Row(label, box, place, crowd, [shapes.ellipse(box)])
+    if kind == "mask" and len(points) == 4:
+        runs = _runs(shape.mask or "", shapes.bounds(points), size)
+        return Row(label, outlines.box_of(runs), place, crowd, runs)
+    raise ValueError(f"a {kind[:40]!r} of {len(shape.points)} points is no shape that can be read")
+
+
+def _joined(first: Row, second: Row) -> Row:
+    """Outlines of one label and group are the parts of one object."""
+    assert isinstance(first.outline, list)
+    assert isinstance(second.outline, list)
+    first.outline.extend(second.outline)
+    return first._replace(box=shapes.bounds([*first.box, *second.box]), more={})
+
+
+def _runs(encoded: str, box: Sequence[float], size: tuple[int, int]) -> Runs:
+    if not 0 < size[0] * size[1] <= MAX_PIXELS or not all(abs(value) < 2**31 for value in box):
+        raise ValueError("a mask needs its own place, and imageWidth and imageHeight")
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(encoded)), formats=["PNG"]) as image:
+            if image.width > 2 * size[0] or image.height > 2 * size[1]:
+                raise ValueError("it is larger than its image")
+            patch = np.asarray(image.convert("L")) > 0
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"its mask is not a PNG that can be read: {error}") from None
+    return shapes.runs_of(patch, int(box[0]), int(box[1]), size)
