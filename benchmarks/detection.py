@@ -10,16 +10,10 @@ import torch
 from benchmarks import peers
 from benchmarks.data import annotation_file, laid_out
 from benchmarks.harness import CPUS, daemon, in_fresh_process, interleave, ratio, steady_rate
-from prefetchd import ImageData, Keep, Output, PrefetchClient, Recipe, ops, recipes
+from prefetchd import ImageData, PrefetchClient, recipes
 
 BATCH, WARM_UP, BATCHES = 16, 10 * CPUS, 20 * CPUS
 IMAGES = BATCH * (2 * WARM_UP + BATCHES)
-
-
-def as_ultralytics():
-    steps = [ops.Mosaic(640, "batch"), ops.RandomAffine(0, (0.5, 1.5), 0, 0.1, 640)]
-    keep = Keep(crowds=False, min_side=2)
-    return Recipe([*steps, ops.HSVGain(), ops.Flip()], Output(fill=114), keep)
 
 
 def images_per_second(loader):
@@ -46,7 +40,8 @@ def speeds(top, rounds):
         "prefetchd, partners from the batch": (prefetchd, top, recipes.yolox(partners="batch")),
         "prefetchd, `--cache`": (prefetchd, top, recipes.yolox(), "--cache", "4G"),
     }
-    ultralytics = {"prefetchd, the same ops": (prefetchd, top, as_ultralytics())}
+    same = recipes.ultralytics(partners="batch")
+    ultralytics = {"prefetchd, the same ops": (prefetchd, top, same)}
     if peers.present("yolox"):
         theirs = {"YOLOX's loader": (peer, peers.yolox_loader, top, BATCH)}
         theirs["YOLOX's loader, cached"] = peer, peers.yolox_loader, top, BATCH, True

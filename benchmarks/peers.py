@@ -59,12 +59,19 @@ def yolox_loader(top, batch_size, cache=False, workers=CPUS):
 
 
 def ultralytics_loader(top, batch_size, workers=CPUS):
-    """Its defaults at 640: mosaic from a buffer of recent images, scale, shift, HSV and flip."""
     load("ultralytics")
+    from ultralytics.data import build_dataloader
+
+    dataset = ultralytics_dataset(top, batch_size)
+    return build_dataloader(dataset, batch_size, workers, pin_memory=False)
+
+
+def ultralytics_dataset(top, batch_size, **settings):
+    """Its defaults at 640: mosaic from a buffer of recent images, scale, shift, HSV and flip."""
     from ultralytics.cfg import get_cfg
-    from ultralytics.data import build_dataloader, build_yolo_dataset
+    from ultralytics.data import build_yolo_dataset
 
     names = dict(enumerate(json.loads(annotation_file(top).read_text())["categories"]))
     data = {"names": names, "nc": len(names), "channels": 3}
-    dataset = build_yolo_dataset(get_cfg(), str(top / "images"), batch_size, data)
-    return build_dataloader(dataset, batch_size, workers, pin_memory=False)
+    args = get_cfg(overrides={"augmentations": []} | settings)
+    return build_yolo_dataset(args, str(top / "images"), batch_size, data)
