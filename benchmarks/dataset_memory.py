@@ -1,19 +1,23 @@
-"""torchvision's CocoDetection on a large file, annotations only: two ranks' memory by epoch."""
+"""torchvision's CocoDetection on a large file, annotations only: the ranks' memory by epoch.
+
+The ranks are forks of one process that has read the file, so that eight fit on a small machine.
+"""
 
 import argparse
 import contextlib
 import io
 import os
+import threading
 
 from torch.utils.data import DataLoader, DistributedSampler
 from torchvision.datasets import CocoDetection
 
-from benchmarks.harness import SPAWN, daemon, sampled
-from prefetchd import Lazy, PrefetchClient
+from benchmarks.harness import daemon, sampled
+from benchmarks.ranks import FORK, run_ranks
+from prefetchd import PrefetchClient
 from prefetchd.cli.bench.footprint import footprint
-from prefetchd.system.memory import pss_anon
 
-RANKS, GIB = 2, 2**30
+GIB = 2**30
 
 
 class Annotations(CocoDetection):
@@ -29,63 +33,52 @@ class Annotations(CocoDetection):
         return sum(sum(o["bbox"]) for o in objects) + sum(sum(p) for o in outlines for p in o) + 0.0
 
 
-def rank(number, kind, options, socket, meet):
-    os.environ["LOCAL_RANK"] = str(number)
-    meet.wait()
-    meet.wait()
-    if kind == "DataLoader":
-        dataset = Annotations(options.annotations)
-        sampler = DistributedSampler(dataset, RANKS, number)
-        workers = {"num_workers": 4, "multiprocessing_context": "fork", "persistent_workers": True}
-        loader = DataLoader(dataset, 16, sampler=sampler, **workers)
+def train(rank, world, meet, dataset, socket, epochs, pause):
+    if socket:
+        options = {"shard": (rank, world), "socket": socket, "persistent_workers": True}
+        loader = PrefetchClient(dataset, 16, True, **options)
     else:
-        path = options.annotations
-        dataset = Lazy(Annotations, path) if kind == "Lazy" else Annotations(path)
-        ours = {"shard": (number, RANKS), "socket": socket, "persistent_workers": True}
-        loader = PrefetchClient(dataset, 16, True, **ours)
-    for epoch in range(options.epochs):
+        workers = {"num_workers": 2, "multiprocessing_context": "fork", "persistent_workers": True}
+        loader = DataLoader(dataset, 16, sampler=DistributedSampler(dataset, world, rank), **workers)
+    for epoch in range(epochs):
         loader.sampler.set_epoch(epoch)
         for _ in loader:
             pass
-        meet.wait()
-        meet.wait()
+        pause.wait()
+        pause.wait()
 
 
-def measure(kind, options):
-    """For each epoch, the peak and the final memory beyond what the bare ranks took."""
-    with daemon() as (socket, pid):
-        meet = SPAWN.Barrier(RANKS + 1)
-        ranks = [
-            SPAWN.Process(target=rank, args=(n, kind, options, socket, meet)) for n in range(RANKS)
-        ]
-        for process in ranks:
-            process.start()
-        meet.wait()
-        bare = sum(pss_anon(process.pid) for process in ranks)
-        pids = [process.pid for process in ranks] + ([] if kind == "DataLoader" else [pid])
-        for _ in range(options.epochs):
-            with sampled(lambda: footprint(*pids), every=0.5) as samples:
-                meet.wait()
-                meet.wait()
-            samples.append(footprint(*pids))
-            yield (max(samples) - bare) / GIB, (samples[-1] - bare) / GIB
-        meet.wait()
-        for process in ranks:
-            process.join()
+def measure(dataset, socket, bare, options):
+    """For each epoch, the peak and the final memory beyond the dataset's one copy."""
+    pause = FORK.Barrier(options.ranks + 1)
+    arguments = options.ranks, train, dataset, socket, options.epochs, pause
+    (ranks := threading.Thread(target=run_ranks, args=arguments)).start()
+    for _ in range(options.epochs):
+        with sampled(lambda: footprint(os.getpid()), every=3) as samples:
+            pause.wait(900)
+        samples.append(footprint(os.getpid()))
+        yield f"{(samples[-1] - bare) / GIB:.2f} ({(max(samples) - bare) / GIB:.2f})"
+        pause.wait()
+    ranks.join()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations")
+    parser.add_argument("--ranks", type=int, default=8)
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--memory", default="3G")
     options = parser.parse_args()
+    dataset = Annotations(options.annotations)
+    bare = footprint(os.getpid())
     print(
         "| GiB at the end (and the peak) of epoch |", *(f"{n + 1} |" for n in range(options.epochs))
     )
     print("|---" * (1 + options.epochs) + "|")
-    for kind in ("Lazy", "Without Lazy", "DataLoader"):
-        epochs = [f"{end:.2f} ({peak:.2f})" for peak, end in measure(kind, options)]
-        print(f"| {kind} | {' | '.join(epochs)} |", flush=True)
+    with daemon("--memory", options.memory) as (socket, _):
+        epochs = " | ".join(measure(dataset, socket, bare, options))
+    print(f"| prefetchd, `--memory {options.memory}` | {epochs} |", flush=True)
+    print(f"| DataLoader | {' | '.join(measure(dataset, None, bare, options))} |")
 
 
 if __name__ == "__main__":

@@ -17,11 +17,11 @@ from torchvision.transforms import v2
 from benchmarks import peers
 from benchmarks.data import annotation_file
 from benchmarks.harness import CPUS
-from prefetchd import ImageData, Lazy, PrefetchClient, recipes
+from prefetchd import ImageData, PrefetchClient, recipes
 
 SIZE = 640
 USUAL, TUNED = "DataLoader, usual", "DataLoader, tuned"
-BUILT_IN, LAZY = "prefetchd, `ImageData`", "prefetchd, the tuned Dataset"
+BUILT_IN, OWN = "prefetchd, `ImageData`", "prefetchd, the tuned Dataset"
 
 
 class Letterboxed(datasets.CocoDetection):
@@ -76,8 +76,8 @@ def built_in(top, batch_size, rank, world, **options):
     return PrefetchClient(data, batch_size, True, shard=(rank, world), **options)
 
 
-def lazy(top, batch_size, rank, world, **options):
-    dataset = Lazy(Letterboxed, top, True)
+def own_dataset(top, batch_size, rank, world, **options):
+    dataset, options = Letterboxed(top, True), options | {"persistent_workers": True}
     return PrefetchClient(
         dataset, batch_size, True, collate_fn=collate, shard=(rank, world), **options
     )
@@ -130,7 +130,7 @@ def _share(world):
 
 
 def contestants():
-    ours = {BUILT_IN: built_in, LAZY: lazy}
+    ours = {BUILT_IN: built_in, OWN: own_dataset}
     theirs = {"DALI on the CPU": ("nvidia.dali", dali), "YOLOX's loader": ("yolox", yolox)}
     theirs["Ultralytics' loader"] = "ultralytics", ultralytics
     present = {name: make for name, (module, make) in theirs.items() if peers.present(module)}

@@ -31,7 +31,7 @@ def measure(make, top, world):
     """(seconds, bytes) beyond the bare ranks', and at its largest the service's memory by part."""
     loaders.preload(make)
     bare, parts = footprint(os.getpid()), []
-    with service(make in (loaders.built_in, loaders.lazy)) as socket:
+    with service(make in (loaders.built_in, loaders.own_dataset)) as socket:
         begun = time.perf_counter()
 
         def reading():

@@ -36,7 +36,7 @@ def measure(make, long, short):
     """Nothing is kept from an earlier run: neither prefetchd's index nor Ultralytics' labels."""
     loaders.preload(make)
     (long / "labels.cache").unlink(missing_ok=True)
-    ours = make in (loaders.built_in, loaders.lazy)
+    ours = make in (loaders.built_in, loaders.own_dataset)
     with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"], service(ours):
         return *run_ranks(1, first_batch, make, long)[0], *run_ranks(1, epoch_wait, make, short)
 

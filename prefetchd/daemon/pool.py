@@ -180,9 +180,10 @@ class WorkerPool:
                     self.observer.started(process.id, pid, inherited)
 
     def _spare_its_job(self, worker: int, how: str) -> None:
-        """The system refused a worker. Its job waits for another, if there is any other."""
-        others = [process for process in self.processes.values() if process.id != worker]
-        if others and self._scheduler.workers[worker].lane is None:
+        """The system refused a worker. Its job waits, if any other worker can make way for it."""
+        pooled = {own.id for own in self._scheduler.workers.values() if not own.lane}
+        others = [p for p in self.processes.values() if p.id in pooled - {worker}]
+        if others and worker in pooled:
             self._scheduler.evict(worker, None)
         self.observer.could_not_start(how, sum(bool(p.pid) for p in others), self._clock())
 

@@ -351,12 +351,19 @@ class Scheduler:
         if size is None:
             # A lane keeps a batch that finds no room, so starting it blindly wastes nothing.
             return bool(job.lane or not job.client.running) and self._can_staff(job)
-        if not self.placer.place(job, size):
+        if self._has_its_share(job) or not self.placer.place(job, size):
             return False
         if self._can_staff(job):
             return True
         self.placer.vacate(job)
         return False
+
+    def _has_its_share(self, job: Job) -> bool:
+        """A rank that is kept fed has no worker forked beyond its share, as each costs memory."""
+        client = job.client
+        if job.lane or client.awaited or client.running < -(-self.slots // self._active):
+            return False
+        return not any(worker.dataset == job.dataset for worker in self._idle)
 
     def _can_staff(self, job: Job) -> bool:
         """Whether a worker is idle or may be spawned. If not, make way for one."""

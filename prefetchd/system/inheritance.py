@@ -30,7 +30,7 @@ def let_go_of_rings() -> None:
     for line in read_proc(os.getpid(), "maps").decode(errors="replace").splitlines():
         if _OURS in line:
             start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            map_private_pages(start, end - start)
+            map_private_pages(start, end - start, usable=False)
     for fd, target in _open_files():
         if target.startswith(_OURS):
             _replace(fd, os.devnull, os.O_RDONLY)

@@ -282,3 +282,15 @@ def test_what_a_dataset_starts_counts_against_the_budget_and_outlives_no_kill(st
         os.kill(rank, signal.SIGKILL)
         wait_until(lambda status=status: all(map(is_gone, status.templates + status.workers)))
     assert launcher.communicate()[0] == "the rank's exit hook\n"
+
+
+def test_a_template_lets_go_of_the_ranks_rings_and_keeps_the_batches_that_it_holds():
+    """As writable pages, a few rings would be more than the kernel lets a process fork with."""
+
+    def held(_):
+        maps = psutil.Process().memory_maps()
+        return int(batch.sum()), sum("prefetchd-ring" in own.path for own in maps)
+
+    others = [iter(PrefetchClient([torch.ones(99_999)] * 9)) for _ in range(10)]
+    batch = next(others[0])
+    assert list(PrefetchClient(Computed(1, held), None)) == [[99_999, 1]]

@@ -195,3 +195,12 @@ def test_a_limit_on_processes_is_kept_and_all_are_served(seed):
     assert len(world.workers) <= 5
     world.run_until(60)
     assert [client.taken for client in clients] == [400] * 3
+
+
+@seeds
+def test_ranks_that_are_kept_fed_share_the_workers_out_among_their_forks(seed):
+    world = World(seed, 16, 512 * MIB, 0)
+    ranks = [start(world, 0.1, step=0.2, dataset=rank) for rank in range(8)]
+    world.run_until(10)
+    assert min(rank.rate(2, 10) for rank in ranks) > 4.8
+    assert world.forks <= 16

@@ -19,13 +19,14 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
 
 
-def map_private_pages(address: int, size: int) -> bool:
+def map_private_pages(address: int, size: int, usable: bool = True) -> bool:
     """Put zeroed pages of this process's own in place of those that hold these bytes.
 
-    `address` is the start of a page. Returns whether it was done.
+    `address` is the start of a page. Pages that are not `usable` only keep the addresses taken, and
+    do not count when the kernel weighs a fork. Returns whether it was done.
     """
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-    mapped = _libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
+    mapped = _libc.mmap(address, size, (mmap.PROT_READ | mmap.PROT_WRITE) * usable, flags, -1, 0)
     return bool(mapped == address)
 
 
