@@ -39,7 +39,9 @@ def train(rank, world, meet, dataset, socket, epochs, pause):
         loader = PrefetchClient(dataset, 16, True, **options)
     else:
         workers = {"num_workers": 2, "multiprocessing_context": "fork", "persistent_workers": True}
-        loader = DataLoader(dataset, 16, sampler=DistributedSampler(dataset, world, rank), **workers)
+        loader = DataLoader(
+            dataset, 16, sampler=DistributedSampler(dataset, world, rank), **workers
+        )
     for epoch in range(epochs):
         loader.sampler.set_epoch(epoch)
         for _ in loader:

@@ -70,7 +70,9 @@ def main():
         "prefetchd, starting its daemon": (started_by_the_client,),
     }
     results = interleave(contestants, parser.parse_args().rounds)
-    print("| Loader | First batch, s | Against DataLoader | MiB more on the node |\n|---|---|---|---|")
+    print(
+        "| Loader | First batch, s | Against DataLoader | MiB more on the node |\n|---|---|---|---|"
+    )
     reference = [seconds for seconds, _ in results["DataLoader"]]
     for name, rounds in results.items():
         seconds, grown = zip(*rounds, strict=True)

@@ -12,6 +12,8 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
+GENERATOR = np.random.default_rng(2)
+
 
 class Listed(Dataset):
     def __init__(self, samples):

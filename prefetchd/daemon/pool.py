@@ -28,6 +28,7 @@ _FORK_ADVICE = (
     'multiprocessing_context="spawn", or start that thread in worker_init_fn.'
 )
 _STACK_GRACE = 1.0
+_LEAVING_TAKES = 2.0
 _UNKILLABLE_AFTER = 10.0
 """A process stuck in the kernel with SIGKILL pending never runs again, so it counts as dead."""
 
@@ -121,13 +122,18 @@ class WorkerPool:
         if process := self.processes.get(worker):
             process.killed_at = self._clock()
             self.observer.gone(worker)
-            if process.pid:
+            state = self._scheduler.workers[worker]
+            if state.lane and state.stale and not (process.busy or process.link.closed):
+                process.link.channel.socket.shutdown(socket.SHUT_WR)  # It closes its iterator.
+            elif process.pid:
                 self._children.kill(process.pid)
 
     def check_deadlines(self) -> None:
         now = self._clock()
         for process in list(self.processes.values()):
             if process.killed_at is not None and process.pid:
+                if now - process.killed_at > _LEAVING_TAKES:
+                    self._children.kill(process.pid)
                 if now - process.killed_at > _UNKILLABLE_AFTER:
                     self._children.forget(process.pid)
                     self._exited(process, "could not be killed")

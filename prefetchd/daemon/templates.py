@@ -25,6 +25,7 @@ from prefetchd_client.wire.errors import Failure
 log = logging.getLogger("prefetchd")
 
 MAX_HANDLES = 16
+MAX_FORKED = 256  # Each live iterator of a forked dataset has a template.
 # Parallelism comes from the pool, and threads do not survive a fork.
 _ONE_THREAD = (
     "OMP_NUM_THREADS",
@@ -109,8 +110,8 @@ class Templates:
         session, spec = opening.session, opening.message.spec
         handles = self._handles.setdefault(session, {})
         pending = sum(o.session is session for t in self.by_id.values() for o in t.openings)
-        if len(handles) + pending >= MAX_HANDLES:
-            raise m.ProtocolError(f"more than {MAX_HANDLES} datasets")
+        if len(handles) + pending >= (most := MAX_FORKED if spec.kind == "forked" else MAX_HANDLES):
+            raise m.ProtocolError(f"more than {most} datasets")
         # A template that a rank forked is that rank's alone.
         key = os.urandom(32) if spec.kind == "forked" else hashlib.sha256(m.encode(spec)).digest()
         try:
@@ -298,7 +299,8 @@ class Templates:
         if self.by_id.pop(template.id, None):
             self._unlist(template)
             template.link.close()
-            if template.rank:  # It is the rank's snapshot, and may serve another connection.
+            # One that a rank forked is its snapshot, and may serve another connection.
+            if template.rank and template.info is not None:
                 self._children.forget(template.pid)
             else:
                 self._children.kill(template.pid)

@@ -163,7 +163,7 @@ class Budget:
         if usage.settled is None or size + step <= usage.settled + MIN_NEED:
             return False  # A fresh fork would be no smaller.
         copied = usage.copied + unseen - usage.settled_copied
-        if copied > max(MAX_COPIED, (size - usage.settled) / 2):
+        if not usage.lane and copied > max(MAX_COPIED, (size - usage.settled) / 2):
             return True
         room = self.free - self.reserve
         if size + step <= room // max(slots, len(self.workers)):

@@ -12,6 +12,8 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
+import torch
+
 from prefetchd.producer import Producer
 from prefetchd.system import inheritance, linux
 from prefetchd.worker.forking import WorkerForker
@@ -58,6 +60,7 @@ def _leave_the_rank() -> None:
     for number in (signal.SIGUSR1, signal.SIGUSR2):  # Slurm sends these to every process of a job.
         if callable(signal.getsignal(number)):
             signal.signal(number, lambda *_: None)
+    torch.set_num_threads(1)  # A thread pool that was used before the fork would hang after it.
     sys.settrace(None)
     sys.setprofile(None)
     inheritance.detach_stdin()

@@ -94,10 +94,12 @@ class WorkerForker:
             _renew_multiprocessing()
             Worker(self._producer, ring, self._uplink, status).serve(order)
         except EOFError:
-            pass
+            if close := getattr(self._producer, "close", None):
+                close()
         except BaseException:
             traceback.print_exc()
-        os._exit(1)
+        finally:
+            os._exit(1)
 
     def _end(self, pids: list[int]) -> None:
         for pid in pids:

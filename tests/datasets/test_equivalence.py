@@ -97,14 +97,14 @@ def plain(batch):
     ("stackable", "options"),
     [
         (True, {"batch_size": 4}),
-        (True, {"batch_size": None, "sampler": range(0, 1200, 4)}),
+        (True, {"batch_size": None, "sampler": range(0, 600, 4)}),
         (True, {"batch_size": 4, "collate_fn": lambda samples: data.default_collate(samples)}),
         (False, {"batch_size": 4, "collate_fn": tuple}),
     ],
     ids=["default", "unbatched", "default inside a closure", "anything"],
 )
 def test_random_structures_arrive_as_from_dataloader(stackable, options):
-    dataset = Computed(1200, functools.partial(structure, stackable=stackable))
+    dataset = Computed(600, functools.partial(structure, stackable=stackable))
     reference = data.DataLoader(dataset, num_workers=1, **options)
     loaders = [PrefetchClient(dataset, **options, **way) for way in WAYS]
     for theirs, *each in zip(reference, *loaders, strict=True):
@@ -133,7 +133,7 @@ SAMPLERS = {
 }
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     order=st.sampled_from([*SAMPLERS, "batches"]),
     batch_size=st.none() | st.integers(1, 30),

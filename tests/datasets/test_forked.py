@@ -18,9 +18,18 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
-from prefetchd import DataError, ImageData, Lazy, PrefetchClient, SampleError, recipes
+from prefetchd import (
+    DataError,
+    ImageData,
+    Lazy,
+    PrefetchClient,
+    PrefetchError,
+    SampleError,
+    recipes,
+)
 from prefetchd_client.datasets import forked
 from prefetchd_client.session.status import read_status
+from tests import toys
 from tests.support import digest, is_gone, python, wait_until
 from tests.toys import Computed, Listed, Noisy, assert_same
 
@@ -89,7 +98,7 @@ class Zipped:
         self.ones = torch.ones(300, 300) @ torch.ones(300, 300)
 
     def __len__(self):
-        return 400
+        return int((self.ones @ self.ones).min() > 0) * 400
 
     def __getitem__(self, index):
         assert (self.ones @ self.ones + 1).min() > 0 if index % 100 == 0 else True
@@ -115,7 +124,7 @@ def test_opencvs_threads_may_have_run_before_the_fork():
     assert [blurred(0), *PrefetchClient(Computed(4, blurred), None)] == [0, 0, 1, 2, 3]
 
 
-SHARED_GENERATOR = np.random.default_rng(0)
+IN_A_COMPREHENSION, IN_A_STATIC_METHOD = np.random.default_rng(0), np.random.default_rng(1)
 
 
 class Drawing:
@@ -124,12 +133,17 @@ class Drawing:
         self.steps, self.late = [{"own": random.Random().random}], None
         self.torch = torch.Generator()
 
+    @staticmethod
+    def static():
+        return IN_A_STATIC_METHOD.random()
+
     def __len__(self):
         return 12
 
     def __getitem__(self, index):
         self.late = self.late or np.random.default_rng()
-        draws = [own.random() for own in (self.numpy, self.legacy, self.late, SHARED_GENERATOR)]
+        draws = [own.random() for own in (self.numpy, self.legacy, self.late, toys.GENERATOR)]
+        draws += [self.static(), *(IN_A_COMPREHENSION.random() for _ in range(2))]
         return torch.tensor([*draws, self.steps[0]["own"](), torch.rand((), generator=self.torch)])
 
 
@@ -294,3 +308,34 @@ def test_a_template_lets_go_of_the_ranks_rings_and_keeps_the_batches_that_it_hol
     others = [iter(PrefetchClient([torch.ones(99_999)] * 9)) for _ in range(10)]
     batch = next(others[0])
     assert list(PrefetchClient(Computed(1, held), None)) == [[99_999, 1]]
+
+
+def test_workers_have_the_ranks_warning_filters():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        old = Computed(1, lambda _: warnings.warn("old", DeprecationWarning, stacklevel=1))
+        with pytest.raises(DeprecationWarning, match="old"):
+            list(PrefetchClient(old))
+
+
+def test_a_client_may_have_many_live_iterators():
+    loader = PrefetchClient([1, 2], None)
+    assert [next(batches) for batches in [iter(loader) for _ in range(18)]] == [1] * 18
+
+
+def test_a_template_that_hangs_while_it_loads_goes_with_its_client(start_daemon):
+    class Stuck(Listed):
+        def __len__(self):
+            return signal.pause() if os.getpid() != rank else 1
+
+    rank, daemon = os.getpid(), start_daemon()
+    loader, seen = PrefetchClient(Stuck([1]), socket=daemon.directory), []
+
+    def close():
+        seen.extend(wait_until(lambda: list(filter(None, daemon.status().templates))))
+        loader.close()
+
+    threading.Thread(target=close).start()
+    with pytest.raises(PrefetchError, match="closed"):
+        iter(loader)
+    wait_until(lambda: is_gone(seen[0]))

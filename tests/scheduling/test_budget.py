@@ -59,3 +59,12 @@ def test_the_largest_load_is_refused_when_no_worker_would_fit():
     budget = budget_with()
     budget.account(995 * MIB, 0, 0)
     assert budget.relieve({7: 100 * MIB, 8: 800 * MIB}, 0) == RefuseLoad(8)
+
+
+def test_a_lane_is_not_replaced_for_what_it_copies_while_there_is_room():
+    budget = Budget(2**40)
+    for worker, lane in enumerate((False, True)):
+        budget.add(worker, 0, lane)
+        budget.ended(worker, 2)
+        budget.read(worker, 500 * MIB, copied=500 * MIB)
+    assert [budget.ended(worker, 2) for worker in range(2)] == [True, False]

@@ -84,9 +84,11 @@ class ForkedDataset(ServedObjects):
         collecting = gc.isenabled()
         gc.disable()  # In the fork, a collection would copy pages and run the rank's finalizers.
         try:
-            with theirs, warnings.catch_warnings():
-                warnings.simplefilter("ignore", DeprecationWarning)  # On forking beside threads.
-                if not (pid := os.fork()):
+            with theirs:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", DeprecationWarning)  # On forking with threads.
+                    pid = os.fork()
+                if not pid:
                     run(self.code, self.known, theirs, [ours, *others])
         except OSError as error:
             ours.close()

@@ -60,5 +60,9 @@ class Lazy:
         return vars(self) | {"_size": None}
 
     def build(self) -> Any:
-        """Build the dataset in this process, and return it."""
+        """Build the dataset in this process, and return it.
+
+        Example:
+            >>> dataset = Lazy(MyDataset, "train").build()
+        """
         return self.factory(*self.args, **self.kwargs)

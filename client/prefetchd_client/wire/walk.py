@@ -69,6 +69,8 @@ def children(value: object, whole: bool = False) -> Iterator[tuple[str, object]]
         yield from ((".__self__", value.__self__), ("", value.__func__))
     elif kind is types.BuiltinMethodType and isinstance(value, types.BuiltinMethodType):
         yield ".__self__", value.__self__
+    elif kind in (staticmethod, classmethod, property):
+        yield "", getattr(value, "fget" if kind is property else "__func__")
     elif kind is functools.partial and isinstance(value, functools.partial):
         yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
     elif issubclass(kind, type | types.FunctionType) and isinstance(
@@ -124,5 +126,15 @@ def _variables(function: types.FunctionType) -> Iterator[tuple[str, object]]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if cell != types.CellType():
             yield name, cell.cell_contents
-    yield from ((n, function.__globals__[n]) for n in code.co_names if n in function.__globals__)
+    names = _names_in(code)
+    for name in (name for name in names if name in function.__globals__):
+        yield name, (value := function.__globals__[name])
+        if type(value) is types.ModuleType and not is_library(value.__name__):
+            yield from ((f"{name}.{own}", vars(value)[own]) for own in names if own in vars(value))
     yield from (("default", item) for item in function.__defaults__ or ())
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    """With those of its comprehensions and inner functions."""
+    inner = (own for own in code.co_consts if isinstance(own, types.CodeType))
+    return list(dict.fromkeys([*code.co_names, *(n for own in inner for n in _names_in(own))]))

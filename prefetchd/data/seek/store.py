@@ -39,7 +39,7 @@ _LONGEST, _FURTHEST = 2**24, 2**60
 _REOPEN_EVERY = 60  # To notice a new period, a deleted cache, or space set free.
 
 
-class _Files(NamedTuple):
+class _StoreFiles(NamedTuple):
     table: io.FileIO
     entries: io.FileIO
 
@@ -49,7 +49,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._files: _Files | None = None
+        self._files: _StoreFiles | None = None
         self._opened_for = 0, 0
         self._writable = self._in_memory = False
 
@@ -90,7 +90,7 @@ class Store:
                 file.close()
         self._files, self._opened_for = None, (0, 0)
 
-    def _open(self) -> _Files | None:
+    def _open(self) -> _StoreFiles | None:
         """Anew in each fork, since `put` learns where it wrote from its own file position."""
         now = int(time.time())
         if self._opened_for != (due := (os.getpid(), now // _REOPEN_EVERY)):
@@ -112,7 +112,7 @@ class Store:
             table = undo.enter_context(_open_file(f"{stem}.table", flags))
             entries = undo.enter_context(_open_file(f"{stem}.entries", flags | os.O_APPEND))
             undo.pop_all()
-            self._files = _Files(table, entries)
+            self._files = _StoreFiles(table, entries)
         return self._files is not None
 
     def _delete_before(self, period: int) -> None:
