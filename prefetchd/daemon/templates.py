@@ -198,6 +198,8 @@ class Templates:
             command = [runtime.executable, "-m", "prefetchd.worker.template", str(os.getpid())]
             inherited = {k: v for k, v in os.environ.items() if k.startswith(_INHERITED)}
             inherited[DAEMONS_CACHE] = str(cache_directory())
+            if built_in:  # Each thread that reads ahead would keep a warm heap of its own.
+                inherited["MALLOC_ARENA_MAX"] = "1"
             template.pid, sock = self._children.spawn(
                 command,
                 _DEFAULTS | runtime.env | inherited | _IMPOSED,

@@ -65,7 +65,7 @@ def test_forks_that_are_stopped_or_killed_while_writing_hold_nobody_up(tmp_path)
     code = """
         import hashlib, itertools, os, sys
         from pathlib import Path
-        from prefetchd import linux
+        from prefetchd.system import linux
         from prefetchd.data.seek.store import Store
         store, parent = Store(Path(sys.argv[1])), os.getpid()
         store.has_room()
