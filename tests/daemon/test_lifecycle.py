@@ -59,7 +59,9 @@ def test_a_changed_source_reaches_new_clients_and_spares_old_ones(daemon, tmp_pa
             assert (len(list(old)), len(list(new))) == (6, 4)
 
 
-def test_the_kernels_compiler_outlasts_its_job_but_not_its_daemon(start_daemon, coco, tmp_path, monkeypatch):
+def test_the_kernels_compiler_outlasts_its_job_but_not_its_daemon(
+    start_daemon, coco, tmp_path, monkeypatch
+):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     daemon = start_daemon()
     PrefetchClient(ImageData(coco, recipes.classify_train(32)), socket=daemon.directory).close()

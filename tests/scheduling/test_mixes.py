@@ -203,4 +203,4 @@ def test_ranks_that_are_kept_fed_share_the_workers_out_among_their_forks(seed):
     ranks = [start(world, 0.1, step=0.2, dataset=rank) for rank in range(8)]
     world.run_until(10)
     assert min(rank.rate(2, 10) for rank in ranks) > 4.8
-    assert world.forks <= 16
+    assert world.forks <= 16 + 8  # A rank may wait once as it starts. Each has 5 batches requested.
