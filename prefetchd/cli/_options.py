@@ -23,7 +23,10 @@ Exif = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
-_DATASET = "images", "format", "split", "masks", "keypoints", "skip_missing", "exif"
+_DATASET = (
+    *("images", "format", "split", "masks", "keypoints", "skip_missing", "exif"),
+    *("label_maps", "oriented", "max_value"),
+)
 _DAEMON = "socket", "workers", "memory", "ring", "cache", "sample_timeout", "disk_cache", "metrics"
 _FOLDERS = "cache_dir", "disk_cache_dir"
 

@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from prefetchd.cli import app
 from tests.data.datasets import BOX, IMAGE, coco, encoded, image, write, yolo
+from tests.data.writers import label_map
 
 
 @pytest.fixture(autouse=True)
@@ -88,3 +89,12 @@ def test_the_splits_inside_one_table_are_each_checked(tmp_path):
     write(tmp_path / "a.csv", "image,label,split\na.jpg,ant,train\nb.jpg,bee,val")
     report = json.loads(check(tmp_path, "--json", "--strict").stdout)
     assert (report["ok"], [own["split"] for own in report["splits"]]) == (True, ["train", "val"])
+
+
+def test_label_maps_are_read_and_their_values_counted(tmp_path):
+    for name, size in (("a", (100, 80)), ("b", (10, 8))):
+        image(tmp_path / f"images/{name}.jpg")
+        label_map(tmp_path / f"mine/{name}.png", size, 3)
+    (split,) = json.loads(check(tmp_path, "--json", "--label-maps", "mine").stdout)["splits"]
+    assert [(own["label"], own["images"]) for own in split["classes"]] == [(3, 1)]
+    assert ["b.png" in own["detail"] for own in split["findings"]] == [True]

@@ -116,3 +116,17 @@ def test_numbers_take_the_names_beside_them(tmp_path):
 def test_shapes_in_a_column_that_is_not_read_are_named(tmp_path):
     catalog = read(table(tmp_path, "ImageId,ClassId,EncodedPixels\na.jpg,1,29102 12"))
     assert "'EncodedPixels'" in catalog.info.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (CLEAN.replace("class", "animal"), "'animal'"),
+        ("image,label\na.jpg,1\nb.jpg,#DIV/0!", "'#DIV/0!'"),
+        ("image,label\na.jpg,\nb.jpg,", "is empty"),
+        ("image,labels\na.jpg,rust scab\nb.jpg,rust\n./a.jpg,scab", "'rust scab' is several"),
+        ("", "labels.csv"),
+    ],
+)
+def test_classes_that_may_be_lost_are_named(tmp_path, content, named):
+    assert named in read(table(tmp_path, content).parent).info.notes[0]

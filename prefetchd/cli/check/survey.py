@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -81,8 +83,9 @@ def survey(origin: Origin, threads: int, report: Report) -> Survey:
         findings += _bad_outlines(origin, report)
     size = catalog.info.size
     sizes = np.zeros((size, 2), np.int64)
+    shown: dict[int, NDArray[Any]] = {}
     label = f"Reading {size:,} images" + (f" of {origin.split}" if origin.split else "")
-    for done, found in _read_all(catalog, sizes, threads):
+    for done, found in _read_all(catalog, sizes, shown, threads):
         findings += found
         report(label, done / size)
     starts, labels, iscrowd = catalog.annotations()
@@ -94,7 +97,7 @@ def survey(origin: Origin, threads: int, report: Report) -> Survey:
         len(labels) if boxed else None,
         int(iscrowd.sum()) if boxed else None,
         int((np.diff(starts) == 0).sum()) if boxed else None,
-        _class_counts(catalog, starts, labels),
+        _map_counts(catalog, shown) if shown else _class_counts(catalog, starts, labels),
         _sizes(sizes[sizes.all(axis=1)]),
         findings,
     )
@@ -111,9 +114,9 @@ def _bad_outlines(origin: Origin, report: Report) -> list[Finding]:
 
 
 def _read_all(
-    catalog: Catalog, sizes: NDArray[np.int64], threads: int
+    catalog: Catalog, sizes: NDArray[np.int64], shown: dict[int, NDArray[Any]], threads: int
 ) -> Iterator[tuple[int, list[Finding]]]:
-    """Fills `sizes`. Threads will do, since the decoders release the interpreter's lock."""
+    """Fills `sizes`, and `shown` with each label map's values. Decoders let threads run at once."""
 
     @visiting()
     def read(start: int) -> tuple[int, list[Finding]]:
@@ -123,6 +126,8 @@ def _read_all(
             try:
                 image = entry.open()
                 image.decode(8 if image.is_ordinary_jpeg else 1, bgr=False)  # Still reads it all.
+                if label_map := entry.targets.get("label_maps"):
+                    shown[position] = np.unique(label_map.values(image.size))
             except (BadImage, OSError) as error:
                 cause = error.strerror if isinstance(error, OSError) else error.args[0]
                 findings.append(Finding(Kind.UNREADABLE_IMAGE, entry.file, str(cause)))
@@ -154,6 +159,13 @@ def _class_counts(
         ClassCount(n, name, ids[n], int(images[n]), objects[n] if catalog.has_boxes else None)
         for n, name in enumerate(names)
     ]
+
+
+def _map_counts(catalog: Catalog, shown: dict[int, NDArray[Any]]) -> list[ClassCount]:
+    """Every value that is named or used, such as 255 for what is ignored."""
+    names = dict(enumerate(catalog.info.classes))
+    images = Counter(value for values in shown.values() for value in values.tolist())
+    return [ClassCount(n, names.get(n, ""), n, images[n], None) for n in sorted({*names, *images})]
 
 
 def _sizes(sizes: NDArray[np.int64]) -> Sizes | None:

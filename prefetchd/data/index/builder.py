@@ -112,7 +112,8 @@ class Builder:
 
     def label_of(self, name: str) -> int:
         """For classes that are known only by being met. They are sorted by name in the end."""
-        return self._met.setdefault(composed(name), len(self._met))
+        known = self._met.get(name)
+        return self._met.setdefault(composed(name), len(self._met)) if known is None else known
 
     def number_classes(self, count: int) -> None:
         """For classes that have only numbers, which `classes=` may then name."""
@@ -169,7 +170,7 @@ class Builder:
         seen: dict[tuple[float, ...], list[Row]] = {}
         for row in rows:
             alike = seen.setdefault((row.label, *row.box), [])
-            if any(_is_repeat(row, other) for other in alike[-8:]):
+            if alike and any(_is_repeat(row, other) for other in alike[-8:]):
                 self.note(Kind.REPEATED_OBJECT, *row.place)
             else:
                 alike.append(row)

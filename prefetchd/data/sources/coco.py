@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -21,6 +18,7 @@ from prefetchd.data.sources.coco_objects import Annotation, AnnotationChunk, Id,
 from prefetchd.data.sources.files import files_near
 from prefetchd.data.sources.large_json import LargeJson
 from prefetchd.data.sources.locator import ImageLocator, local_path
+from prefetchd.data.sources.source import collector_paused
 from prefetchd.data.sources.splits import choose_split, is_split_name
 from prefetchd.data.storage.path import DataPath
 from prefetchd.data.targets.keypoints import mirror_of
@@ -78,18 +76,6 @@ def find(origin: Origin, path: DataPath) -> Coco | None:
     return Coco(chosen, images, tuple(others))
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Records hold no cycles, and searching their lists for some takes a tenth of the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 @dataclass(frozen=True)
 class Coco:
     """The source for one COCO file and its images."""
@@ -98,7 +84,7 @@ class Coco:
     images: DataPath | None
     others: tuple[DataPath, ...] = ()  # Other splits give their categories, so that labels agree.
 
-    @_collector_paused()
+    @collector_paused()
     def read(self, builder: Builder, report: Report) -> None:
         label = f"Indexing {self.file.name}"
         report(label, 0)

@@ -20,6 +20,7 @@ from prefetchd.data.sources import cvat_xml, shapes, text
 from prefetchd.data.sources.cvat_xml import CvatFile, Shape
 from prefetchd.data.sources.files import files_near, is_image, stem, walk
 from prefetchd.data.sources.locator import ImageLocator, image_folder, suffixer
+from prefetchd.data.sources.source import collector_paused
 from prefetchd.data.sources.splits import InnerSplit, choose_file
 from prefetchd.data.sources.voc import CVAT_OPENING
 from prefetchd.data.storage import ahead
@@ -58,6 +59,7 @@ class Cvat:
     split: InnerSplit
     others: tuple[DataPath, ...]  # The other splits give their labels, so that numbers agree.
 
+    @collector_paused()
     def read(self, builder: Builder, report: Report) -> None:
         title = f"Indexing {self.file.name}"
         builder.watch(self.file)

@@ -40,6 +40,9 @@ class _Shape(Struct):
     mask: str | None = None
     difficult: bool | None = None
 
+    def __post_init__(self) -> None:
+        self.shape_type = (self.shape_type or "polygon").strip().lower()
+
 
 class _Sheet(Struct, rename="camel"):
     shapes: list[_Shape]

@@ -13,12 +13,13 @@ from prefetchd_client.wire.errors import DataError
 
 _COLOUR = r"(?P<r>\d{1,3})[,;\s]+(?P<g>\d{1,3})[,;\s]+(?P<b>\d{1,3})"
 _LINES = {
-    "_classes.csv": r"(?P<value>\d{1,5})\s*[,;\t]\s*(?P<name>.+?)[,;\s]*",  # Roboflow's.
+    "_classes.csv": r"(?P<value>\d{1,5})(?:\.0*)?\s*[,;\t]\s*(?P<name>[^,;\t]+).*",  # Roboflow's.
     "labelmap.txt": rf"(?P<name>[^:#]+):{_COLOUR}(?::.*)?",  # CVAT's.
     "class_dict.csv": rf"(?P<name>[^,;\t]+)[,;\s]+{_COLOUR}[,;\s]*",
     "label_colors.txt": rf"{_COLOUR}\s+(?P<name>.+)",  # CamVid's.
     "objectinfo150.txt": r"(?P<value>\d{1,5})(?:\s+[\d.]+){3}\s+(?P<name>[^,]+).*",  # ADE20K's.
 }
+_HEADER = re.compile(r"pixel.?value|name\W+r\W+g|idx", re.IGNORECASE)
 _VOC = (
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat"),
     *("chair", "cow", "diningtable", "dog", "horse", "motorbike", "person", "pottedplant"),
@@ -51,13 +52,15 @@ def read(top: DataPath, pair: FolderPair, a_map: str, builder: Builder) -> None:
 
 
 def _table(file: DataPath, pattern: str, builder: Builder) -> list[str]:
-    """Lines above the first row are its header. A value that no row has is named by its number."""
+    """Titles and a header may come first. A value that no row has is named by its number."""
     names: dict[int, str] = {}
+    headed = False
     for number, line in text.read_lines(file, limit=2**20):
         match = re.fullmatch(pattern, line[:1000].replace('"', ""))
         if not match:
-            if names and line.strip(",;") and not line.startswith("#"):
-                raise DataError(f"In {file}, line {number} is not like the rows above it.")
+            if (names or headed) and line.strip(",; ") and not re.match("#[^,;]*$|# ", line):
+                raise DataError(f"In {file}, line {number} is not a class as such files have it.")
+            headed |= bool(_HEADER.search(line))
             continue
         row = match.groupdict()
         if (value := int(row.get("value", len(names)))) in names:

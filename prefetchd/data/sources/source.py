@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
@@ -16,6 +18,18 @@ class Source(Protocol):
     """One dataset in one format. A frozen dataclass: its repr names its index."""
 
     def read(self, builder: Builder, report: Report) -> None: ...
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Records hold no cycles, and searching their lists for some takes a tenth of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def reporting(

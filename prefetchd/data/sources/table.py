@@ -14,7 +14,7 @@ from prefetchd.data.origin import Origin
 from prefetchd.data.sources import table_file, text
 from prefetchd.data.sources.files import files_near, is_image
 from prefetchd.data.sources.locator import ImageLocator, image_folder, suffixer
-from prefetchd.data.sources.source import reporting
+from prefetchd.data.sources.source import collector_paused, reporting
 from prefetchd.data.sources.splits import InnerSplit, choose_file, split_in
 from prefetchd.data.sources.table_columns import BOX, CLASS, HEIGHT, IMAGE, SPLIT, WIDTH, Cells
 from prefetchd.data.sources.table_file import TableFile
@@ -82,6 +82,7 @@ class Table:
     others: tuple[TableFile, ...]  # The other splits give their classes, so that labels agree.
     names: DataPath | None
 
+    @collector_paused()
     def read(self, builder: Builder, report: Report) -> None:
         path, columns = self.file.path, self.file.columns
         builder.root, builder.has_boxes = self.root, bool(columns.form)
@@ -99,8 +100,10 @@ class Table:
         else:
             labels = labels_for(classes, self.names, path, builder)
         for name in columns.unread:
-            detail = f"the column {name!r}. Boxes need columns such as xmin, ymin, xmax and ymax"
+            detail = f"the column {name!r}. Name it class, or xmin and so on, or remove it"
             builder.note(Kind.UNREAD_ANNOTATIONS, path, detail)
+        if classes and not "".join(classes).strip() and not columns.form:
+            builder.note(Kind.UNREAD_ANNOTATIONS, path, "its column of classes is empty")
         positions = self._add_images(images, labels, builder, report)
         if form := columns.form:
             if form == "open":

@@ -59,7 +59,7 @@ class Columns:
     places: tuple[int, ...]  # Each cell's column, or -1.
     form: str
     one_hot: tuple[tuple[int, str], ...] = ()
-    unread: tuple[str, ...] = ()  # Columns that seem to hold shapes.
+    unread: tuple[str, ...] = ()  # Columns that seem to hold shapes, or may hold the classes.
 
     def converter(self) -> Callable[[list[str]], Cells]:
         """For rows that end in an extra "". It raises ValueError, with the cause."""
@@ -133,12 +133,13 @@ def columns_of(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Columns 
         label = free.pop(names[rest[0]])
     if image < 0 or (label < 0 and not form):
         return None
-    unread = tuple(header[at].strip() for name, at in free.items() if _SHAPES.search(name))
+    lost = [at for name, at in free.items() if _SHAPES.search(name) or (label < 0 and at in rest)]
+    unread = tuple(header[at].strip() for at in lost)
     return Columns((image, label, *box, *others), form, unread=unread)
 
 
 def _is_flag(value: str) -> bool:
-    return re.fullmatch(r"[01]([.,]0*)?|true|false", value.lower()) is not None
+    return re.fullmatch(r"[01]([.,]0*)?(e\+0+)?|true|false", value.lower()) is not None
 
 
 def _may_be_classes(name: str, values: list[str]) -> bool:
@@ -179,4 +180,6 @@ def _cell(key: str, value: object) -> str:
         if len(value) > 1 or isinstance(value, dict):
             raise ValueError(f"its {key} is not one number or name")
         value = value[0] if value else None
+    if key in _PACKED and isinstance(value, list):
+        return " ".join(map(str, value))
     return "" if value is None else str(int(value) if isinstance(value, bool) else value)

@@ -21,7 +21,8 @@ from prefetchd_client.wire.errors import DataError
 
 UNNAMED = "object"
 """The class of boxes that are given none."""
-_WHOLE = re.compile(r"(\d{1,6})(?:[.,]0*)?")
+_WHOLE = re.compile(r"(\d{1,6})(?:[.,]0*)?(?:[eE]\+0+)?")
+_NO_VALUE = re.compile(r"#.*[!?]|#?n/a|nan|null", re.IGNORECASE)
 _NONE = re.compile(r"(-1(?:[.,]0*)?)?")
 
 
@@ -52,6 +53,8 @@ def labels_for(
     builder.category_ids = list(range(len(builder.classes)))
     places = {composed(name): label for label, name in enumerate(builder.classes)}
     for name in builder.classes:
+        if _NO_VALUE.fullmatch(name):
+            builder.note(Kind.NOT_A_CLASS, str(place), f"{name!r}. Leave such cells empty")
         if len(words := re.split(r"[\s,;|]+", name)) > 1 and all(own in places for own in words):
             builder.note(Kind.NOT_A_CLASS, str(place), f"{name!r} is several. An image has one")
     return labels | {cell: places[name] for cell, name in rest.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import json
 import math
@@ -77,10 +76,10 @@ def number(text: str) -> float:
 
 def numbers(texts: list[str]) -> list[float]:
     """The usual spelling is tried first, for speed."""
-    with contextlib.suppress(ValueError):
-        if "_" not in "".join(texts):
-            return list(map(float, texts))
-    return [number(own.strip()) for own in texts]
+    try:
+        return list(map(number if "_" in "".join(texts) else float, texts))
+    except ValueError:
+        return [number(own.strip()) for own in texts]
 
 
 def optional_number(given: float | str | None) -> float:

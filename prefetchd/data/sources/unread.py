@@ -224,7 +224,8 @@ class _View:
         words = (word for word in _WORD.findall(head) if word in self._images)
         # A short name with no suffix could be any word or number.
         tied = any(len(word) > 4 or is_image(word) for word in words)
-        numbers = _NAMED_SO.search(name) and _NUMBERS.search(head)
+        # An export that failed leaves an empty file.
+        numbers = _NAMED_SO.search(name) and (_NUMBERS.search(head) or not head.strip())
         if tied or (inside and (numbers or _GEOMETRY.search(head))):
             return _Suspect(file, 1, inside and tied and _has_labels(head))
         return None
