@@ -15,7 +15,21 @@ from prefetchd.data.origin import describe
 from prefetchd.data.sources import find_source, shapes
 from prefetchd_client.wire.errors import DataError
 from tests.data import writers
-from tests.data.datasets import BOX, boxes, coco, found, image, names, read, sheet, voc, write, yolo
+from tests.data.datasets import (
+    BOX,
+    boxes,
+    coco,
+    encoded,
+    found,
+    image,
+    names,
+    read,
+    shard,
+    sheet,
+    voc,
+    write,
+    yolo,
+)
 from tests.data.writers import label_map
 
 
@@ -275,3 +289,30 @@ def test_the_classes_of_label_maps(tmp_path, file, content, colours):
     writers.label_maps(tmp_path, writers.SMALL)
     builder = Recorder(write(tmp_path / file, content).parent)
     assert (builder.classes, builder.map_colours, builder.notes()) == (["sky", "road"], colours, [])
+
+
+def class_folders(top, data):
+    for name in ("10", "2", "é"):
+        writers.images(top / name, data)
+
+
+def class_shard(top, data):
+    members = {"x/b.jpg": encoded(), "x/b.cls": "2", "y/a.jpg": encoded(), "y/a.cls": "0"}
+    shard(top / "0.tar", members)
+
+
+@pytest.mark.parametrize(
+    ("make", "samples", "labels"),
+    [
+        (class_folders, "c0e536b2c5d96aad", [0, 0, 1, 1, 2, 2]),
+        (class_shard, "6394d09201c16b04", [2, 0]),
+        (writers.coco, "1a37556067ad723a", [0, 1, 1]),
+        (writers.images, "c0b98d5a347413e3", [-1, -1]),
+        (writers.voc, "d3e62b1f855d8668", [0, 1, 1]),
+        (writers.yolo, "c3fdfaf2f6ea0877", [0, 1, 1]),
+    ],
+)
+def test_the_samples_that_old_checkpoints_name_are_unchanged(tmp_path, make, samples, labels):
+    make(tmp_path, writers.SMALL)
+    catalog = read(tmp_path)
+    assert (catalog.info.samples, catalog.annotations()[1].tolist()) == (samples, labels)

@@ -303,3 +303,9 @@ def test_class_folders_win_over_a_table_of_them(tmp_path):
         ["cat", "dog"],
         ["unread_annotations"],
     )
+
+
+def test_a_folder_of_lists_does_not_make_class_folders_yolo(tmp_path):
+    tree(tmp_path, dict.fromkeys(["train/cat/a.jpg", "train/dog/b.jpg", "val/cat/c.jpg"]))
+    write(tmp_path / "labels/train.txt", "cat/a.jpg 0\ndog/b.jpg 1")
+    assert names(read(tmp_path, split="train")) == ["cat", "dog"]

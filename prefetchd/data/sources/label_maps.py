@@ -170,11 +170,12 @@ def _listing(
         found = (n for n, entry in walk(folder, watch) if is_image(n) and entry.is_file())
         return itertools.islice(found, most)
 
-    images = list(below(pair.images))
     if pair.images == pair.labels:
+        images = list(below(pair.images))
         maps = [name for name in images if _MAP_WORD.search(folded(stem(name)))]
     else:
         maps = [name for name in below(pair.labels) if not _NOT_CLASSES.search(stem(name).lower())]
+        images = list(below(pair.images)) if maps else []
     inside = {(pair.labels / name).seen_from(pair.images) for name in maps}
     return [name for name in images if name not in inside], maps
 

@@ -240,5 +240,7 @@ def _head(file: DataPath) -> str:
 
 def _has_labels(head: str) -> bool:
     """Unlike a caption, in which the same words may stand."""
-    keys = " ".join(re.findall(r'"\w+"\s*:|<\w+|\A.*[,;\t].*(?=\n.*[,;\t])', head[: 2**14]))
+    first, second, *_ = *head.splitlines()[:2], "", ""
+    tabled = all(re.search("[,;\t]", line) for line in (first, second))
+    keys = " ".join(re.findall(r'"\w+"\s*:|<\w+', head[: 2**14])) or first * tabled
     return bool(_GEOMETRY.search(head) and keys) or bool(_LABELS.search(keys))

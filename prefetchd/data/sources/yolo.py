@@ -181,9 +181,13 @@ def _with_flat_labels(place: FolderPair) -> FolderPair:
     if place.labels == place.images and place.images.is_dir():
         for above in itertools.islice(_upwards(place.images), 1, None):
             flat = split_in(place.images.seen_from(above)) and child(above, _LABEL_FOLDERS)
-            if flat and files_in(flat, ".txt") and not any(map(holds_rows, _some_labels(place))):
+            if flat and _has_rows(FolderPair(flat, flat)) and not _has_rows(place):
                 return FolderPair(place.images, flat)
     return place
+
+
+def _has_rows(place: FolderPair) -> bool:
+    return any(map(holds_rows, _some_labels(place)))
 
 
 def _some_labels(place: FolderPair, deep: bool = False) -> Iterator[DataPath]:
