@@ -287,7 +287,9 @@ def test_vocs_maps_are_read_when_asked_for(tmp_path):
 )
 def test_the_classes_of_label_maps(tmp_path, file, content, colours):
     writers.label_maps(tmp_path, writers.SMALL)
+    assert read(tmp_path).info.classes == []
     builder = Recorder(write(tmp_path / file, content).parent)
+    assert read(tmp_path).info.classes == ["sky", "road"]
     assert (builder.classes, builder.map_colours, builder.notes()) == (["sky", "road"], colours, [])
 
 

@@ -50,9 +50,11 @@ def find(origin: Origin, top: DataPath) -> LabelMaps | None:
     if not pairs:
         return None
     if origin.split is not None and list(pairs) == [""]:
-        sets = image_sets(pairs[""], "Segmentation")
-        return LabelMaps(top, pairs[""], choose_split(origin, sets or {"": None}))
-    return LabelMaps(top, choose_split(origin, pairs), None)
+        sets = image_sets(pair := pairs[""], "Segmentation")
+        image_set = choose_split(origin, sets or {"": None})
+    else:
+        pair, image_set = choose_split(origin, pairs), None
+    return LabelMaps(top, pair, image_set, map_classes.find(top, pair))
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class LabelMaps:
     top: DataPath
     pair: FolderPair
     image_set: DataPath | None
+    classes: DataPath | None
 
     def read(self, builder: Builder, report: Report) -> None:
         report(f"Indexing {self.top.name}", 0)
@@ -69,7 +72,7 @@ class LabelMaps:
         builder.more.add("label_maps")
         images, maps = _listing(self.pair, builder.watch)
         by_key = self._maps_by_key(maps)
-        map_classes.read(self.top, self.pair, maps[0] if maps else "", builder)
+        map_classes.read(self.classes, self.top, self.pair, maps[0] if maps else "", builder)
         if self.image_set:
             by_stem = {stem(name): name for name in images}
             images = [by_stem.get(key, key) for key in listed(self.image_set, by_stem, builder)]

@@ -27,13 +27,19 @@ _VOC = (
 )
 
 
-def read(top: DataPath, pair: FolderPair, a_map: str, builder: Builder) -> None:
-    """Sets the builder's classes, `map_colours` and `map_layout`."""
+def find(top: DataPath, pair: FolderPair) -> DataPath | None:
+    """The file that lists the classes, if there is one."""
     folders = list(dict.fromkeys([pair.labels, pair.labels.parent, top]))
     folders = [own for own in folders if own != top.parent or pair.labels != top]
     known = (*_LINES, "class_names.txt")
     files = [f for own in folders for f in files_in(own, *known) if f.name.lower() in known]
-    file = files[0] if files else text.find_names(folders)
+    return files[0] if files else text.find_names(folders)
+
+
+def read(
+    file: DataPath | None, top: DataPath, pair: FolderPair, a_map: str, builder: Builder
+) -> None:
+    """Sets the builder's classes, `map_colours` and `map_layout`."""
     if re.search("_gt(Fine|Coarse)_", a_map):
         builder.map_layout = "cityscapes"
     elif pair.labels.name.startswith("SegmentationClass"):
