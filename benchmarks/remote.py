@@ -101,16 +101,20 @@ def main():
     logging.getLogger("prefetchd").setLevel(logging.ERROR)
     with laid_out(options.coco, IMAGES) as top, places(top) as found:
         names = list(found)
-        rows = {name: [f"{s:.1f} s" for s in openings(*found[name])] for name in names}
+        rows = {name: [] for name in names}
         for workload in options.only:
             rates = {name: [] for name in names}
             for number in range(options.rounds):
                 for name in names[number % 3 :] + names[: number % 3]:
                     rates[name].append(rate(*found[name], workload, options.seconds))
+                    print(f"{workload}, {name}: {rates[name][-1]:.0f} images/s", file=sys.stderr)
             rows[names[0]].append(f"{statistics.median(rates[names[0]]):.0f} images/s")
             for name in names[1:]:
                 rows[name].append(ratio(rates[name], rates[names[0]]))
-    titles = ["Storage", "First open", "Reopen", *map(str.title, options.only)]
+        for name in names:
+            rows[name] += [f"{seconds:.1f} s" for seconds in openings(*found[name])]
+            print(f"{name}: opened in {' and '.join(rows[name][-2:])}", file=sys.stderr)
+    titles = ["Storage", *map(str.title, options.only), "First open", "Reopen"]
     for cells in (titles, ["---"] * len(titles), *([name, *rows[name]] for name in names)):
         print(f"| {' | '.join(cells)} |")
 

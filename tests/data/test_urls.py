@@ -17,8 +17,8 @@ from prefetchd.data.origin import describe
 from prefetchd.data.storage import access, object_store
 from prefetchd.data.storage.requester import REQUESTER
 from tests.data.datasets import coco as one_image
-from tests.data.datasets import read
-from tests.data.test_storage import CASES, everything
+from tests.data.datasets import read, write, yolo
+from tests.data.test_storage import CASES, coco_download, everything, shards
 from tests.support import digest, make_coco
 
 SIGNED = "Signature=c2VjcmV0%3D"
@@ -77,6 +77,24 @@ def test_a_web_server_gives_the_disks_samples(web, tmp_path, format, make, path,
     make(tmp_path / "data")
     web.ranges = format == "webdataset"
     assert everything(web.url, path, options) == everything(f"{tmp_path}/data", path, options)
+
+
+def test_a_server_without_listings_gives_coco_and_shards_and_refuses_the_rest(web, tmp_path):
+    top, web.lists = tmp_path / "data", False
+    coco_download(top), shards(top), write(top / "train/classes.txt", "a\nb\nc")
+    for path in ("/annotations/instances_val2017.json", "/train/{0..1}.tar"):
+        assert everything(web.url, path, {}) == everything(str(top), path, {})
+    write(yolo(top) / "train.txt", "./images/a.jpg")
+    for path in ("", "/train.txt"):
+        with pytest.raises(DataError, match="folder that the server lists"):
+            read(web.url + path)
+
+
+def test_an_image_that_is_denied_is_not_indexed_as_unreadable(web, tmp_path):
+    yolo(tmp_path / "data")
+    web.denied = ["/data/images/a.jpg"]
+    with pytest.raises(DataError, match=r"a\.jpg: Access is denied"):
+        read(web.url)
 
 
 def test_https_is_read_with_the_systems_trusted_certificates(web, tmp_path, monkeypatch):

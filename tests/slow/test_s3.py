@@ -159,8 +159,8 @@ def test_a_ranks_credentials_are_used_and_a_denial_says_whose_they_were(
     shown = str(error.value) + daemon.log + repr(daemon.status())
     assert not any(secret in shown for secret in SECRETS.values())
     s3.faults |= dict.fromkeys(("/bucket", "/coco"), ("denied", 99))
-    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.delenv(name)  # Only the daemon, which has its own, makes requests.
     with pytest.raises(DataError, match=rf"{url}: Access is denied .*the daemon's AWS_ACCESS"):
         epoch(daemon, url)
 

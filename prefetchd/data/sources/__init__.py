@@ -62,7 +62,8 @@ def find_source(origin: Origin) -> tuple[str, Source]:
     )
     try:
         for path in filter(None, (origin.path, origin.images)):
-            if not shards.is_pattern(path):
+            unlisted = path != origin.path and DataPath(path).is_unlisted()
+            if not (shards.is_pattern(path) or unlisted):
                 DataPath(path).stat()
         name, source = _recognise(origin)
     except OSError as error:

@@ -176,7 +176,10 @@ class Coco:
         first = self.file.stem.split("_")[0]
         places = [tag, f"images/{tag}", f"{tag}/images", "images", "", "data", first]
         usual = [top / sub for top in (here, above) for sub in places]
-        usual = [folder for folder in dict.fromkeys(usual) if folder.probe() == "folder"]
+        if here.is_unlisted():  # Each guess takes a request.
+            usual, names = list(dict.fromkeys(usual)), names[:2]
+        else:
+            usual = [folder for folder in dict.fromkeys(usual) if folder.probe() == "folder"]
         for parts in (0, 2, 1):  # The whole path, and then ever less of its end.
             tails = ["/".join(name.split("/")[-parts:]) for name in names]
             hits = [sum((folder / tail).probe() == "file" for tail in tails) for folder in usual]

@@ -39,6 +39,8 @@ class ImageLocator:
         self._builder, self._lister = builder, lister
         self._listings: dict[str, dict[str, bool]] = {}  # For each file, whether it is listed.
         self._guesses: dict[str, str | None] = {}
+        if builder.root.is_unlisted():  # The names can only be taken as they are written.
+            return
         for name in map(local_path, names):
             cut = name.rfind("/") + 1
             listing = self._listing(name[:cut])

@@ -116,7 +116,8 @@ def is_prose(path: str) -> bool:
 def find_names(folders: Iterable[DataPath]) -> DataPath | None:
     """The first file in these folders that lists class names, one to a line."""
     for folder in folders:
-        for file in files_in(folder, ".names", *_NAMES_FILES):
+        guesses = (folder / name for name in _NAMES_FILES if (folder / name).probe())
+        for file in guesses if folder.is_unlisted() else files_in(folder, ".names", *_NAMES_FILES):
             if file.name.lower() in _NAMES_FILES or file.suffix.lower() == ".names":
                 return file
     return None

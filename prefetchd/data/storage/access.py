@@ -90,7 +90,7 @@ def adopt(ranks: Mapping[str, str]) -> None:
 def whose_credentials(scheme: str) -> str:
     """A clause for an error. It names variables, and no value."""
     if not (provider := PROVIDERS.get(scheme)):
-        return "a signed query may be needed, or may have expired"
+        return "a signed query is missing or has expired, or it is no folder that the server lists"
     if not (names := provider.credentials(os.environ)):
         return f"no {provider.prefix}* variable gives credentials, so the machine's own were tried"
     owner = os.environ.get(f"{WHOSE}_{provider.prefix}")

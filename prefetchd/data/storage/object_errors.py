@@ -9,7 +9,7 @@ import errno
 import http.client
 import re
 
-from prefetchd.data.storage.access import scheme_of, whose_credentials
+from prefetchd.data.storage.access import WEB, scheme_of, whose_credentials
 from prefetchd.data.storage.interface import Unreachable
 
 _STATUS = re.compile(r"status code: (\d{3})")
@@ -66,4 +66,5 @@ def translated(error: BaseException, name: str) -> OSError:
 
 
 def absent(name: str) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, "No such object", name)
+    more = ", or folder that the server lists" * (scheme_of(name) in WEB)
+    return FileNotFoundError(errno.ENOENT, f"No such object{more}", name)

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING
 
 from prefetchd.data.storage import host_of, join, storage_of
+from prefetchd.data.storage.access import WEB, scheme_of
 from prefetchd.data.storage.interface import FileType, Listed, Stat
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
@@ -121,6 +122,10 @@ class DataPath:
             return self._type()
         except PermissionError:
             return None
+
+    def is_unlisted(self) -> bool:
+        """Whether, as a folder, it is on a web server that does not list it. Files may be there."""
+        return scheme_of(self._host) in WEB and self.probe() is None
 
     def listing(self) -> Iterable[Listed]:
         """The folder's entries, in any order."""
