@@ -256,10 +256,15 @@ def test_two_daemons_share_both_caches_while_workers_are_killed(
     stop, rng = threading.Event(), random.Random(0)
 
     def kill():
-        while not stop.wait(rng.uniform(0.1, 0.3)):
-            if workers := rng.choice(daemons).status().workers:
+        """Each kill follows some progress, or a busy machine would make none."""
+        delivered = {}
+        while not stop.wait(rng.uniform(0.02, 0.2)):
+            status = rng.choice(daemons).status()
+            batches = status.counters.get("batches", 0)
+            if status.workers and batches > delivered.get(status.pid, 0) + 2:
+                delivered[status.pid] = batches
                 try:
-                    os.kill(rng.choice(workers), signal.SIGKILL)
+                    os.kill(rng.choice(status.workers), signal.SIGKILL)
                 except ProcessLookupError:
                     continue
 
