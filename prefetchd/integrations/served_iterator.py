@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import warnings
 import weakref
 from typing import Any
@@ -12,7 +13,7 @@ from torch.utils.data import IterDataPipe
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from prefetchd.integrations.reporting import LoaderReporter
-from prefetchd_client.arguments import Arguments, Options, asks_for_spawn
+from prefetchd_client.arguments import Arguments, Options
 from prefetchd_client.datasets.builtin import BuiltIn
 from prefetchd_client.datasets.current import CurrentDataset, SessionOwner
 from prefetchd_client.errors import DifferenceWarning, PrefetchError
@@ -37,6 +38,8 @@ class ServedIterator(_BaseDataLoaderIter):
     Its workers end when it is dropped, since frameworks shut down only torch's own.
     """
 
+    _workers = ()  # Ultralytics calls `_shutdown_workers` only if this is there.
+
     def __init__(self, loader: Any) -> None:
         arguments, options = _arguments_of(loader), Options()
         if loader not in _loaders:
@@ -44,6 +47,9 @@ class ServedIterator(_BaseDataLoaderIter):
         owner, self._reporter = _loaders[loader]
         dataset = _open(arguments, options, owner)
         super().__init__(loader)
+        if not inspect.isgeneratorfunction(getattr(self._index_sampler, "__iter__", None)):
+            dataset.forget()  # The sampler has run, and torch's workers would see what it changed.
+            dataset.opened()
         arguments.pin_memory = self._pin_memory
         kind = BorrowedStreamOrder if dataset.is_stream() else BorrowedOrder
         self._order = kind(
@@ -84,14 +90,12 @@ def _arguments_of(loader: Any) -> Arguments:
 
 
 def _open(arguments: Arguments, options: Options, owner: SessionOwner) -> CurrentDataset:
-    """Before the sampler starts, which is when torch forks."""
+    """Before anything is drawn, so that torch can still take over."""
     if isinstance(arguments.dataset, IterDataPipe):
         raise CannotServe("a DataPipe takes its shuffling from the DataLoader's own workers")
     try:
         with warnings.catch_warnings():
-            # Under "spawn", torch's workers would differ in the same way.
-            action: Any = "ignore" if asks_for_spawn(arguments) else "error"
-            warnings.simplefilter(action, DifferenceWarning)
+            warnings.simplefilter("error", DifferenceWarning)
             dataset = CurrentDataset(arguments, arguments.dataset, options, owner)
             dataset.opened()
     except (PrefetchError, DifferenceWarning, TypeError) as error:

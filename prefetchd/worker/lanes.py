@@ -23,6 +23,7 @@ from prefetchd.worker.user_code import UserProducer
 from prefetchd_client.wire.lanes import LaneNote, LanePlace, LaneWork, decode_lane_work
 from prefetchd_client.wire.layout import Bytes
 from prefetchd_client.wire.messages import Work, encode
+from prefetchd_client.wire.walk import attributes, walk
 
 log = logging.getLogger("prefetchd")
 
@@ -53,6 +54,10 @@ class StreamProducer(UserProducer):
         self._unsent = None
         return note.samples
 
+    def close(self) -> None:
+        """Drops the lane's iterator, so that its `finally` and `with` blocks end."""
+        self._lane = None
+
     def _answer(self, asked: LaneWork, sink: Sink) -> _Answer:
         if self._lane is None:
             if asked.place is None and (asked.passes or asked.number):
@@ -79,6 +84,7 @@ class Lane:
         self._began_with = b""
         self._epoch: int | None = None
         self._stateful = True  # Until `state_dict()` turns out to be missing.
+        self._loaded = False
         self._start()
 
     def answer(self, asked: LaneWork) -> _Answer:
@@ -94,7 +100,7 @@ class Lane:
             return LaneNote(
                 "batch", len(samples), self._trace, began_with, state, None, self._epoch
             ), batch
-        dataset = None if state else fingerprint(vars(self._dataset))
+        dataset = fingerprint(vars(self._dataset))
         return LaneNote("end", 0, self._trace, began_with, self._generators(), dataset), None
 
     def return_to(self, place: LanePlace, asked: LaneWork) -> str | None:
@@ -106,7 +112,7 @@ class Lane:
             for earlier, batches in enumerate(place.earlier):
                 self._begin_pass(earlier, None)
                 self._replay(batches if asked.method == "full" else min(1, batches), None)
-            if asked.method == "quick" and place.dataset and not place.number:
+            if asked.method == "quick" and not place.number:
                 self._samples = iter(())
                 if place.dataset != fingerprint(vars(self._dataset)):
                     return ""
@@ -136,6 +142,7 @@ class Lane:
     def _begin_pass(self, passes: int, epoch: int | None) -> None:
         self._passes, self._number, self._trace = passes, 0, 0
         self._samples = iter(())  # If it cannot begin, its error comes once.
+        self._forget_loaded_state()
         self._tell_epoch(epoch)
         self._began_with = self._generators()
         self._samples = iter(self._dataset)
@@ -214,6 +221,14 @@ class Lane:
         if of_iterator is not None:
             self._holders()[1].load_state_dict(of_iterator)
         self._producer.generators.restore(generators)
+        self._loaded = True
+
+    def _forget_loaded_state(self) -> None:
+        """Hugging Face's streams begin every pass from it, until their epoch is changed."""
+        for _, part in walk({"dataset": self._dataset}) if self._loaded else ():
+            if attributes(part).get("_starting_state_dict") is not None:
+                vars(part)["_starting_state_dict"] = None
+        self._loaded = False
 
 
 def _join_world(rank: int, world: int, distributed: bool) -> None:

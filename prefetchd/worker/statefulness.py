@@ -6,6 +6,7 @@ DataLoader deals batches to its workers in turn. The pool gives each to whicheve
 from __future__ import annotations
 
 import logging
+from collections import deque
 from itertools import islice
 from typing import Any
 
@@ -16,7 +17,7 @@ from prefetchd_client.wire.walk import attributes, walk
 log = logging.getLogger("prefetchd")
 
 _WHY = (
-    "Any worker of the node's pool may get any batch, and may be replaced, so a sample that "
+    "Any worker of prefetchd's pool may get any batch, and may be replaced, so a sample that "
     "depends on this is not repeatable. Derive it from the index or from a random generator."
 )
 _MOST_OBJECTS = 64
@@ -38,8 +39,15 @@ class WatchedWorkerInfo(WorkerInfo):
         return super().__getattribute__(name)
 
 
+def _amount(value: Any) -> int:
+    return value if type(value) is int else len(value)
+
+
 class CounterWatch:
-    """Notices an attribute that grows by the same amount in each of a worker's first batches."""
+    """Notices a number or a list that grows by the same amount in each of a worker's first batches.
+
+    Ultralytics, for one, draws mosaic partners from a list of the worker's recent images.
+    """
 
     def __init__(self, dataset: object) -> None:
         nearest = islice(walk({type(dataset).__name__: dataset}), _MOST_OBJECTS)
@@ -52,14 +60,14 @@ class CounterWatch:
             return
         self._readings.append(
             {
-                f"{path}.{name}": value
+                f"{path}.{name} {'counts' if type(value) is int else 'grows'}": _amount(value)
                 for path, owner in self._owners.items()
                 for name, value in list(attributes(owner).items())
-                if type(value) is int
+                if type(value) in (int, list, deque)
             }
         )
         if len(self._readings) == 3:
             first, second, third = self._readings
             for name in first.keys() & second.keys() & third.keys():
                 if third[name] - second[name] == second[name] - first[name] > 0:
-                    _say(f"{name} counts in each worker by itself.")
+                    _say(f"{name} in each worker by itself.")

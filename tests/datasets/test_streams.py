@@ -6,6 +6,7 @@ import json
 import os
 import random
 import signal
+import tempfile
 import textwrap
 import time
 
@@ -21,6 +22,7 @@ from prefetchd.worker import lanes
 from prefetchd_client.session.status import read_status
 from tests.daemon.test_budget import MIB, watched
 from tests.datasets.test_ranks import TORCHRUN, run
+from tests.support import wait_until
 from tests.toys import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -152,6 +154,49 @@ def test_a_resumed_stream_equals_an_unbroken_one(kind, options, steps):
     list(itertools.islice(batches := run(first, 0), steps))
     second.load_state_dict(state := saved(first))
     assert_same(*(list(itertools.islice(b, 15)) for b in (run(second, state["epoch"]), batches)))
+
+
+class Turning(Stateful):
+    """Its state changes as a pass ends, which a replay that merely starts each pass misses."""
+
+    def __iter__(self):
+        yield from super().__iter__()
+        self.passes += 10
+
+
+def test_a_state_that_outlasts_its_pass_is_resumed_between_epochs():
+    first, second = (PrefetchClient(Turning([6]), 2, persistent_workers=True) for _ in range(2))
+    list(first)
+    second.load_state_dict(saved(first))
+    assert_same(batches := list(second), list(first))
+    assert batches[0][0, 2] == 12
+
+
+def test_a_lane_that_crashes_every_worker_ends():
+    class Crashing(Counting):
+        def sample(self, info):
+            return os._exit(3) if (info.id, self.position) == (0, 1) else self.position
+
+    batches, seen = iter(PrefetchClient(Crashing([9, 4]), None, num_workers=2)), []
+    for _ in range(8):
+        try:
+            seen.append(next(batches, "end"))
+        except SampleError as error:
+            seen.append("last error" if "the lane ends here" in str(error) else "error")
+    assert seen == [0, 0, "error", 1, "last error", 2, 3, "end"]
+
+
+def test_a_lane_that_is_left_early_cleans_up(tmp_path):
+    class Tidy(Counting):
+        def __iter__(self):
+            with tempfile.TemporaryDirectory(dir=tmp_path):
+                yield from super().__iter__()
+
+    batches = iter(PrefetchClient(Tidy([99, 99]), num_workers=2))
+    list(itertools.islice(batches, 4))
+    assert len(os.listdir(tmp_path)) == 2
+    del batches
+    wait_until(lambda: not os.listdir(tmp_path))
 
 
 def test_a_state_spares_the_replay_and_a_long_replay_is_reported(tmp_path, monkeypatch, caplog):

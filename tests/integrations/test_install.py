@@ -98,6 +98,45 @@ def test_a_dropped_iterator_ends_its_workers_and_the_next_sees_the_changed_datas
     assert list(loader) == [["plain", 0]]
 
 
+class Recent(Listed):
+    """As Ultralytics' Dataset, whose mosaics draw from the worker's recent images."""
+
+    def __getitem__(self, index):
+        vars(self).setdefault("buffer", []).append(index)
+        return random.choice(self.buffer), os.getpid()
+
+
+def test_ultralytics_is_told_of_its_buffer_and_can_end_the_workers(caplog):
+    prefetchd.install(strict=True)
+    batches = iter(data.DataLoader(Recent(range(99)), None, num_workers=2))
+    pids = {next(batches)[1] for _ in range(20)}
+    assert caplog.text.count("Recent.buffer grows in each worker by itself") == 1
+    assert hasattr(batches, "_workers")
+    batches._shutdown_workers()
+    wait_until(lambda: not any(map(psutil.pid_exists, pids)))
+    assert list(batches) == []
+
+
+def test_workers_see_what_a_sampler_did_to_the_dataset_as_it_started():
+    class Shifting(list):
+        def __iter__(self):
+            dataset.function = lambda index, shift=self.shift: index + shift
+            return super().__iter__()
+
+    dataset, sampler = Computed(2, int), Shifting([[0, 1]])
+    loader = data.DataLoader(dataset, batch_sampler=sampler, num_workers=1)
+    prefetchd.install(strict=True)
+    for sampler.shift in (100, 200):
+        assert [batch.tolist() for batch in loader] == [[sampler.shift, sampler.shift + 1]]
+
+
+def test_a_spawned_loader_is_not_served_with_a_copy_of_what_torch_would_share():
+    shared = data.TensorDataset(torch.arange(2).share_memory_())
+    prefetchd.install(strict=True)
+    with pytest.raises(PrefetchError, match="a tensor in shared memory"):
+        iter(data.DataLoader(shared, num_workers=1, multiprocessing_context="spawn"))
+
+
 def test_image_data_gives_what_it_gives_any_dataloader(coco):
     loader = data.DataLoader(ImageData(coco, recipes.letterbox(16)), 1, num_workers=1)
     expected = list(loader)

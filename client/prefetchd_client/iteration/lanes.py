@@ -30,7 +30,7 @@ class _LaneWorker:
         self.handle = session.new_lane()
         self.methods = methods  # To get it to the lane's place. It has been given the first.
         self.requests: deque[BatchRequest] = deque()  # For the lane's next batches.
-        self.begun = False
+        self.begun = self.answered = False
         weakref.finalize(self, _abandon, session, self.requests, self.handle).atexit = False
 
 
@@ -59,6 +59,7 @@ class LaneQueue(PrefetchQueue):
         assert isinstance(epoch.plan, StreamPlan)
         self.epoch, self._plan, self._place = epoch, epoch.plan, epoch.start.start
         self._position, self._ready = epoch.start.position, None
+        self._stumbled: set[int] = set()  # Lanes whose last answer was a new worker's failure.
         fresh = not any(lane.number or lane.earlier for lane in self._place.lanes)
         self._first_marks: dict[int, int] | None = {} if fresh else None
         self._plan.ledger.begin()
@@ -134,14 +135,15 @@ class LaneQueue(PrefetchQueue):
         what = f"the batch from sample {first} of {name}"
         answer = self.dataset.session.collect(worker.requests[0], timeout, lambda: what)
         worker.requests.popleft()
-        if isinstance(answer, Failure):  # That batch is over, as under DataLoader.
-            self._move(lane, replace(place, number=place.number + 1, state=b""))
+        new, worker.answered = not worker.answered, True
+        if isinstance(answer, Failure):
             where = what if answer.slot is None else f"sample {answer.slot} of {name}"
-            raise answer.error(self._plan.setup.rank, where=where)
+            raise self._pass_over(lane, answer, new).error(self._plan.setup.rank, where=where)
         note = decode_lane_note(answer[1].pop().tobytes())
         if note.kind in ("lost", "differs"):
             self._replace_worker(lane, note)
             return
+        self._stumbled.discard(lane)
         generators = note.began_with or place.generators
         place = replace(place, state=note.state, generators=generators, epoch=note.epoch)
         if note.kind == "end":
@@ -156,6 +158,17 @@ class LaneQueue(PrefetchQueue):
         last = self._position + 1 == self._plan.steps
         after = Cursor(self.epoch.start.epoch, self._position + 1, last, start=self._place)
         self._ready = Step(list(range(first, first + note.samples)), [], after), answer
+
+    def _pass_over(self, lane: int, failure: Failure, by_new_worker: bool) -> Failure:
+        """That batch is over, as under DataLoader. So is a lane that kills each new worker."""
+        place, stuck = self._place.lanes[lane], by_new_worker and lane in self._stumbled
+        self._move(lane, replace(place, number=place.number + 1, state=b"", ended=stuck))
+        self._stumbled = self._stumbled | {lane} if by_new_worker else self._stumbled - {lane}
+        if not stuck:
+            return failure
+        self._drop_requests(lane)
+        ending = "No replay gets past this, so the lane ends here."
+        return replace(failure, message=f"{failure.message} {ending}")
 
     def _move(self, lane: int, place: LanePlace) -> None:
         lanes = self._place.lanes
@@ -200,9 +213,10 @@ class LaneQueue(PrefetchQueue):
 
 
 def _methods(place: LanePlace) -> list[Method]:
+    can_be_checked = place.number or place.dataset is not None
     usable: dict[Method, object] = {
         "state": place.state,
-        "quick": place.earlier,
+        "quick": place.earlier and can_be_checked,
         "full": place.earlier or place.number,
     }
     return [method for method, given in usable.items() if given]

@@ -9,6 +9,7 @@ The store spans nodes and, unlike a collective, waits for nobody. Each epoch has
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import logging
 import os
@@ -28,7 +29,7 @@ PATIENCE = 1800.0
 """Seconds to wait for the other ranks' word on a step."""
 
 _KEPT_STEPS = 1024
-_LOOK_EVERY, _MENTION_EVERY = 0.5, 30.0
+_LOOK_EVERY, _LAST_LOOK_TAKES, _MENTION_EVERY = 0.5, 5.0, 30.0
 _made: Counter[str] = Counter()
 
 
@@ -79,7 +80,7 @@ class RankLedger:
         if not has_batch:
             notes.add("ended", step)
             if not self._compare_lengths(notes, step):
-                threading.Thread(target=self._watch, args=(notes, step), daemon=True).start()
+                self._watch(notes, step)
         return has_batch
 
     def _notes(self) -> _Notes | None:
@@ -106,9 +107,23 @@ class RankLedger:
 
     def _watch(self, notes: _Notes, count: int) -> None:
         """From a thread, since by the time it is known this rank may be stuck in a collective."""
-        deadline = time.monotonic() + PATIENCE
-        while time.monotonic() < deadline and not self._compare_lengths(notes, count):
-            time.sleep(_LOOK_EVERY)
+        deadline, exiting = time.monotonic() + PATIENCE, threading.Event()
+
+        def watch() -> None:
+            while not exiting.wait(_LOOK_EVERY) and time.monotonic() < deadline:
+                if not has_process_group() or self._compare_lengths(notes, count):
+                    break
+            if not exiting.is_set():
+                atexit.unregister(stop)
+
+        def stop() -> None:
+            """A thread that comes back from the store while Python exits aborts the process."""
+            exiting.set()
+            thread.join(_LAST_LOOK_TAKES)
+
+        thread = threading.Thread(target=watch, daemon=True)
+        atexit.register(stop)
+        thread.start()
 
     def _compare_lengths(self, notes: _Notes, count: int) -> bool:
         """Returns whether there is nothing more to learn."""
@@ -121,7 +136,8 @@ class RankLedger:
             if notes.is_first("said"):
                 log.warning(
                     "The ranks' streams of %s differ in length, which hangs a job whose ranks step "
-                    "together. In batches: %s. Pass end_together=True or steps_per_epoch=.",
+                    "together. In batches: %s. PrefetchClient takes end_together=True or "
+                    "steps_per_epoch= for this.",
                     self._name,
                     ", ".join(f"rank {rank} has {own}" for rank, own in sorted(counts.items())),
                 )
