@@ -1,0 +1,129 @@
+"""Unchanged programs end as they did before when `prefetchd run` serves their loaders."""
+
+import csv
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from benchmarks.data import laid_out
+from tests.slow.launching import PROGRAMS, TORCHRUN, launch
+from tests.support import PREFETCHD
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture
+def served(daemon, tmp_path):
+    """Runs a command under `run`, which must serve that many loaders and at least those samples."""
+
+    def run(*command, loaders, samples):
+        before = daemon.status().counters
+        ours = [*PREFETCHD, "--socket", daemon.directory, "run", "--strict"]
+        ranks, said = launch(tmp_path / "served", *ours, *command)
+        after = daemon.status().counters
+        assert after["samples"] - before.get("samples", 0) >= samples
+        assert after.get("failed") == before.get("failed")
+        assert re.findall(r"prefetchd: Served (\d+) loaders", said) == [str(loaders)]
+        return ranks
+
+    return run
+
+
+@pytest.fixture
+def both_ways(served, tmp_path):
+    def run(*command, **counts):
+        ranks = served(*command, **counts)
+        assert ranks == launch(tmp_path / "plain", *command)[0]
+        return ranks
+
+    return run
+
+
+@pytest.mark.parametrize("launcher", [TORCHRUN, [sys.executable]], ids=["torchrun", "spawn"])
+def test_ddp_by_epochs_and_by_detectron2s_endless_stream(both_ways, launcher):
+    samples = 2 * (48 + 2 * 10) + 2 * 40
+    first, second = both_ways(*launcher, PROGRAMS / "with_ddp.py", loaders=6, samples=samples)
+    assert first["by_steps"] == second["by_steps"]
+
+
+def test_lightning_with_ddp_persistent_workers_and_a_resume(both_ways):
+    program = PROGRAMS / "with_lightning.py"
+    first, second = both_ways(sys.executable, program, loaders=8, samples=3 * (48 + 24))
+    assert first == second
+    assert (first["first"][0], first["resumed"][0]) == (12, 18)
+
+
+def test_hugging_faces_trainer_evaluates_each_sample_once_and_resumes_in_mid_epoch(both_ways):
+    program = PROGRAMS / "with_transformers.py"
+    first, _ = both_ways(*TORCHRUN, program, loaders=15, samples=3 * 96 + 32 + 4 * 25)
+    assert [metrics["count"] for _, metrics in first.values()] == [25] * 4
+
+
+def test_mmengines_runner_sees_the_pipeline_that_a_hook_switched(both_ways):
+    program = PROGRAMS / "with_mmengine.py"
+    (rank,) = both_ways(sys.executable, program, loaders=2, samples=9 * 16)
+    assert rank["mixed"] == [True] * 32 + [False] * 32
+
+
+# A file that Python runs as it starts, which notes each mosaic without changing the command.
+NOTE_MOSAICS = """
+import sys
+if sys.argv[0].endswith("yolo"):
+    from ultralytics.data.augment import Mosaic
+    from ultralytics.utils.callbacks import default_callbacks
+    import psutil
+
+    def note(text):
+        with open("notes.txt", "a") as notes:
+            print(text, file=notes)
+
+    draw = Mosaic.get_indexes
+    Mosaic.get_indexes = lambda self: note(psutil.Process().name()) or draw(self)
+    default_callbacks["on_train_batch_end"].append(lambda trainer: note(trainer.epoch))
+"""
+
+
+def test_yolo_trains_across_close_mosaic_and_validates(served, coco, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(NOTE_MOSAICS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    backbone = [[-1, 1, "Conv", [width, 3, 2]] for width in (8, 8, 16, 16)]
+    model = {"nc": 3, "backbone": backbone, "head": [[[2, 3], 1, "Detect", ["nc"]]]}
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(model))
+    with laid_out(coco, 32) as top:
+        data = {"train": "images", "val": "images", "names": list("abc")}
+        (top / "data.yaml").write_text(yaml.safe_dump(data))
+        command = [Path(sys.executable).with_name("yolo"), "train", f"data={top}/data.yaml"]
+        command += [f"model={tmp_path}/tiny.yaml", f"project={tmp_path}", "name=out"]
+        command += ["epochs=2", "close_mosaic=1", "imgsz=64", "batch=4"]
+        command += ["device=cpu", "amp=False", "plots=False"]
+        served("--all-loaders", *command, loaders=2, samples=5 * 32)  # On a CPU it has no workers.
+    notes = (tmp_path / "served/notes.txt").read_text().split()
+    assert notes.count("0") == notes.count("1") == 8
+    assert notes[: notes.index("1")].count("prefetchd-work") >= 32
+    assert set(notes[notes.index("1") :]) == {"1"}
+    with (tmp_path / "out/results.csv").open() as file:
+        assert [float(row["val/cls_loss"]) > 0 for row in csv.DictReader(file)] == [True, True]
+
+
+def test_torchdatas_loader_keeps_its_workers_and_its_state_and_is_named(daemon, tmp_path):
+    code = """if True:
+        import torch
+        from torchdata.stateful_dataloader import StatefulDataLoader
+        first, second = (StatefulDataLoader(range(8), 2, num_workers=1) for _ in range(2))
+        next(iter(first))
+        second.load_state_dict(first.state_dict())
+        torch.save(torch.cat(list(second)).tolist(), "rank0.pt")
+    """
+    command = [*PREFETCHD, "--socket", daemon.directory, "run", sys.executable, "-c", code]
+    ranks, said = launch(tmp_path / "served", *command)
+    assert ranks == [[2, 3, 4, 5, 6, 7]]
+    assert said.count("leaves the StatefulDataLoader of range to torch's workers: it makes") == 1
+    assert "prefetchd: Left to torch's workers: StatefulDataLoader of range." in said
+
+
+@pytest.mark.timeout(900)  # It may have to build the environment.
+def test_the_hook_holds_on_the_oldest_torch(oldest):
+    oldest.pytest("tests/integrations/test_install.py")
