@@ -172,6 +172,7 @@ def test_a_state_that_outlasts_its_pass_is_resumed_between_epochs():
     assert batches[0][0, 2] == 12
 
 
+@pytest.mark.filterwarnings("ignore:Lanes 0 and 1")
 def test_a_lane_that_crashes_every_worker_ends():
     class Crashing(Counting):
         def sample(self, info):
