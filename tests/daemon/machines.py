@@ -18,12 +18,11 @@ def simulate(monkeypatch, folder, call):
 
 
 def limit_processes(most):
-    """Counts a template's daemon's children. Root is exempt from the kernel's own limit."""
-    fork, daemon = os.fork, os.getppid()
+    """Counts a template's workers. Root is exempt from the kernel's own limit."""
+    fork, pid = os.fork, os.getpid()
 
     def limited_fork():
-        children = Path(f"/proc/{daemon}/task/{daemon}/children").read_text().split()
-        if len(children) + 1 + (os.getppid() != daemon) > most:
+        if len(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()) >= most:
             raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
         return fork()
 

@@ -38,7 +38,7 @@ def test_at_the_hard_limit_on_files_fewer_workers_run(start_daemon):
 def test_when_forks_are_refused_fewer_workers_run_or_the_error_says_why(
     start_daemon, coco, daemon, monkeypatch, tmp_path, allowed
 ):
-    simulate(monkeypatch, tmp_path, f"limit_processes({allowed + 2})")
+    simulate(monkeypatch, tmp_path, f"limit_processes({allowed})")
     limited = start_daemon("--workers", "16")
     if allowed:
         assert digests(coco, limited) == digests(coco, daemon)
