@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import itertools
 import json
+import multiprocessing
 import os
 import shutil
 import statistics
@@ -42,15 +44,19 @@ def trained_map(top, trainer, seed, epochs):
 
     torch.manual_seed(seed)
     options = {"seed": seed, "epochs": epochs, "close_mosaic": epochs // 5, "project": top / "runs"}
+    options["name"] = f"{bool(trainer)}{seed}"
     model = YOLO(top / "small.yaml", "detect")
     model.add_callback("on_train_start", lambda _: torch.set_num_threads(1))
-    return model.train(data=top / "data.yaml", trainer=trainer, **SETTINGS | options).box.map
+    with contextlib.redirect_stdout(sys.stderr):
+        metrics = model.train(data=top / "data.yaml", trainer=trainer, **SETTINGS | options)
+    print(f"{'prefetchd' if trainer else 'Ultralytics'}: {metrics.box.map:.3f}", file=sys.stderr)
+    return metrics.box.map
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--epochs", type=int, default=20)
     options = parser.parse_args()
     if not peers.present("ultralytics"):
         return
@@ -62,12 +68,14 @@ def main():
         shapes = draw_dataset(Path(stack.enter_context(tempfile.TemporaryDirectory())), TRAIN + VAL)
         describe(top := stack.enter_context(laid_out(shapes, TRAIN + VAL)))
         shutil.rmtree(top / "annotations")
-        print("| Loader | mAP50-95 by seed | Mean |\n|---|---|---|")
-        for name, trainer in (("Ultralytics' loader", None), ("prefetchd", DetectionTrainer)):
-            with contextlib.redirect_stdout(sys.stderr):
-                found = [trained_map(top, trainer, n, options.epochs) for n in range(options.seeds)]
-            each = ", ".join(f"{own:.3f}" for own in found)
-            print(f"| {name} | {each} | {statistics.mean(found):.3f} |", flush=True)
+        trainers = {"Ultralytics' loader": None, "prefetchd": DetectionTrainer}
+        runs = [(top, t, n, options.epochs) for t in trainers.values() for n in range(options.seeds)]
+        with multiprocessing.get_context("fork").Pool(len(runs)) as pool:
+            found = iter(pool.starmap(trained_map, runs, 1))
+    print("| Loader | mAP50-95 by seed | Mean |\n|---|---|---|")
+    for name in trainers:
+        own = list(itertools.islice(found, options.seeds))
+        print(f"| {name} | {', '.join(f'{n:.3f}' for n in own)} | {statistics.mean(own):.3f} |")
 
 
 if __name__ == "__main__":

@@ -126,7 +126,7 @@ def deit(size: Size = 224, *, train: bool = True, **options: Any) -> Recipe:
     """
     steps: _Fields = {"augment": "rand", "erase": 0.25, "mixup": 0.8, "cutmix": 1.0}
     steps |= {"partners": "batch"}
-    options = {"normalize": True} | options
+    options = {"normalize": True, "fill": 116} | options  # The fill is ImageNet's mean.
     if train:
         return classify_train(size, **steps | options)
     return classify_eval(size, **{name: options[name] for name in options.keys() - steps.keys()})

@@ -52,6 +52,11 @@ def eroded(mask, reach):
     return cv2.erode(mask.astype(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)) > 0
 
 
+def deep_inside(mask):
+    """Three pixels from its edge, and from the image's, past which its neighbours are unknown."""
+    return eroded(np.pad(mask, 3), 3)[3:-3, 3:-3]
+
+
 @pytest.fixture(scope="module")
 def rectangles(tmp_path_factory):
     return marked(tmp_path_factory.mktemp("marked"))

@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 from prefetchd import DataError, ImageData, Keep, Output, Recipe, ops, recipes
 from tests.data import datasets
 from tests.data.drawn import batch_of, in_numpy, marked, pixels_of, write_coco
-from tests.data.test_geometry import chains, eroded, mosaics, seeds
+from tests.data.test_geometry import chains, deep_inside, eroded, mosaics, seeds
 from tests.support import make_folders
 
 DETECTORS = ["yolox", "ultralytics", "efficientdet", "faster_rcnn", "mask_rcnn", "detr", "rtdetr"]
@@ -103,10 +103,10 @@ def test_pasted_objects_hide_what_is_beneath(coloured, before, after, seed):
     batch = batch_of(in_numpy(coloured, [*before, paste, *after], keypoints=True), [0, 1], seed)
     target, pixels = batch.targets[0], pixels_of(batch)
     for label, mask in zip(target["labels"], target["masks"], strict=True):
-        assert (pixels[eroded(np.pad(mask, 3), 3)[3:-3, 3:-3], label] > 127).all()
+        assert (pixels[deep_inside(mask), label] > 127).all()
     for label in range(3):
         covered = target["masks"][target["labels"] == label].any(axis=0)
-        assert (pixels[eroded(~covered, 3), label] < 127).all()
+        assert (pixels[deep_inside(~covered), label] < 127).all()
     assert not eroded(target["masks"].sum(axis=0) > 1, 1).any()
 
 

@@ -21,7 +21,7 @@ class Canvas:
     INK = 235, 235, 235
 
     def __init__(self, pixels: NDArray[np.uint8], side: int, classes: Sequence[str]) -> None:
-        self.scale, self._classes = side / max(pixels.shape[:2]), classes
+        self.scale, self.classes = side / max(pixels.shape[:2]), classes
         height, width = (max(1, round(length * self.scale)) for length in pixels.shape[:2])
         self._image = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
         self._lines = Image.new("RGBA", self._image.size)  # They lie above all veils.
@@ -39,7 +39,7 @@ class Canvas:
 
     def tag(self, label: int, x: float, y: float, remark: str = "") -> None:
         """Write the class's name above that point."""
-        name = self._classes[label] if 0 <= label < len(self._classes) else str(label)
+        name = self.classes[label] if 0 <= label < len(self.classes) else str(label)
         name = one_line(name, _LONGEST_NAME) + remark
         x, y = min(x, max(0, self._image.width - FONT.getlength(name) - 4)), max(0, y - 14)
         self.pen.rectangle((x, y, x + FONT.getlength(name) + 4, y + 14), self.colour(label))

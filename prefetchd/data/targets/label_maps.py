@@ -119,6 +119,8 @@ class LabelMaps(ImageKind):
     def draw(self, target: Mapping[str, Any], canvas: Canvas) -> None:
         values = target[self.name]
         for label in np.unique(values[values != self.ignore]).tolist():
+            if not label and "background" in "".join(canvas.classes[:1]):
+                continue
             canvas.veil(label, (values == label).astype(np.uint8))
             if "boxes" not in target:
                 rows, columns = np.nonzero(values == label)

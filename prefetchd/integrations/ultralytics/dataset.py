@@ -16,6 +16,7 @@ import yaml
 from torch.utils.data import Subset
 
 from prefetchd.data.image_data import ImageData
+from prefetchd.data.ops.op import Partners
 from prefetchd.integrations.ultralytics.settings import MIXING, recipe_for
 from prefetchd_client.errors import DataError
 from prefetchd_client.wire.address import cache_directory
@@ -24,10 +25,10 @@ from prefetchd_client.wire.address import cache_directory
 class TrainingSet:
     """The images under `path`, where Ultralytics has found its data.yaml's training split."""
 
-    def __init__(self, path: Any, data: Mapping[str, Any], args: Any) -> None:
+    def __init__(self, path: Any, data: Mapping[str, Any], args: Any, partners: Partners) -> None:
         self.data, self.warnings = data, list[str]()
         self._args, self._config = args, _resolved_config(path, data)
-        self._changes: dict[str, float] = {}
+        self._changes: dict[str, Any] = {"partners": partners}
         self._catalog = self._open([], keypoints=args.task == "pose")._catalog
         size = self._catalog.info.size
         self._positions = list(range(size))

@@ -54,8 +54,8 @@ def check_settings(args: Any, data: Mapping[str, Any], trainer: type) -> list[st
     return warnings
 
 
-def recipe_for(args: Any, channels: int, **changes: float) -> Recipe:
-    """`changes` replace hyperparameters."""
+def recipe_for(args: Any, channels: int, **changes: Any) -> Recipe:
+    """`changes` replace keywords of the recipe."""
     given: dict[str, Any] = {name: getattr(args, name) for name in _PASSED if hasattr(args, name)}
     given |= changes
     recipe = recipes.ultralytics(

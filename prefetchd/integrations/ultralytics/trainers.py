@@ -7,13 +7,19 @@ from typing import Any
 from ultralytics.models import yolo
 from ultralytics.utils import LOGGER, RANK
 
+from prefetchd.data.ops.op import Partners
 from prefetchd.integrations.ultralytics.dataset import TrainingSet
 from prefetchd.integrations.ultralytics.loader import TrainingLoader
 from prefetchd.integrations.ultralytics.settings import check_settings
 
+_LARGE_BATCH = 8
+
 
 class _Prefetched:
     """What the trainers share. It comes before Ultralytics' class among their bases."""
+
+    partners: Partners | None = None
+    """Where a mosaic's other images come from. By default the batch, unless that is small."""
 
     args: Any
     data: dict[str, Any]
@@ -27,7 +33,8 @@ class _Prefetched:
         if mode != "train":
             return base.get_dataloader(dataset_path, batch_size, rank, mode)
         warnings = check_settings(self.args, self.data, type(self))
-        dataset = TrainingSet(dataset_path, self.data, self.args)
+        partners = self.partners or ("batch" if batch_size >= _LARGE_BATCH else "dataset")
+        dataset = TrainingSet(dataset_path, self.data, self.args, partners)
         for warning in [*warnings, *dataset.warnings] if RANK <= 0 else ():
             LOGGER.warning(f"prefetchd: {warning}")
         return TrainingLoader(
