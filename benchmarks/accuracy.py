@@ -62,12 +62,16 @@ def main():
         return
     with contextlib.ExitStack() as stack:
         stack.enter_context(offline())
-        os.environ.update(YOLO_VERBOSE="0", PREFETCHD_SOCKET=stack.enter_context(daemon())[0])
+        os.environ.update(YOLO_VERBOSE="0")
+        import torch._dynamo  # noqa: F401 - Each run would otherwise import it for itself.
+
         from prefetchd.integrations.ultralytics import DetectionTrainer
 
         shapes = draw_dataset(Path(stack.enter_context(tempfile.TemporaryDirectory())), TRAIN + VAL)
         describe(top := stack.enter_context(laid_out(shapes, TRAIN + VAL)))
         shutil.rmtree(top / "annotations")
+        os.environ.update(PREFETCHD_SOCKET=stack.enter_context(daemon())[0])
+        os.nice(10)  # The runs all go at once, and no time is measured.
         trainers = {"Ultralytics' loader": None, "prefetchd": DetectionTrainer}
         runs = [(top, t, n, options.epochs) for t in trainers.values() for n in range(options.seeds)]
         with multiprocessing.get_context("fork").Pool(len(runs)) as pool:

@@ -5,6 +5,7 @@ import itertools
 import random
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from benchmarks import peers
@@ -36,6 +37,7 @@ def rounds(dataset):
 
 
 def figures_of_ours(top, count, recipe):
+    cv2.setNumThreads(0)
     samples = rounds(ImageData(annotation_file(top), recipe))
     return figures(((i, t["boxes"][:, 2:] - t["boxes"][:, :2]) for i, t in samples), count)
 
