@@ -73,7 +73,9 @@ def main():
         os.environ.update(PREFETCHD_SOCKET=stack.enter_context(daemon())[0])
         os.nice(10)  # The runs all go at once, and no time is measured.
         trainers = {"Ultralytics' loader": None, "prefetchd": DetectionTrainer}
-        runs = [(top, t, n, options.epochs) for t in trainers.values() for n in range(options.seeds)]
+        runs = [
+            (top, t, n, options.epochs) for t in trainers.values() for n in range(options.seeds)
+        ]
         with multiprocessing.get_context("fork").Pool(len(runs)) as pool:
             found = iter(pool.starmap(trained_map, runs, 1))
     print("| Loader | mAP50-95 by seed | Mean |\n|---|---|---|")

@@ -170,7 +170,9 @@ def test_a_batch_is_the_one_that_ultralytics_makes(tmp_path, task, options):
     data = check_det_dataset(write_task(tmp_path, task)[1])
     args = get_cfg(overrides={"task": task, "imgsz": 128, "augmentations": []} | STILL | options)
     own = build_yolo_dataset(args, data["train"], 12, data)
-    loader = TrainingLoader(TrainingSet(data["train"], data, args, "batch"), 12, args, False, lambda: 0)
+    loader = TrainingLoader(
+        TrainingSet(data["train"], data, args, "batch"), 12, args, False, lambda: 0
+    )
     (ours,) = loader
     loader.close()
     theirs = own.collate_fn([own[own.im_files.index(file)] for file in ours["im_file"]])
