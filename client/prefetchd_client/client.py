@@ -13,7 +13,7 @@ from prefetchd_client.arguments import Arguments, Options, is_batched, overrides
 from prefetchd_client.datasets.current import CurrentDataset
 from prefetchd_client.errors import SampleError
 from prefetchd_client.iteration.iterator import EpochIterator
-from prefetchd_client.iteration.pipeline import Pipeline
+from prefetchd_client.iteration.parts import LoaderParts
 from prefetchd_client.order.choice import choose_order
 
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
@@ -163,7 +163,7 @@ class PrefetchClient:
         self._arguments = arguments
         self._dataset = CurrentDataset(arguments, arguments.dataset, options)
         self._order = choose_order(arguments, options, self._dataset, shuffle)
-        self._pipeline = Pipeline(arguments, options, self._dataset, self._order)
+        self._parts = LoaderParts(arguments, options, self._dataset, self._order)
         self._iterators: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
         if self._dataset.remote:
             self._dataset.opened()
@@ -186,7 +186,7 @@ class PrefetchClient:
     def __iter__(self) -> Iterator[Any]:
         """Begin the next epoch, or the one that `set_epoch` or `load_state_dict` named."""
         with self._dataset.session.lock:
-            self._iterators.add(iterator := EpochIterator(self._pipeline))
+            self._iterators.add(iterator := EpochIterator(self._parts))
         return iterator
 
     def set_epoch(self, epoch: int) -> None:
@@ -226,7 +226,7 @@ class PrefetchClient:
             except ValueError:
                 self._dataset.switch(old)
                 raise
-            self._pipeline.drop_prefetched()
+            self._parts.drop_prefetched()
             for iterator in list(self._iterators):
                 iterator.follow_new_dataset()
 
@@ -266,12 +266,12 @@ class PrefetchClient:
         Example:
             >>> line = f"The GPU waited {loader.stats()['waiting']:.0%} of the time"
         """
-        return self._pipeline.stats.totals() | {"replaced": len(self.replaced)}
+        return self._parts.stats.totals() | {"replaced": len(self.replaced)}
 
     @property
     def replaced(self) -> list[SampleError]:
         """With `on_error="replace"`, the error of each sample that has been replaced."""
-        return list(self._pipeline.replacements.errors.values())
+        return list(self._parts.replacements.errors.values())
 
     @property
     def seed(self) -> int | None:
@@ -293,7 +293,7 @@ class PrefetchClient:
         self.close()
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "_pipeline" not in vars(self):
+        if name.startswith("__") or "_parts" not in vars(self):
             raise AttributeError(name)
         if name in ("classes", "category_ids") and (built_in := self._dataset.built_in()):
             return list(getattr(built_in.info, name))

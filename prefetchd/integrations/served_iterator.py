@@ -18,7 +18,7 @@ from prefetchd_client.datasets.builtin import BuiltIn
 from prefetchd_client.datasets.current import CurrentDataset, SessionOwner
 from prefetchd_client.errors import DifferenceWarning, PrefetchError
 from prefetchd_client.iteration.iterator import EpochIterator
-from prefetchd_client.iteration.pipeline import Pipeline
+from prefetchd_client.iteration.parts import LoaderParts
 from prefetchd_client.order.borrowed import BorrowedOrder, BorrowedStreamOrder
 from prefetchd_client.wire.datasets import beneath_subsets
 
@@ -55,8 +55,8 @@ class ServedIterator(_BaseDataLoaderIter):
         self._order = kind(
             arguments, dataclasses.replace(options, seed=int(self._base_seed)), dataset
         )
-        self._pipeline = Pipeline(arguments, options, dataset, self._order)
-        self._pipeline.stats = self._reporter.stats
+        self._parts = LoaderParts(arguments, options, dataset, self._order)
+        self._parts.stats = self._reporter.stats
         self._reset(loader, first_iter=True)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
@@ -65,7 +65,7 @@ class ServedIterator(_BaseDataLoaderIter):
         self._batches: Any = iter(())  # The last epoch's requests go first.
         if isinstance(self._order, BorrowedOrder):
             self._order.indices = self._sampler_iter
-        self._batches = EpochIterator(self._pipeline)
+        self._batches = EpochIterator(self._parts)
 
     def _next_data(self) -> Any:
         try:
@@ -76,8 +76,8 @@ class ServedIterator(_BaseDataLoaderIter):
     def _shutdown_workers(self) -> None:
         """Scripts call this on torch's iterator to free its workers early."""
         self._batches = iter(())
-        self._pipeline.drop_prefetched()
-        self._pipeline.dataset.forget()
+        self._parts.drop_prefetched()
+        self._parts.dataset.forget()
 
 
 def _arguments_of(loader: Any) -> Arguments:

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
 from prefetchd_client.errors import SampleError
-from prefetchd_client.iteration.pipeline import Pipeline
+from prefetchd_client.iteration.parts import LoaderParts
 from prefetchd_client.iteration.queue import PrefetchQueue
 from prefetchd_client.order.ranks import current_world
 from prefetchd_client.order.steps import Cursor, Step
@@ -31,17 +31,17 @@ class EpochIterator:
     As with DataLoader, iteration may go on after an error, with the next batch.
     """
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._order = pipeline, pipeline.order
-        self._session = pipeline.dataset.session
-        self._timeout = pipeline.arguments.timeout or None
+    def __init__(self, parts: LoaderParts) -> None:
+        self._parts, self._order = parts, parts.order
+        self._session = parts.dataset.session
+        self._timeout = parts.arguments.timeout or None
         self._early: _Taken | None = None  # The next batch, on its way to the device.
         self._reached: Cursor | None = None  # After the latest step, even one that failed.
         self._left_at = 0.0  # When `next` last returned.
         self._confirmed = False
         self._queue: PrefetchQueue | None = None  # None once the epoch is over.
         with self._session.lock:
-            self._start(pipeline.queue_for(self._order.begin()))
+            self._start(parts.queue_for(self._order.begin()))
 
     def __iter__(self) -> EpochIterator:
         return self
@@ -53,7 +53,7 @@ class EpochIterator:
         with self._session.lock:
             if (queue := self._queue) is None:
                 raise StopIteration
-            begun, stats = time.perf_counter(), self._pipeline.stats
+            begun, stats = time.perf_counter(), self._parts.stats
             if not self._confirmed:
                 queue = self._confirm(queue)
             self._fill(queue, due=1)
@@ -62,7 +62,7 @@ class EpochIterator:
                 self._end(queue)
             try:
                 batch = (taken or self._take(queue, step)).finish()
-                if self._pipeline.mover and queue.has_arrived:
+                if self._parts.mover and queue.has_arrived:
                     self._early = self._take_early(queue)
             finally:
                 if taken or queue.head is None or queue.head.after != step.after:
@@ -83,7 +83,7 @@ class EpochIterator:
         epoch = self._order.replanned(queue.epoch, self._reached or queue.epoch.start)
         self._early = None
         epoch = epoch or dataclasses.replace(queue.epoch, steps=steps)
-        self._start(PrefetchQueue(self._pipeline.dataset.opened(), epoch))
+        self._start(PrefetchQueue(self._parts.dataset.opened(), epoch))
 
     def _start(self, queue: PrefetchQueue) -> None:
         self._queue = queue
@@ -92,14 +92,14 @@ class EpochIterator:
 
     def _confirm(self, queue: PrefetchQueue) -> PrefetchQueue:
         if (epoch := self._order.confirm(queue.epoch)) is not queue.epoch:
-            queue = self._queue = self._pipeline.queue_for(epoch)
+            queue = self._queue = self._parts.queue_for(epoch)
         self._confirmed = True
         return queue
 
     def _fill(self, queue: PrefetchQueue, due: int) -> None:
         ahead = self._order.lookahead
         if spare := queue.fill(self._session.depth if ahead is None else ahead + due):
-            self._pipeline.prefetch_after(queue.epoch, spare)
+            self._parts.prefetch_after(queue.epoch, spare)
 
     def _end(self, queue: PrefetchQueue) -> NoReturn:
         self._queue, self._order.cursor = None, queue.end()
@@ -107,7 +107,7 @@ class EpochIterator:
         raise StopIteration
 
     def _take(self, queue: PrefetchQueue, step: Step) -> _Taken:
-        served, mover = queue.dataset.served, self._pipeline.mover
+        served, mover = queue.dataset.served, self._parts.mover
         unpacked = served.unpack(self._wait_for(queue, step))
         if mover is None:
             return _Taken(step, lambda: self._pinned(served.finish(unpacked)))
@@ -126,7 +126,7 @@ class EpochIterator:
 
     def _wait_for(self, queue: PrefetchQueue, asked: Step) -> Parts:
         """The step's bytes, with stand-ins for its bad samples if `on_error` allows."""
-        step, replacements = asked, self._pipeline.replacements
+        step, replacements = asked, self._parts.replacements
         tries: dict[int, int] = {}  # By place in the batch.
         while isinstance(answer := queue.take(self._timeout), Failure):
             slot, error = answer.slot, answer.error(current_world()[0], step.indices)
@@ -141,7 +141,7 @@ class EpochIterator:
         return answer
 
     def _pinned(self, batch: Any) -> Any:
-        if not self._pipeline.arguments.pin_memory:
+        if not self._parts.arguments.pin_memory:
             return batch
         from prefetchd_client.batches.device import pinned
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from prefetchd_client.batches.device import DeviceMover
 
 
-class Pipeline:
+class LoaderParts:
     """One client's parts, from order to device, and the queue that it begins ahead of time."""
 
     def __init__(
