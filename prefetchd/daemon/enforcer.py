@@ -134,7 +134,8 @@ class BudgetEnforcer:
                 doubt -= meter.gauge.doubt
                 self._read_exactly(worker, now, optional=False)
         budget.account(fixed + self._compiler_if_it_fits(), scheduler.placer.spilled, largest)
-        forked = [template for template in self._templates.by_id.values() if template.rank]
+        # A dataset that is loading goes before any that is in use.
+        forked = [] if loading else [t for t in self._templates.by_id.values() if t.rank]
         if (
             budget.free < MIN_NEED
             and (largest_fork := max(forked, key=self._size_of, default=None))

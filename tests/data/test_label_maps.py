@@ -70,12 +70,15 @@ specials = (
 @given(chains(*specials), seeds)
 def test_label_maps_stay_on_their_pixels(blocks, chain, seed):
     batch = batch_of(in_numpy(blocks, chain), [0, 1, 2], seed)
+    seams = any(isinstance(op, ops.CutMix | ops.Mosaic) for op in chain)
     for slot, found in enumerate(batch.label_maps):
         red, green, _ = pixels_of(batch, slot).transpose(2, 0, 1)
         assert np.isin(found, [*CLASSES, 255]).all()
         for label in CLASSES:
             assert (found[eroded((red == label) & (green == 255), 1)] == label).all()
-            assert (abs(red[deep_inside(found == label)].astype(int) - label) <= 6).all()
+            off = abs(red[deep_inside(found == label)].astype(int) - label) > 6
+            # Along a seam, a pixel is resampled with neighbours that the other image hides.
+            assert off.sum() <= sum(found.shape) * seams
         assert (found[eroded(green == 0, 1)] == 255).all()
         assert (green[deep_inside(found == 255)] < 8).all()
 

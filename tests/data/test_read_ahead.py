@@ -73,14 +73,16 @@ def test_indexing_and_reopening_wait_for_no_file_in_turn(mount, tmp_path, make):
 def test_an_annotation_that_changes_after_it_was_read_ahead_is_noticed(mount, tmp_path):
     def change(name):
         if name.endswith("a.txt"):
-            write(tmp_path / "labels/a.txt", "0 0.5 0.5 0.40 0.25")
+            halves.append(halves[-1] + 1)
+            write(tmp_path / "labels/a.txt", f"0 0.5 0.5 {halves[-1] / 50} 0.25")
 
     write(yolo(tmp_path) / "data.yaml", "train: images\nnames: [a]")
-    mount.after_read = change
-    assert boxes(first := read(tmp_path)) == [[40, 30, 60, 50]]
+    mount.after_read, halves = change, [10]  # Of the box's width, which grows after every read.
+    ((left, *_),) = boxes(first := read(tmp_path))
+    assert round(50 - left) in halves[:-1]
     mount.after_read = lambda name: None
     assert not first.fresh()
-    assert boxes(read(tmp_path)) == [[30, 30, 70, 50]]
+    assert boxes(read(tmp_path)) == [pytest.approx([50 - halves[-1], 30, 50 + halves[-1], 50])]
 
 
 def test_a_batchs_images_and_their_partners_are_in_flight_together(mount, coco):

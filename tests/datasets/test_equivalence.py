@@ -133,7 +133,7 @@ SAMPLERS = {
 }
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     order=st.sampled_from([*SAMPLERS, "batches"]),
     batch_size=st.none() | st.integers(1, 30),

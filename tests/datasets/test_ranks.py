@@ -4,14 +4,12 @@ import re
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 from prefetchd import PrefetchClient
 from tests.toys import Listed
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
 TORCHRUN += ["--local-addr=127.0.0.1", "--nproc-per-node=2"]
 
@@ -87,27 +85,6 @@ def test_spawned_ranks_fork_by_default_and_keep_the_classes_of_their_script(tmp_
     """
     (tmp_path / "train.py").write_text(textwrap.dedent(script))
     assert run([sys.executable, "train.py"], tmp_path).stdout == "[True]\n[True]\nFalse\n"
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        [*TORCHRUN, EXAMPLES / "ddp.py"],
-        [sys.executable, EXAMPLES / "with_lightning.py"],
-        [*TORCHRUN, EXAMPLES / "with_accelerate.py"],
-    ],
-    ids=["ddp", "lightning", "accelerate"],
-)
-def test_the_examples_shard_each_epoch_over_two_ranks(command, tmp_path):
-    result = run(command, tmp_path)
-    seen = {}
-    for rank, epoch, indices in re.findall(r"rank (\d) epoch (\d) saw \[(.*?)\]", result.stdout):
-        seen[int(rank), int(epoch)] = list(map(int, indices.split(",")))
-    for epoch in range(2):
-        assert sorted(seen[0, epoch] + seen[1, epoch]) == list(range(32))
-    assert seen[0, 0] != seen[0, 1]
-    assert "different copies" not in result.stderr
-    assert "whole dataset" not in result.stderr
 
 
 def test_a_framework_that_would_not_shard_it_brings_a_warning(monkeypatch):

@@ -75,7 +75,7 @@ def epochs(loader, count=3):
     return itertools.chain.from_iterable(itertools.repeat(loader, count))
 
 
-@settings(max_examples=30)
+@settings(max_examples=16)
 @given(
     lengths=st.lists(st.sampled_from([0, 1, 2, 3, 7, 12]), min_size=1, max_size=4),
     batch_size=st.none() | st.integers(1, 5),

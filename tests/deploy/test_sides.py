@@ -21,7 +21,8 @@ from prefetchd_client.wire.sides import python_version
 def test_another_python(daemon, monkeypatch, caplog, executable, version, kind, message):
     runtime = Runtime(executable, environment.runtime().env, version)
     monkeypatch.setattr(environment, "runtime", lambda: runtime)
-    with PrefetchClient([1], socket=daemon.directory) as loader, pytest.raises(kind, match=message):
+    loader = PrefetchClient([1], multiprocessing_context="spawn", socket=daemon.directory)
+    with loader, pytest.raises(kind, match=message):
         iter(loader)
     assert "reconnecting" not in caplog.text
     assert daemon.process.poll() is None

@@ -36,7 +36,7 @@ _NOT_CLASSES = re.compile(r"_gt(fine|coarse)_(color|instance\w*)$")
 _SAMPLED = 400
 
 
-def find(origin: Origin, top: DataPath) -> LabelMaps | None:
+def find(origin: Origin, top: DataPath) -> LabelMapSource | None:
     if not top.is_dir():
         return None
     named = _named_folder(origin, top)
@@ -54,11 +54,11 @@ def find(origin: Origin, top: DataPath) -> LabelMaps | None:
         image_set = choose_split(origin, sets or {"": None})
     else:
         pair, image_set = choose_split(origin, pairs), None
-    return LabelMaps(top, pair, image_set, map_classes.find(top, pair))
+    return LabelMapSource(top, pair, image_set, map_classes.find(top, pair))
 
 
 @dataclass(frozen=True)
-class LabelMaps:
+class LabelMapSource:
     """The source for one split of images with label maps. It opens neither."""
 
     top: DataPath

@@ -34,7 +34,7 @@ from prefetchd_client.wire.errors import DataError
 _MOST_TRIED = 32
 
 
-def find(origin: Origin, path: DataPath) -> Table | None:
+def find(origin: Origin, path: DataPath) -> TableSource | None:
     images = DataPath(origin.images) if origin.images else None
     tables: dict[DataPath, tuple[TableFile, DataPath]] = {}
     if path.is_file() and (origin.format or path.name.lower().endswith(table_file.SUFFIXES)):
@@ -57,7 +57,7 @@ def find(origin: Origin, path: DataPath) -> Table | None:
     others = [own for own, _ in tables.values() if own != table and origin.classes is None]
     alike = [own for own in others if bool(own.columns.form) == bool(table.columns.form)]
     top = path if path.is_dir() else file.parent
-    return Table(table, root, split, tuple(alike), text.find_names([file.parent, top]))
+    return TableSource(table, root, split, tuple(alike), text.find_names([file.parent, top]))
 
 
 def _may_be_table(file: DataPath) -> bool:
@@ -73,7 +73,7 @@ def _refuse(file: DataPath) -> TableFile:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSource:
     """The source for one table, or the rows of one split in it. Images keep their first order."""
 
     file: TableFile

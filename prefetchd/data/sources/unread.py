@@ -88,7 +88,7 @@ class Accounted:
         unlabelled = self.format == "images"
         keep = "without labels" if unlabelled else "as it is"
         advice = f"pass format={self.format!r} to read the dataset {keep}".replace("'", '"')
-        view = _View(self.origin, beside=self.format in _UNCLAIMED)
+        view = _Surroundings(self.origin, beside=self.format in _UNCLAIMED)
         view.forget_read(builder, self.format)
         for file, alike, sure in view.suspects():
             others = f" and {alike - 1:,} more like it" * (alike > 1)
@@ -113,11 +113,11 @@ def summary(origin: Origin) -> str:
     """A sentence on what looks like annotations in a folder that no format took, or ""."""
     if DataPath(origin.path).probe() != "folder":
         return ""
-    files = [str(own.file) for own in itertools.islice(_View(origin, False).suspects(), 3)]
+    files = [str(own.file) for own in itertools.islice(_Surroundings(origin, False).suspects(), 3)]
     return f"It seems to have annotations in {', '.join(files)}. " if files else ""
 
 
-class _View:
+class _Surroundings:
     """The files in and beside a dataset, from a bounded number of its folders."""
 
     def __init__(self, origin: Origin, beside: bool) -> None:

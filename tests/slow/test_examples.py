@@ -1,0 +1,32 @@
+"""The examples for DDP, Lightning and Accelerate, each on two ranks."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.datasets.test_ranks import TORCHRUN, run
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        [*TORCHRUN, EXAMPLES / "ddp.py"],
+        [sys.executable, EXAMPLES / "with_lightning.py"],
+        [*TORCHRUN, EXAMPLES / "with_accelerate.py"],
+    ],
+    ids=["ddp", "lightning", "accelerate"],
+)
+def test_the_examples_shard_each_epoch_over_two_ranks(command, tmp_path):
+    result = run(command, tmp_path)
+    seen = {}
+    for rank, epoch, indices in re.findall(r"rank (\d) epoch (\d) saw \[(.*?)\]", result.stdout):
+        seen[int(rank), int(epoch)] = list(map(int, indices.split(",")))
+    for epoch in range(2):
+        assert sorted(seen[0, epoch] + seen[1, epoch]) == list(range(32))
+    assert seen[0, 0] != seen[0, 1]
+    assert "different copies" not in result.stderr
+    assert "whole dataset" not in result.stderr
