@@ -134,7 +134,10 @@ class MemoryGauge:
         # Either may overstate: the first by pages that other forks have copied already, and the
         # second by pages of the ring that only this worker maps.
         self.size = min(pss - (self._resident - pss) // forks, fields.get(b"Private_Dirty", 0))
-        self.size = max(0, self.size)
+        # The first understates where more processes share, as ranks forked from one parent do.
+        self.size = max(
+            0, self.size, fields.get(b"Private_Dirty", 0) - fields.get(b"Pss_Shmem", pss)
+        )
         self._inherited, self.doubt = self._resident - self.size, 0
         self.copied = max(0, self._at_fork - self._inherited)
         self.size += self._of_subprocesses()

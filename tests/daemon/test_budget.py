@@ -7,7 +7,7 @@ import pytest
 from benchmarks.harness import sampled
 from prefetchd import BudgetError, ImageData, Lazy, PrefetchClient, SampleError, recipes
 from prefetchd.cli.bench.footprint import footprint
-from tests.support import is_gone, wait_until
+from tests.support import is_gone, python, wait_until
 from tests.toys import Computed, Faulty, Leaky, Listed
 
 MIB = 2**20
@@ -146,3 +146,20 @@ def test_a_fork_is_charged_only_what_its_rank_has_rewritten(start_daemon):
     weights[:] = 3
     with pytest.raises(BudgetError, match=r"rewritten \d+ MiB.*--memory \d+M"):
         list(batches)
+
+
+def test_copied_pages_count_however_many_strangers_share_the_rest():
+    code = """
+        import os
+        from prefetchd.system.memory import MemoryGauge, rss_anon
+        heap, (ended, _held) = bytearray(b"x") * (200 * 2**20), os.pipe()
+        for _ in range(8):
+            if not os.fork():
+                os.close(_held), os.read(ended, 1), os._exit(0)
+        gauge = MemoryGauge(os.getpid(), rss_anon(os.getpid()))
+        gauge._of_subprocesses = lambda: 0  # They stand for other ranks.
+        heap[: 50 * 2**20 : 4096] = bytes(50 * 256)
+        gauge.read_exactly(forks=1)
+        print(gauge.size)
+    """
+    assert 50 * MIB <= int(python(code).communicate()[0]) < 60 * MIB
