@@ -14,7 +14,8 @@ test: .venv/.installed-dev
 test-slow: .venv/.installed-slow
 	$(BIN)/pytest -n 2 --dist loadfile --durations 10 tests/slow
 
-lint: .venv/.installed-dev
+# mypy reads Ultralytics, for the trainers that subclass its own.
+lint: .venv/.installed-slow
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
