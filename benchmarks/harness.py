@@ -1,5 +1,6 @@
 """Runs contestants in turn, each time in a fresh process, and measures rates and memory."""
 
+import argparse
 import contextlib
 import multiprocessing
 import os
@@ -14,6 +15,21 @@ from concurrent.futures import ProcessPoolExecutor
 CPUS = len(os.sched_getaffinity(0))
 MIB = 2**20
 SPAWN = multiprocessing.get_context("spawn")
+
+
+def named(choices):
+    """An argument's type. Before Python 3.12, argparse's own `choices` refuse an empty list."""
+
+    def check(name):
+        if name not in choices:
+            raise argparse.ArgumentTypeError(f"{name!r} is none of {', '.join(choices)}")
+        return name
+
+    return check
+
+
+def compile_kernels():
+    subprocess.run([sys.executable, "-m", "prefetchd.data.seek"], check=True)
 
 
 def in_fresh_process(function, *arguments):
