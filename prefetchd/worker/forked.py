@@ -32,14 +32,13 @@ _RANKS_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, s
 
 
 def run_template(
-    code: UserCode, known: Sequence[object], rank: socket.socket, others: list[socket.socket]
+    code: UserCode, known: Sequence[object], rank: socket.socket, ranks_end: socket.socket
 ) -> NoReturn:
     """Runs in the fork, and leaves by `_exit`, so none of the rank's exit hooks run."""
     try:
         gc.freeze()  # A collection would copy every object's page.
         gc.enable()
-        for sock in others:
-            sock.close()
+        ranks_end.close()
         _leave_the_rank()
         control = Channel(rank, m.to_child)
         control.send(m.Started(os.getpid(), 0))
@@ -53,10 +52,11 @@ def run_template(
 
 def _leave_the_rank() -> None:
     os.setsid()  # Ctrl-C is the rank's to handle.
-    linux.set_process_name("prefetchd-tmpl")
     signal.set_wakeup_fd(-1)
     for number in _RANKS_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
+    linux.wake_with_parents_death()
+    linux.set_process_name("prefetchd-tmpl")
     for number in (signal.SIGUSR1, signal.SIGUSR2):  # Slurm sends these to every process of a job.
         if callable(signal.getsignal(number)):
             signal.signal(number, lambda *_: None)
@@ -78,7 +78,6 @@ def _serve(code: UserCode, known: Sequence[object], control: Channel) -> None:
             daemon = Channel(socket.socket(fileno=os.dup(file.fileno())), m.to_child)
         with contextlib.closing(daemon), contextlib.suppress(EOFError):
             uplink.connect(daemon)
-            uplink.send(m.Started(os.getpid(), 0))
             _, (ring, cache) = daemon.receive()
             cache.close()
             try:

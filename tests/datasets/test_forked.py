@@ -11,6 +11,7 @@ import sys
 import threading
 import warnings
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -339,3 +340,16 @@ def test_a_template_that_hangs_while_it_loads_goes_with_its_client(start_daemon)
     with pytest.raises(PrefetchError, match="closed"):
         iter(loader)
     wait_until(lambda: is_gone(seen[0]))
+
+
+@pytest.mark.parametrize("moment", ["_leave_the_rank", "_serve", "os._exit"])
+def test_a_template_that_is_stopped_at_any_moment_goes_on_and_ends(monkeypatch, moment):
+    from prefetchd.worker import forked as template
+
+    owner = SimpleNamespace(**vars(os)) if moment == "os._exit" else template
+    name = moment.removeprefix("os.")
+    real = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *a: os.kill(os.getpid(), signal.SIGSTOP) or real(*a))
+    monkeypatch.setattr(template, "os", os if owner is template else owner)
+    (pid,) = PrefetchClient(Computed(1, lambda _: os.getppid()), None)
+    wait_until(lambda: is_gone(pid))

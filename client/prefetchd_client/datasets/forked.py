@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import logging
+import math
 import os
 import signal
 import socket
@@ -28,6 +29,7 @@ from prefetchd_client.wire.walk import all_subclasses
 log = logging.getLogger("prefetchd")
 
 FORK_PATIENCE = 60.0
+_WAKE_EVERY = 0.25
 _templates: weakref.WeakSet[ForkedDataset] = weakref.WeakSet()
 
 
@@ -44,19 +46,19 @@ class ForkedDataset(ServedObjects):
 
     def descriptor(self) -> int:
         """The daemon's end of a new connection to the template."""
-        daemons, templates = socket.socketpair()
-        with daemons, templates:
-            if self._control and not self._hand_over(templates):
-                self.close()
-                log.warning(
-                    "The process that held %s is gone, so the rank forks another. Workers now see "
-                    "any change that the rank has made to the dataset since iter().",
-                    self.code.name,
-                )
-            if not self._control:
-                self._fork([daemons, templates])
-                self._hand_over(templates)  # If it has died already, the daemon will say so.
-            return daemons.detach()
+        if self._control:
+            daemons, alive = self._connect()
+            if alive:
+                return daemons.detach()
+            daemons.close()
+            self.close()
+            log.warning(
+                "The process that held %s is gone, so the rank forks another. Workers now see "
+                "any change that the rank has made to the dataset since iter().",
+                self.code.name,
+            )
+        self._fork()
+        return self._connect()[0].detach()  # If it has died already, the daemon will say so.
 
     def close(self) -> None:
         """The template leaves once its daemon has let it go too."""
@@ -66,16 +68,20 @@ class ForkedDataset(ServedObjects):
             with contextlib.suppress(RuntimeError):  # The interpreter is exiting.
                 threading.Thread(target=_reap, args=[self._pid], daemon=True).start()
 
-    def _hand_over(self, connection: socket.socket) -> bool:
+    def _connect(self) -> tuple[socket.socket, bool]:
+        """The daemon's end, and whether the template lived to be given the other."""
         assert self._control is not None
-        try:
-            self._control.send(m.Serve(), [connection.fileno()])
-        except EOFError:
-            return False
-        os.kill(self._pid, signal.SIGCONT)  # Only a daemon that knows it would wake a stopped one.
-        return True
+        daemons, templates = socket.socketpair()
+        with templates:
+            # In the template's name, so that the daemon can wake it even if it is stopped now.
+            Channel(templates, m.to_child).send(m.Started(self._pid, 0))
+            try:
+                self._control.send(m.Serve(), [templates.fileno()])
+            except EOFError:
+                return daemons, False
+        return daemons, True
 
-    def _fork(self, others: list[socket.socket]) -> None:
+    def _fork(self) -> None:
         run = service_entry("forked", "run_template")
         ours, theirs = socket.socketpair()
         for stream in (sys.stdout, sys.stderr):  # Or the fork would write it all again.
@@ -89,7 +95,7 @@ class ForkedDataset(ServedObjects):
                     warnings.simplefilter("ignore", DeprecationWarning)  # On forking with threads.
                     pid = os.fork()
                 if not pid:
-                    run(self.code, self.known, theirs, [ours, *others])
+                    run(self.code, self.known, theirs, ours)
         except OSError as error:
             ours.close()
             raise self._cannot_fork(error.strerror or "") from None
@@ -97,9 +103,8 @@ class ForkedDataset(ServedObjects):
             if collecting:
                 gc.enable()
         self._pid, self._control = pid, Channel(ours, m.from_child)
-        ours.settimeout(FORK_PATIENCE)
         try:
-            self._control.receive()  # The rank must not move the file offsets before this.
+            _await_start(pid, self._control)  # The rank must not move the file offsets before this.
         except EOFError:
             pass
         except BaseException as error:
@@ -117,9 +122,25 @@ class ForkedDataset(ServedObjects):
         )
 
 
+def _await_start(pid: int, control: Channel) -> None:
+    """No daemon knows the template yet, so the rank must wake it if it is stopped."""
+    control.socket.settimeout(_WAKE_EVERY)
+    for _ in range(math.ceil(FORK_PATIENCE / _WAKE_EVERY)):
+        with contextlib.suppress(TimeoutError):
+            control.receive()
+            control.socket.settimeout(FORK_PATIENCE)
+            return
+        with contextlib.suppress(ChildProcessError):
+            if os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG):
+                os.kill(pid, signal.SIGCONT)
+    raise TimeoutError
+
+
 def _reap(pid: int) -> None:
+    """The daemon has let it go, so a stopped one would keep its memory as long as the rank."""
     with contextlib.suppress(ChildProcessError):
-        os.waitpid(pid, 0)
+        while os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1]):
+            os.kill(pid, signal.SIGCONT)
 
 
 def _forget_in_child() -> None:
