@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import signal
 import tempfile
 import threading
@@ -22,7 +23,10 @@ import psutil
 import torch
 
 from prefetchd import ImageData, Lazy, PrefetchClient, recipes
+from prefetchd_client.session.connection import Connection
+from prefetchd_client.session.launch import Target
 from prefetchd_client.session.status import read_status
+from prefetchd_client.wire.messages import Explain, Explained
 from tests.support import RunningDaemon, is_gone, make_coco, wait_until
 from tests.toys import Noisy, NoisyStream
 
@@ -148,9 +152,12 @@ class Chaos:
             self.await_progress()
             steps = self.steps()
             daemon = psutil.Process(read_status(self.socket, timeout=30).pid)
-            for process in self.ranks.values():
-                process.kill()
-            wait_until(lambda: holdings(daemon) == idle, 4)  # Before it leaves for want of clients.
+            with keeping_alive(self.socket):
+                for process in self.ranks.values():
+                    process.kill()
+                with contextlib.suppress(AssertionError):
+                    wait_until(lambda: not holdings(daemon) - idle, 120)
+                assert not (left := holdings(daemon) - idle), f"the daemon still holds {left}"
         finally:
             for process in self.ranks.values():
                 process.kill()
@@ -166,8 +173,8 @@ def undisturbed(folder, environment):
     daemon = RunningDaemon(folder / "calm", ["--workers", "1"])
     os.environ["PREFETCHD_SOCKET"] = str(daemon.directory)
     try:
-        process = psutil.Process(daemon.process.pid)
-        idle = min(time.sleep(0.05) or holdings(process) for _ in range(5))
+        with keeping_alive(daemon.directory):
+            idle = holdings(psutil.Process(daemon.process.pid))
         loaders = [make_loader(folder, rank) for rank in range(RANKS)]
         epochs = (itertools.islice(stream(own, 0), EPOCHS * len(own)) for own in loaders)
         return [list(map(fingerprint, batches)) for batches in epochs], idle
@@ -175,14 +182,27 @@ def undisturbed(folder, environment):
         daemon.stop()
 
 
+@contextlib.contextmanager
+def keeping_alive(socket):
+    """A client with no dataset. Once it has had an answer, both its sockets are connected."""
+    connection = Connection(Target.of(socket, 60), 0)
+    connection.post(Explain(None))
+    wait_until(lambda: any(isinstance(got, Explained) for got, _ in connection.receive(1)), 60)
+    with contextlib.closing(connection):
+        yield
+
+
 def holdings(daemon):
-    """Its processes, its descriptors, and which of those are shared memory."""
-    links = []
+    """Its processes and descriptors, by kind. The compiler is its own, and outlasts any client."""
+    held = Counter()
+    for child in daemon.children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            held[f"process {child.name()}"] += child.name() != "prefetchd-jit"
     for descriptor in Path(f"/proc/{daemon.pid}/fd").iterdir():
         with contextlib.suppress(OSError):
-            links.append(os.readlink(descriptor))
-    shared = sorted(link for link in links if link.startswith(("/memfd:", "/dev/shm")))
-    return len(daemon.children()), len(links), shared
+            link = re.sub(r"\d+", "N", os.readlink(descriptor))
+            held[link if link.startswith(("/memfd:", "/proc/")) or link[0] != "/" else "file"] += 1
+    return held
 
 
 def send(process, number):
