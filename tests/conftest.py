@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import shutil
 import subprocess
@@ -8,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import SHARED, RunningDaemon, make_coco
+from tests.support import SHARED, RunningDaemon, make_coco, shared_daemon
 
 settings.register_profile(
     "seeded",
@@ -19,6 +21,19 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it asks PyPI for a newer version.
+# Idle threads of torch and NumPy would spin, on cores that other tests need.
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+
+
+def pytest_sessionstart(session):
+    """Under PYTHONDONTWRITEBYTECODE, each of a thousand processes would compile the package."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in ("prefetchd", "client", "benchmarks", "tests"):
+            compileall.compile_dir(session.config.rootpath / folder, quiet=2)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all that the tests have imported.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -54,10 +69,8 @@ def start_daemon(tmp_path):
 
 @pytest.fixture(scope="session")
 def daemon(tmp_path_factory, private_environment):
-    """One daemon for the tests that do it no harm."""
-    running = RunningDaemon(tmp_path_factory.mktemp("shared") / "daemon", ["--workers", "2"])
-    yield running
-    running.stop()
+    with shared_daemon(tmp_path_factory.mktemp("shared")) as running:
+        yield running
 
 
 @pytest.fixture

@@ -15,12 +15,15 @@ from PIL import Image
 
 from prefetchd import DaemonUnavailable
 from prefetchd_client.session.status import read_status
+from tests import warm
 
 SHARED = Path(__file__).parents[2] / "shared"
 PREFETCHD = [sys.executable, "-m", "prefetchd"]
+PATIENCE = 120
+"""Seconds to wait for what must happen. Only a failing test waits so long."""
 
 
-def wait_until(condition, timeout=30):
+def wait_until(condition, timeout=PATIENCE):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
@@ -41,21 +44,27 @@ def python(code, *arguments, **options):
 
 
 class RunningDaemon:
-    def __init__(self, directory, flags, under=()):
+    def __init__(self, directory, flags, under=(), program=PREFETCHD):
         self.directory = directory
         self._log = directory.with_suffix(".log")
         self._log.parent.mkdir(parents=True, exist_ok=True)
         with self._log.open("a") as log:
-            command = [*under, *PREFETCHD, "--socket", directory, *flags]
+            command = [*under, *program, "--socket", directory, *flags]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         self.status()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
 
     @property
     def log(self):
         return self._log.read_text()
 
     def status(self):
-        return read_status(self.directory, timeout=30)
+        return read_status(self.directory, timeout=PATIENCE)
 
     def stop(self):
         self.process.kill()
@@ -65,6 +74,12 @@ class RunningDaemon:
     def stop_at(directory):
         with contextlib.suppress(DaemonUnavailable, psutil.NoSuchProcess):
             psutil.Process(read_status(directory, timeout=0).pid).kill()
+
+
+def shared_daemon(folder, *imported):
+    """For the tests that do it no harm. Its templates have these modules already."""
+    program = warm.command("prefetchd.worker.images", *imported)
+    return RunningDaemon(folder / "daemon", ["--workers", "2"], program=program)
 
 
 def picture(width, height, seed=0):
