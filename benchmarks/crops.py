@@ -185,7 +185,9 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder, kernels = Path(name), Path(name) / "kernels"
         environment = os.environ | {"XDG_CACHE_HOME": str(kernels)}
-        subprocess.run([sys.executable, "-m", "prefetchd.data.seek"], env=environment, check=True)
+        subprocess.run(
+            [sys.executable, "-m", "prefetchd.data.kernels"], env=environment, check=True
+        )
         if options.rounds:
             classification(files, folder / "classes", kernels, options.rounds)
         if options.annotations:

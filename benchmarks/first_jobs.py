@@ -33,7 +33,7 @@ def main():
         os.environ.update(XDG_CACHE_HOME=folder, XDG_RUNTIME_DIR=folder)
         os.environ.pop("PREFETCHD_SOCKET", None)
         rates = [in_fresh_process(job, coco) for _ in range(3)]
-        subprocess.run([sys.executable, "-m", "prefetchd.data.seek"], check=True)
+        subprocess.run([sys.executable, "-m", "prefetchd.data.kernels"], check=True)
         compiled = in_fresh_process(job, coco)
     print("| Job | Images/s | Of the rate once compiled |\n|---|---|---|")
     for number, rate in enumerate(rates, 1):

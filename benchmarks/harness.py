@@ -29,7 +29,7 @@ def named(choices):
 
 
 def compile_kernels():
-    subprocess.run([sys.executable, "-m", "prefetchd.data.seek"], check=True)
+    subprocess.run([sys.executable, "-m", "prefetchd.data.kernels"], check=True)
 
 
 def in_fresh_process(function, *arguments):

@@ -30,8 +30,8 @@ from benchmarks.workloads import WORKLOADS, BareWorker, draw_work
 LONG = 25_000  # Nanoseconds.
 OFTEN = 0.1  # An instruction that is long more seldom than this was only interrupted.
 KINDS = {
-    "Decoding and splicing": "decode|splice|record|digest|^PIL/",
-    "Resampling": "warp|resiz|resampl|scal|filter|blur",
+    "Decoding and splicing": "decode|splice|record|^PIL/",
+    "Resampling": "warp|resiz|resampl|shrink|filter|blur",
     "Colour and blending": "colou?r|hsv|tint|lut|transform|weighted|blend",
     "Other large arrays": "",
 }

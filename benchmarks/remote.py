@@ -18,7 +18,7 @@ from unittest import mock
 from benchmarks.data import laid_out
 from benchmarks.harness import daemon, ratio
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.data.seek.start import compile_ahead
+from prefetchd.data.kernels.start import compile_ahead
 from prefetchd_client.session.status import read_status
 
 IMAGES = 1248

@@ -46,7 +46,7 @@ def private_environment(pytestconfig):
                 patch.delenv(name)
         # The kernels take 8 s to compile, so one copy serves all runs in this checkout.
         patch.setenv("XDG_CACHE_HOME", str(kernels := pytestconfig.cache.mkdir("kernels")))
-        subprocess.run([sys.executable, "-m", "prefetchd.data.seek"], check=True)
+        subprocess.run([sys.executable, "-m", "prefetchd.data.kernels"], check=True)
         shutil.copytree(kernels, home, dirs_exist_ok=True)
         patch.setenv("XDG_CACHE_HOME", home)
         patch.setenv("XDG_RUNTIME_DIR", home)

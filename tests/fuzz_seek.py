@@ -23,7 +23,7 @@ import numpy as np
 from prefetchd.data.images.image_file import BadImage, ImageFile
 from prefetchd.data.seek import seeker
 from prefetchd.data.seek.scan import read_scan
-from prefetchd.data.seek.splicer import Kernels, Splicer
+from prefetchd.data.seek.splicer import Splicer
 from prefetchd.data.seek.store import Store
 from tests.support import picture
 
@@ -175,7 +175,8 @@ class Fuzz:
             points[at] ^= rng.choice((1 << rng.randrange(64), rng.getrandbits(64), flip))
         rows, columns = random_region(rng, scan.width, scan.height, 1)
         region = range(scan.height)[rows], range(scan.width)[columns]
-        splicer.read(points.tobytes(), 1, False, *region)
+        if spliced := splicer.read(points.tobytes(), 1, False, *region):
+            spliced()
 
     def compare(self, reader, data, rng):
         """Whether it was spliced. If so, the ordinary path must succeed, with the same pixels."""
@@ -186,7 +187,8 @@ class Fuzz:
             return False
         reduction, bgr = rng.choice((1, 1, 2, 4, 8)), rng.random() < 0.5
         rows, columns = random_region(rng, image.width, image.height, reduction)
-        part = reader.read(image, reduction, bgr, rows, columns)
+        spliced = reader.read(image, reduction, bgr, rows, columns)
+        part = spliced() if spliced else None
         if part is not None:
             assert np.array_equal(part, image.decode(reduction, bgr)[rows, columns])
         return part is not None
@@ -194,16 +196,15 @@ class Fuzz:
 
 def checked_kernels():
     os.environ["NUMBA_BOUNDSCHECK"] = "1"
-    from prefetchd.data.seek.kernels.digest import digest
-    from prefetchd.data.seek.kernels.points import record, splice
+    from prefetchd.data.kernels.loops.export import LOOPS
 
     # A stream too short for one word proves that the checks reach the intrinsics.
     scan = read_scan(encode(picture(8, 8)))
     arrays = np.frombuffer(scan.data, np.uint8), scan.plan(1), np.empty(2**16, np.uint16)
     try:
-        record(*arrays, np.empty(64, np.uint8)[:7], np.empty(2, np.int64))
+        LOOPS.record(*arrays, np.empty(64, np.uint8)[:7], np.empty(2, np.int64))
     except IndexError:
-        return Kernels(digest, record, splice)
+        return LOOPS
     sys.exit("Bounds checks are off.")
 
 

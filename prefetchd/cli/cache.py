@@ -26,6 +26,7 @@ class Kept(str, Enum):
     INDEXES = "indexes"
     OLD_INDEXES = "old-indexes"
     SEEK_POINTS = "seek-points"
+    KERNELS = "kernels"
     FILES = "files"
     DECODED = "decoded"
 
@@ -66,13 +67,15 @@ def cache(
 def _groups(named: DiskCaches) -> Iterator[_Group]:
     """Only names that prefetchd gives are taken, since the user chooses the folders."""
     from prefetchd.data.index.store import VERSION
-    from prefetchd.data.seek.disk import seek_folder
+    from prefetchd.data.kernels.start import kernels_folder
+    from prefetchd.data.seek.store import seek_folder
 
     top = cache_directory()
     indexes = [*top.glob("*.v[0-9]*.index*"), *top.glob("*.v[0-9]*.lock")]
     yield _Group(Kept.INDEXES, top, [own for own in indexes if f".v{VERSION}." in own.name])
     yield _Group(Kept.OLD_INDEXES, top, [own for own in indexes if f".v{VERSION}." not in own.name])
     yield _Group(Kept.SEEK_POINTS, seek_folder(), [*seek_folder().glob("*")])
+    yield _Group(Kept.KERNELS, kernels_folder(), [*kernels_folder().glob("*")])
     folders = [DiskCaches().files_folder, *named.folders(), *DiskCaches.ever_used()]
     for folder in dict.fromkeys(own.resolve() for own in folders):
         files = [*folder.glob("v[0-9]*.table"), *folder.glob("v[0-9]*.entries")]

@@ -1,4 +1,4 @@
-"""Runs the compiler of the seek kernels as the daemon's child, so that it outlasts a short job."""
+"""Runs the compiler of the kernels as the daemon's child, so that it outlasts a short job."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ class KernelCompiler:
     def start(self) -> None:
         if self.pid:
             return
-        command = [sys.executable, "-m", "prefetchd.data.seek", str(os.getpid())]
+        command = [sys.executable, "-m", "prefetchd.data.kernels", str(os.getpid())]
         try:
             self.pid, stdin = self._children.spawn(command, self._environment, self._exited)
             stdin.close()
         except OSError as error:
-            log.warning("Cannot compile the kernels for seek points: %s", error)
+            log.warning("Cannot compile the kernels: %s", error)
 
     def stop(self) -> None:
         if self.pid:

@@ -198,8 +198,8 @@ class BudgetEnforcer:
         self._templates.compiler.stop()
         self._announce(
             "compiler",
-            "The budget has no room to compile the kernels for seek points, so crops are slower. "
-            "Run `python -m prefetchd.data.seek` once, or give prefetchd more --memory.",
+            "The budget has no room to compile the kernels, so images load more slowly. "
+            "Run `python -m prefetchd.data.kernels` once, or give prefetchd more --memory.",
         )
         return 0
 

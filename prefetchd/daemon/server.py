@@ -36,7 +36,7 @@ log = logging.getLogger("prefetchd")
 _TICK = 0.25
 _LOOK_AT_DYING = 0.002
 _COMPILE_TIME = 60.0
-"""The longest that an idle daemon stays to finish the seek kernels for the next job."""
+"""The longest that an idle daemon stays to finish the kernels for the next job."""
 
 _LONGEST_TURN = 2.0
 """The most that the daemon's clock advances at once: time spent suspended passes no deadline."""

@@ -7,13 +7,23 @@ so however deep they nest, the matrices multiply and each photo is resampled onc
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
-from prefetchd.data.geometry import Affine, Polygon, Rect, bounds, corners, half_planes, overlap
+from prefetchd.data.geometry import (
+    IDENTITY,
+    Affine,
+    Polygon,
+    Rect,
+    bounds,
+    corners,
+    half_planes,
+    overlap,
+)
 
 if TYPE_CHECKING:
     from prefetchd.data.images.image_file import Pixels
@@ -27,8 +37,7 @@ Tint = Callable[["Pixels", bool], None]
 """Changes pixels in place. They are BGR if the second argument is true, and else RGB."""
 
 
-@dataclass(frozen=True, slots=True)
-class Shot:
+class Shot(Struct, frozen=True):
     """An image in its annotated frame.
 
     It is a file, pixels that a user's function returned, or a scene whose targets an op has set.
@@ -38,9 +47,13 @@ class Shot:
     size: tuple[int, int]
     targets: Targets
 
+    def blame(self) -> None:
+        """Have a failure from here on count against the sample that shows this file."""
+        if blame := getattr(self.source, "blame", None):
+            blame()
 
-@dataclass(frozen=True, slots=True)
-class Collage:
+
+class Collage(Struct, frozen=True):
     """Scenes on one canvas, the later on top. Only the first may lie under another."""
 
     scenes: Sequence[Scene]
@@ -48,24 +61,21 @@ class Collage:
     fill: int | None = None  # Of what they leave bare, if that is not the recipe's padding.
 
 
-@dataclass(frozen=True, slots=True)
-class Pasted:
+class Pasted(Struct, frozen=True):
     """The second scene where `cover` is set, and the first elsewhere. It has pixels only."""
 
     scenes: tuple[Scene, Scene]
     cover: Patch
 
 
-@dataclass(frozen=True, slots=True)
-class Blend:
+class Blend(Struct, frozen=True):
     """Two scenes of one size, mixed pixel by pixel."""
 
     scenes: tuple[Scene, Scene]
     weight: float  # Of the first.
 
 
-@dataclass(frozen=True, slots=True)
-class Tinted:
+class Tinted(Struct, frozen=True):
     """A `smooth` tint may wait until after the resampling, and then sees only what is visible."""
 
     scene: Scene
@@ -84,7 +94,10 @@ class Sight:
 
     def __init__(self, shot: Shot, matrix: Affine, window: Polygon, min_side: float) -> None:
         self.shot, self.matrix, self.window, self.min_side = shot, matrix, window, min_side
-        self.planes = half_planes(window)
+
+    @cached_property
+    def planes(self) -> list[tuple[float, float, float]]:
+        return half_planes(self.window)
 
     def map(self, points: NDArray[Any]) -> NDArray[np.float64]:
         """Points [..., 2] of the image, in the sample."""
@@ -97,7 +110,7 @@ class Sight:
         return np.asarray(points @ sides[:2] + sides[2])
 
 
-class Scene(NamedTuple):
+class Scene(Struct, frozen=True):
     """`matrix` maps the picture onto a canvas of `width` by `height`.
 
     Only `window` of the canvas shows it. The rest is padding, so what was cropped never comes back.
@@ -114,7 +127,7 @@ class Scene(NamedTuple):
     @classmethod
     def of(cls, picture: Picture, width: int, height: int) -> Scene:
         whole = corners((0, 0, width, height))
-        return cls(picture, Affine(), width, height, whole, Affine(), None)
+        return cls(picture, IDENTITY, width, height, whole, IDENTITY, None)
 
     @property
     def from_original(self) -> Affine:
@@ -126,7 +139,7 @@ class Scene(NamedTuple):
 
     def sights(self, min_side: float = 0) -> Iterator[Sight]:
         """Each image that the sample is made of, from the bottom up. A hidden one has no window."""
-        return self._sights(Affine(), corners((0, 0, self.width, self.height)), min_side)
+        return self._sights(IDENTITY, corners((0, 0, self.width, self.height)), min_side)
 
     def _sights(self, outer: Affine, clip: Polygon, min_side: float) -> Iterator[Sight]:
         matrix, window = self.matrix.then(outer), overlap(outer.map(self.window), clip)
@@ -148,7 +161,7 @@ class Scene(NamedTuple):
         return self.mapped(Affine.scale(width / self.width, height / self.height), width, height)
 
     def scaled(self, factor: float) -> Scene:
-        return self.resized(*(max(1, round(side * factor)) for side in (self.width, self.height)))
+        return self.resized(max(1, round(self.width * factor)), max(1, round(self.height * factor)))
 
     def fitted(self, width: float, height: float) -> Scene:
         return self.scaled(min(width / self.width, height / self.height))
@@ -157,14 +170,15 @@ class Scene(NamedTuple):
         """The rectangle may reach outside the canvas, which pads."""
         return self.mapped(Affine.shift(-left, -top), width, height)
 
-    def showing(self, picture: Picture) -> Scene:
+    def showing(self, picture: Picture, extent: Rect | None = None) -> Scene:
         """The same canvas, filled by a picture that was made of this scene."""
-        return Scene.of(picture, self.width, self.height)._replace(origin=self.from_original)
+        whole = corners((0, 0, self.width, self.height))
+        return Scene(picture, IDENTITY, self.width, self.height, whole, self.from_original, extent)
 
     def annotated(self, targets: Targets) -> Scene:
         """The same pixels, with these moved targets in place of its images' own."""
         shot = Shot(self, (self.width, self.height), targets)
-        return self.showing(shot)._replace(extent=self.unpadded)
+        return self.showing(shot, self.unpadded)
 
     def tinted(self, tint: Tint, smooth: bool = True) -> Scene:
-        return self.showing(Tinted(self, tint, smooth))._replace(extent=self.unpadded)
+        return self.showing(Tinted(self, tint, smooth), self.unpadded)

@@ -12,19 +12,20 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from prefetchd.data.images.cache import Cache
+from prefetchd.data.images.cache import MemoryCache
 from prefetchd.data.images.image_file import Read
 from prefetchd.data.images.lasting_cache import LastingCache
+from prefetchd.data.kernels.start import prepare_kernels
 from prefetchd.data.pipeline.compose import Composer
 from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.recipe import ImageRequest, Recipe
-from prefetchd.data.seek.disk import has_room, is_memory
 from prefetchd.data.seek.regions import RegionDecoder
 from prefetchd.data.storage import access
 from prefetchd.data.storage.disk_cache import DiskCache
 from prefetchd.data.storage.reader import Reader, visiting
 from prefetchd.data.storage.requester import REQUESTER
 from prefetchd.producer import Report, Sink
+from prefetchd.system.disks import has_room, is_memory
 from prefetchd.worker.inputs import Inputs
 from prefetchd.worker.seeding import seed_all
 from prefetchd_client.wire.cache_counts import COUNTS_BYTES, Counters
@@ -60,11 +61,12 @@ class ImageProducer:
         with _opening(self._reader):
             self._samples = Samples(given.origin, recipe, report, chosen)
             self.info = encode((self._samples.info, self._samples.ordering(given.asked)))
+        prepare_kernels()
         read: Read = RegionDecoder(crops=any(op.crops for op in recipe.ops)).read
         if decoded := _disk_cache(disk.decoded_folder, disk.cache):
             read = LastingCache(decoded, counters, read).read
         elif os.fstat(cache.fileno()).st_size > COUNTS_BYTES:
-            read = Cache(cache, read).read
+            read = MemoryCache(cache, read).read
         self._composer = Composer(self._samples, recipe, read, seed_all if functions else None)
 
     def fresh(self) -> bool:

@@ -68,7 +68,7 @@ def _load(
 ) -> tuple[Producer, ModuleSettings]:
     """Each kind's imports are large, so a template makes only its own."""
     if spec.kind == "images":
-        from prefetchd.data.seek.start import compile_elsewhere
+        from prefetchd.data.kernels.start import compile_elsewhere
         from prefetchd.worker.images import ImageProducer
 
         compile_elsewhere(lambda: uplink.send(m.CompileKernels()))

@@ -10,14 +10,14 @@ from prefetchd_client.wire.sides import imported_code
 
 def test_a_templates_warning_is_a_line_of_the_json_log(start_daemon, coco, tmp_path, monkeypatch):
     (tmp_path / "prefetchd").mkdir()
-    (tmp_path / "prefetchd/seek").write_text("not a folder")
+    (tmp_path / "prefetchd/kernels").write_text("not a folder")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     daemon = start_daemon("--workers", "1", "--log-format", "json")
     with PrefetchClient(ImageData(coco, recipes.yolox(32)), socket=daemon.directory) as loader:
         assert len(loader)
     entries = [json.loads(line) for line in daemon.log.splitlines()]
     (warning,) = (entry["message"] for entry in entries if entry["level"] == "warning")
-    assert warning.startswith("Seek points are off")
+    assert warning.startswith("Images load more slowly")
 
 
 def test_comparing_the_sides_loads_no_lazy_module(tmp_path, monkeypatch):

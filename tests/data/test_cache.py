@@ -6,7 +6,7 @@ import time
 import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.data.images.cache import Cache
+from prefetchd.data.images.cache import MemoryCache
 from prefetchd.data.images.image_file import ImageFile
 from prefetchd.data.seek.regions import RegionDecoder
 from prefetchd.system.linux import create_memory
@@ -25,12 +25,12 @@ def images(tmp_path):
 
 def new_cache(size):
     file = create_memory("test-cache", size)
-    return file, Cache(file, RegionDecoder(crops=False).read)
+    return file, MemoryCache(file, RegionDecoder(crops=False).read)
 
 
 def check(cache, images, reduction=1, bgr=False):
     for image in images:
-        part = cache.read(image, reduction, bgr, slice(5, 30), slice(7, 40))
+        part = cache.read(image, reduction, bgr, slice(5, 30), slice(7, 40))()
         assert (part == image.decode(reduction, bgr)[5:30, 7:40]).all()
 
 
@@ -49,7 +49,7 @@ def test_each_reduction_channel_order_and_content_is_its_own_entry(images):
     check(cache, [ImageFile(images[0].path)])
     assert read_counts(file)[:3] == (3, 4, 4)
     with pytest.raises(ValueError, match="read-only"):
-        cache.read(images[0], 1, False, ALL, ALL)[0] = 0
+        cache.read(images[0], 1, False, ALL, ALL)()[0] = 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

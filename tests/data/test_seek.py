@@ -1,13 +1,9 @@
-"""Everything that needs the compiled kernels is in this file, so that they are compiled once."""
-
 import io
 import os
 import random
 import shutil
-import sys
 
 import numpy as np
-import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,14 +11,14 @@ from PIL import Image
 
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.data.images.image_file import ImageFile, decode_jpeg
-from prefetchd.data.seek import disk
-from prefetchd.data.seek.compiled import Compiled
-from prefetchd.data.seek.regions import RegionDecoder
+from prefetchd.data.kernels.start import kernels, kernels_folder, prepare_kernels
+from prefetchd.data.seek.regions import SWITCH, RegionDecoder
 from prefetchd.data.seek.scan import read_scan
 from prefetchd.data.seek.splicer import Splicer
-from prefetchd.data.seek.start import SWITCH
+from prefetchd.data.seek.store import seek_folder
+from prefetchd.system import disks
 from tests.fuzz_seek import RARE_SAMPLINGS, SAMPLINGS, encode, random_region, segment, synthesize
-from tests.support import digest, is_gone, picture, python, wait_until
+from tests.support import digest, picture, wait_until
 
 PART = slice(70, 150), slice(90, 200)
 PHOTO = picture(400, 300)
@@ -30,20 +26,16 @@ PHOTO = picture(400, 300)
 
 @pytest.fixture(scope="module")
 def compiled(private_environment):
-    """Made as a template has them made."""
-    compiled = Compiled(disk.seek_folder())
-    RegionDecoder(crops=True)
-    wait_until(compiled.load, timeout=170)
-    return compiled
+    prepare_kernels()
+    return wait_until(kernels, timeout=170)
 
 
 @pytest.fixture
 def cache(compiled, tmp_path, monkeypatch):
     """A folder with the kernels and no points."""
+    shutil.copytree(kernels_folder(), tmp_path / "cache/prefetchd/kernels")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    disk.make_folder(disk.seek_folder())
-    shutil.copy(compiled.path, disk.seek_folder())
-    return disk.seek_folder()
+    return seek_folder()
 
 
 def stored(cache):
@@ -55,7 +47,7 @@ def is_spliced(decoder, path, region=PART, reduction=1, bgr=False):
     image, calls = ImageFile(str(path)), []
     whole = image.decode(reduction, bgr)
     image.decode = lambda *arguments: calls.append(arguments) or whole
-    assert np.array_equal(decoder.read(image, reduction, bgr, *region), whole[tuple(region)])
+    assert np.array_equal(decoder.read(image, reduction, bgr, *region)(), whole[tuple(region)])
     return not calls
 
 
@@ -71,7 +63,7 @@ def by_pillow(image=PHOTO, format="JPEG", **options):
 
 def check_regions(compiled, data, stride, rng):
     scan = read_scan(data)
-    splicer = Splicer(compiled.load(), scan, stride)
+    splicer = Splicer(compiled, scan, stride)
     points = splicer.record()
     for reduction in (1, 2, 4, 8):
         bgr = rng.random() < 0.5
@@ -80,7 +72,9 @@ def check_regions(compiled, data, stride, rng):
         regions = [random_region(rng, scan.width, scan.height, reduction) for _ in range(3)]
         corners = [(slice(0, 1), slice(0, 1)), (slice(-1, None), slice(-1, None))]
         for rows, columns in regions + corners:
-            part = splicer.read(points, reduction, bgr, range(height)[rows], range(width)[columns])
+            part = splicer.read(
+                points, reduction, bgr, range(height)[rows], range(width)[columns]
+            )()
             assert np.array_equal(part, whole[rows, columns]), (reduction, rows, columns)
 
 
@@ -122,8 +116,8 @@ def test_a_table_that_lacks_the_needed_dc_code_is_extended(compiled):
     counts = data[scan.offsets[0] :][:16]
     sizes = data[scan.offsets[0] + 16 :][: sum(counts)]
     assert 9 not in sizes  # That of the DC of 476 at which this region begins.
-    splicer = Splicer(compiled.load(), scan, 1)
-    part = splicer.read(splicer.record(), 1, False, range(8, 40), range(56, 90))
+    splicer = Splicer(compiled, scan, 1)
+    part = splicer.read(splicer.record(), 1, False, range(8, 40), range(56, 90))()
     np.testing.assert_array_equal(part, decode_jpeg(data, 1, False)[8:40, 56:90])
 
 
@@ -207,7 +201,7 @@ def test_a_change_of_one_bit_anywhere_changes_the_key(compiled):
     scan, keys = read_scan(data), set()
     for at in range(len(data)):
         scan.data = data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]
-        keys.add(Splicer(compiled.load(), scan, 1).key())
+        keys.add(Splicer(compiled, scan, 1).key())
     assert len(keys) == len(data)
 
 
@@ -232,63 +226,14 @@ def test_a_damaged_entry_is_recorded_again(cache, tmp_path):
 def test_a_full_disk_leaves_new_files_to_the_ordinary_path(cache, tmp_path, monkeypatch):
     decoder, old = RegionDecoder(crops=True), write(tmp_path, by_pillow(optimize=True), "old.jpg")
     assert is_spliced(decoder, old)
-    monkeypatch.setattr(disk, "has_room", lambda _: False)
+    monkeypatch.setattr(disks, "has_room", lambda _: False)
     assert not is_spliced(decoder, write(tmp_path, by_pillow()))
     assert is_spliced(decoder, old)
-
-
-def test_an_unusable_cache_folder_is_logged(tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(write(tmp_path, b"", "not a folder")))
-    assert not is_spliced(RegionDecoder(crops=True), write(tmp_path, by_pillow()))
-    assert "XDG_CACHE_HOME" in caplog.text
-
-
-def test_without_numba_the_log_says_once_what_it_would_gain(cache, tmp_path, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "numba", None)
-    for _ in range(2):
-        assert not is_spliced(RegionDecoder(crops=True), write(tmp_path, by_pillow()))
-    assert caplog.text.count("`fast`") == 1
 
 
 def test_the_switch_turns_them_off(cache, tmp_path, monkeypatch):
     monkeypatch.setenv(SWITCH, "0")
     assert not is_spliced(RegionDecoder(crops=True), write(tmp_path, by_pillow()))
-
-
-@pytest.mark.parametrize(
-    "harm", [lambda file: os.truncate(file, 5000), lambda file: file.chmod(0o666)]
-)
-def test_kernels_are_used_once_sound_ones_appear(cache, compiled, tmp_path, monkeypatch, harm):
-    asked = []
-    monkeypatch.setattr(Compiled, "compile_in_background", lambda self: asked.append(self.path))
-    harm(cache / compiled.path.name)
-    decoder, path = RegionDecoder(crops=True), write(tmp_path, by_pillow())
-    assert asked == [cache / compiled.path.name]
-    assert not is_spliced(decoder, path)
-    shutil.copy(compiled.path, cache)
-    wait_until(lambda: is_spliced(decoder, path))
-
-
-def test_a_template_imports_no_numba_and_its_compiler_dies_with_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    code = """
-        import sys, time
-        from prefetchd.data.seek.regions import RegionDecoder
-        for crops in (False, True):
-            RegionDecoder(crops)
-            print("llvmlite" in sys.modules, "numba" in sys.modules, flush=True)
-        time.sleep(100)
-    """
-    with python(code) as template:
-        try:
-            lines = [template.stdout.readline().split() for _ in range(2)]
-            (compiler,) = psutil.Process(template.pid).children()
-            wait_until(lambda: compiler.name() == "prefetchd-jit")
-        finally:
-            template.kill()
-    assert lines == [["False", "False"], ["True", "False"]]
-    wait_until(lambda: is_gone(compiler.pid))
-    assert not list(tmp_path.rglob("*.kernels"))
 
 
 def test_batches_are_the_same_in_every_exif_orientation(cache, tmp_path, start_daemon, monkeypatch):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from prefetchd.data.seek import disk, store
+from prefetchd.data.seek import store
 from prefetchd.data.seek.store import Store
+from prefetchd.system import disks
 from tests.support import python, wait_until
 
 
@@ -146,8 +147,8 @@ def test_the_end_of_a_disk_is_left_free(tmp_path, monkeypatch):
 
 
 def test_a_store_in_memory_is_capped(tmp_path, monkeypatch):
-    assert not disk.is_memory(Path("/proc"))
-    assert disk.is_memory(Path("/dev/shm"))
-    monkeypatch.setattr(disk, "is_memory", lambda _: True)
-    monkeypatch.setattr(disk, "MOST_IN_MEMORY", 500)
+    assert not disks.is_memory(Path("/proc"))
+    assert disks.is_memory(Path("/dev/shm"))
+    monkeypatch.setattr(disks, "is_memory", lambda _: True)
+    monkeypatch.setattr(store, "MOST_IN_MEMORY", 500)
     assert not fill(tmp_path, [39]).has_room()

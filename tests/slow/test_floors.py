@@ -18,6 +18,7 @@ CORE = [
     "tests/data/test_damage.py",
     "tests/data/test_exports.py",
     "tests/data/test_image_file.py",
+    "tests/data/test_kernels.py",
     "tests/data/test_pixels.py",
     "tests/data/test_seek.py",
     "tests/data/test_shapes.py",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from prefetchd_client.batches.batch import Batch, TargetKinds
-from prefetchd_client.wire.arrays import Array
+from prefetchd_client.wire.arrays import Array, converted
 from prefetchd_client.wire.layout import Arrays, Bytes, decode_table
 from prefetchd_client.wire.output import Output
 
@@ -68,26 +68,26 @@ class Packed:
                 for margin in (image[:y0], image[y1:], image[y0:y1, :x0], image[y0:y1, x1:]):
                     if 0 not in margin.shape:
                         margin[...] = output.padding
-        if isinstance(pixels, np.ndarray):
-            images = pixels.transpose(0, 3, 1, 2)
-            return images if output.channels_last else np.ascontiguousarray(images)
-        images = pixels.permute(0, 3, 1, 2)
-        return images if output.channels_last else images.contiguous()
+        images = pixels.swapaxes(1, 3).swapaxes(2, 3)
+        return images if output.channels_last else converted(images, output.dtype)
 
 
 def _normalised(pixels: Array, output: Output) -> Array:
     """Neither library vectorises over a last dimension of 3, so they are given whole rows."""
+    floats, (gains, biases) = converted(pixels, "float32"), output.gains_and_biases()
+    if set(gains) == {1} and not any(biases):
+        return floats
     width = pixels.shape[2]
+    rows = floats.reshape(-1, width * len(gains))
     if isinstance(pixels, np.ndarray):
-        gains, biases = np.tile(np.array(output.gains_and_biases(), np.float32), width)
-        rows = pixels.reshape(-1, len(gains)) * gains
-        rows += biases
-        return rows.reshape(pixels.shape)
-    import torch
+        rows *= np.tile(np.array(gains, np.float32), width)
+        rows += np.tile(np.array(biases, np.float32), width)
+    else:
+        import torch
 
-    gains, biases = _coefficients(output, pixels.device).repeat(1, width)
-    rows = pixels.float().view(-1, len(gains))
-    return torch.addcmul(biases, rows, gains, out=rows).view(pixels.shape)
+        gain, bias = _coefficients(output, pixels.device).repeat(1, width)
+        torch.addcmul(bias, rows, gain, out=rows)
+    return floats
 
 
 @functools.lru_cache(maxsize=32)

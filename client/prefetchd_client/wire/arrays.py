@@ -34,3 +34,17 @@ def filled(shape: tuple[int, ...], value: float, other: Array, dtype: str) -> Ar
 def cast(array: Array, dtype: Any) -> Array:
     """A copy, with the same order of strides."""
     return array.astype(dtype) if isinstance(array, np.ndarray) else array.to(dtype, copy=True)
+
+
+def converted(array: Array, dtype: str) -> Array:
+    """A contiguous copy of a large array.
+
+    On the CPU it lies in NumPy's memory, which unlike torch's asks for huge pages. Faulting in
+    small ones can take several times as long as the copy.
+    """
+    if isinstance(array, np.ndarray):
+        return array.astype(dtype, order="C")
+    torch = library(array)
+    if not array.is_cpu:
+        return array.new_empty(array.shape, dtype=getattr(torch, dtype)).copy_(array)
+    return torch.from_numpy(np.empty(array.shape, dtype)).copy_(array)

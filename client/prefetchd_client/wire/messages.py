@@ -334,7 +334,7 @@ class NotForked(Message, frozen=True):
 
 
 class CompileKernels(Message, frozen=True):
-    """A template found no compiled seek kernels, and asks the daemon to have them made."""
+    """A template found no compiled kernels, and asks the daemon to have them made."""
 
 
 class Need(Message, frozen=True):

@@ -36,7 +36,7 @@ def bench(
     from prefetchd.cli.bench import report, runner
     from prefetchd.cli.bench.trial import Trial
     from prefetchd.data.image_data import ImageData
-    from prefetchd.data.seek.start import compile_ahead
+    from prefetchd.data.kernels.start import compile_ahead
     from prefetchd.system.limits import usable_cpus
 
     options = shared.daemon_variables(context)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from prefetchd.data.file_names import on_disk
@@ -26,8 +26,7 @@ from prefetchd.producer import Report
 from prefetchd_client.wire.errors import DataError
 
 
-@dataclass(frozen=True, slots=True)
-class IndexedImage:
+class IndexedImage(Struct, frozen=True):
     """One image of a dataset: where its file is, and its targets.
 
     For an image in a shard, `file` is the shard's path and then the name inside it.

@@ -13,10 +13,11 @@ import io
 import mmap
 import os
 import struct
+from functools import partial
 
 import numpy as np
 
-from prefetchd.data.images.image_file import ImageFile, Pixels, Read
+from prefetchd.data.images.image_file import Decode, ImageFile, Pixels, Read
 from prefetchd_client.wire.cache_counts import COUNTS_BYTES, LAYOUT
 
 _HITS, _MISSES, _IMAGES, _USED = range(4)
@@ -25,7 +26,7 @@ _ALIGN = 64
 _BYTES_PER_SLOT = 2048
 
 
-class Cache:
+class MemoryCache:
     """Keeps decoded images in the shared `file`, and leaves to `read` those that do not fit."""
 
     def __init__(self, file: io.FileIO, read: Read) -> None:
@@ -40,6 +41,11 @@ class Cache:
 
     def read(
         self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
+    ) -> Decode:
+        return partial(self._pixels, image, reduction, bgr, rows, columns)
+
+    def _pixels(
+        self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
     ) -> Pixels:
         """Each reduction is kept by itself, since one made from another would differ."""
         key = hashlib.blake2b(image.key + bytes([reduction, bgr]), digest_size=16).digest()
@@ -50,7 +56,7 @@ class Cache:
             return pixels.reshape(height, width, 3)[rows, columns]
         self._counts[_MISSES] += 1
         if not self._has_room(-(-image.width // reduction) * -(-image.height // reduction) * 3):
-            return self._read(image, reduction, bgr, rows, columns)
+            return self._read(image, reduction, bgr, rows, columns)()
         pixels = np.ascontiguousarray(image.decode(reduction, bgr))
         try:
             # The lock goes with its process. Nobody waits for it, since its holder may be stopped.

@@ -19,14 +19,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError, features
 
-from prefetchd.data.geometry import Affine
+from prefetchd.data.geometry import IDENTITY, Affine
 from prefetchd.data.images import jpeg
 from prefetchd.data.storage import HEAD_BYTES, storage_of
 from prefetchd_client.wire.errors import PrefetchError
 
 Pixels = NDArray[np.uint8]
-Read = Callable[["ImageFile", int, bool, slice, slice], Pixels]
-"""Any way to `image.decode(reduction, bgr)[rows, columns]`, given those five."""
+Decode = Callable[[], Pixels]
+Read = Callable[["ImageFile", int, bool, slice, slice], Decode]
+"""Any way to `image.decode(reduction, bgr)[rows, columns]`, given those five.
+
+It may do some of the work at once, but makes no pixels until its result is called.
+"""
 
 MAX_PIXELS = 2**27
 UNMEASURED = (-1, -1)
@@ -110,6 +114,8 @@ class ImageFile:
         w, h = self.width, self.height
         upright = (h, w) if self._orientation > 4 else (w, h)
         if annotated in (None, upright) and (exif or annotated not in (None, (w, h))):
+            if self._orientation == 1:
+                return IDENTITY, w, h
             turns = {
                 2: Affine(-1, 0, w, 0, 1, 0),
                 3: Affine(-1, 0, w, 0, -1, h),
@@ -119,20 +125,25 @@ class ImageFile:
                 7: Affine(0, -1, h, -1, 0, w),
                 8: Affine(0, 1, 0, -1, 0, w),
             }
-            return turns.get(self._orientation, Affine()), *upright
+            return turns[self._orientation], *upright
         if annotated in (None, (w, h)):
-            return Affine(), w, h
+            return IDENTITY, w, h
         if annotated == UNMEASURED:
             raise BadImage("it could not be read for the index. Touch it, and start again.")
         assert annotated is not None
         raise BadImage(
             f"the image is {upright[0]} × {upright[1]}, but its annotations are for "
-            f"{annotated[0]} × {annotated[1]}, so its boxes would be misplaced."
+            f"{annotated[0]} × {annotated[1]}, so its boxes would be misplaced. Restore the "
+            "image's size, or scale the annotations."
         )
+
+    @property
+    def is_in_memory(self) -> bool:
+        return len(self._head) < HEAD_BYTES
 
     def data(self) -> bytes:
         """The encoded image."""
-        if len(self._head) < HEAD_BYTES:
+        if self.is_in_memory:
             return self._head
         data, found = self._storage.read(*self._range)
         if found != self._stat and not data.startswith(self._head):
@@ -165,7 +176,10 @@ class ImageFile:
             if image.size != (self.width, self.height):
                 raise BadImage("it is damaged, or it changed while it was read.")
             if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
-                raise BadImage("its pixels are 32-bit numbers, with no known range to scale from.")
+                raise BadImage(
+                    "its pixels are 32-bit numbers, with no known range to scale from. Save it "
+                    "with 8 or 16 bits."
+                )
             if image.mode.startswith("I"):
                 deep, white = np.asarray(image).astype(np.uint32), self._max_value
                 scaled = np.minimum(deep, white) * 255 // white if white else deep >> 8
@@ -213,7 +227,7 @@ def _lacks_only_its_end(data: bytes) -> bool:
     return len(digests) == 1
 
 
-def decode_jpeg(data: bytes | NDArray[np.uint8], reduction: int, bgr: bool) -> Pixels | None:
+def decode_jpeg(data: bytes, reduction: int, bgr: bool) -> Pixels | None:
     """None if OpenCV refuses it."""
     colour = cv2.IMREAD_COLOR if bgr else _RGB_IF_POSSIBLE
     flags = _REDUCTIONS[reduction] | colour | cv2.IMREAD_IGNORE_ORIENTATION

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import struct
 import zlib
+from functools import partial
 
 import cv2
 import numpy as np
 import PIL
 
-from prefetchd.data.images.image_file import ImageFile, Pixels, Read
+from prefetchd.data.images.image_file import Decode, ImageFile, Pixels, Read
 from prefetchd.data.storage.disk_cache import DiskCache
 from prefetchd_client.wire.cache_counts import Counters
 
@@ -28,6 +29,11 @@ class LastingCache:
 
     def read(
         self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
+    ) -> Decode:
+        return partial(self._pixels, image, reduction, bgr, rows, columns)
+
+    def _pixels(
+        self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
     ) -> Pixels:
         """Another build of a decoder may round differently, so it has entries of its own."""
         form = ascii((self._decoders, reduction, bgr)).encode()
@@ -42,7 +48,7 @@ class LastingCache:
             self._files.put(image.key + form, _SHAPE.pack(*whole.shape[:2]), whole.reshape(-1).data)
             pixels = whole[rows, columns]
         else:
-            pixels = self._read(image, reduction, bgr, rows, columns)
+            pixels = self._read(image, reduction, bgr, rows, columns)()
         self._counters.set("images", self._files.count)
         self._counters.set("used", self._files.used)
         return pixels

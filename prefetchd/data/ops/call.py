@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from prefetchd.data.geometry import Rect, pixels_in
@@ -61,7 +62,7 @@ class Call(Op, frozen=True):
         # A function that changes the size is taken to have resized. Other moves cannot be known.
         resized = scene.resized(width, height)
         extent = resized.unpadded if _is_blank_outside(image, resized.unpadded) else None
-        return changed._replace(origin=resized.from_original, extent=extent)
+        return replace(changed, origin=resized.from_original, extent=extent)
 
     def _wrong(self, what: str) -> DataError:
         name = getattr(self.function, "__name__", type(self.function).__name__)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from msgspec.structs import replace
+
 from prefetchd.data.geometry import Box, corners
 from prefetchd.data.ops.flip import Flip
 from prefetchd.data.ops.op import Draw, Op, Partners, Sized, check_range, check_within
@@ -143,7 +145,7 @@ class CutMix(MixUp, frozen=True):
         width, height = scene.width, scene.height
         other = draw.partner(self.partners).resized(width, height)
         hole = corners(random_hole(scene, self.alpha, draw))
-        patch = other.showing(Collage([other], antialias=True))._replace(window=hole)
+        patch = replace(other.showing(Collage([other], antialias=True)), window=hole)
         return scene.showing(Collage([scene, patch], antialias=True))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from prefetchd.data.geometry import corners
@@ -64,7 +65,7 @@ class CopyPaste(Op, frozen=True):
         pixels = scene.showing(Pasted((scene, other), cover))
         (x0, y0, x1, y1), (u0, v0, u1, v1) = scene.unpadded, cover.box
         extent = min(x0, u0), min(y0, v0), max(x1, u1), max(y1, v1)
-        return pixels._replace(extent=extent).annotated(targets)
+        return replace(pixels, extent=extent).annotated(targets)
 
     def _chosen(self, beneath: NDArray[Any], over: dict[str, Any], draw: Draw) -> NDArray[np.bool_]:
         areas = extents(beneath).prod(axis=1)
@@ -106,7 +107,7 @@ class CutPaste(Op, frozen=True):
             return scene
         other = draw.partner(self.partners).resized(scene.width, scene.height)
         window = corners(holes[clear][0].tolist())
-        patch = other.showing(Collage([other], antialias=True))._replace(window=window)
+        patch = replace(other.showing(Collage([other], antialias=True)), window=window)
         if not len(draw.targets(patch)["boxes"]):
             return scene
         return scene.showing(Collage([scene, patch], antialias=True))

@@ -42,7 +42,7 @@ class Composer:
         output, kinds = self.recipe.output, self.samples.kinds
         stage = Stage(self.samples, self.recipe, self.read, work.indices, work.step, sink)
         renderer = Renderer(output.fill, output.channels == "bgr")
-        scenes, paints, found = [], [], []
+        scenes, paints = [], []
         for slot, seed in enumerate(work.seeds):
             if self.seed_globals:
                 self.seed_globals(seed)
@@ -50,7 +50,10 @@ class Composer:
         for slot, scene in enumerate(scenes):  # By now every partner's file has been asked for.
             sink.note(slot)
             paints.append(renderer.plan(scene))
-            found.append(stage.targets(scene))
+        for photo in stage.photos:
+            photo.prepare()
+        sink.note(None)
+        found = stage.targets(scenes)
         sink.note(None)
 
         sides = max(scene.height for scene in scenes), max(scene.width for scene in scenes)

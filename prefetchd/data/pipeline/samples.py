@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -117,7 +116,7 @@ class Samples:
             targets["label_maps"] = DrawnMap(shapes, targets["labels"])
         if "label_maps" in targets:
             targets["label_maps"].table = self._map_table
-        return replace(entry, targets=targets)
+        return msgspec.structs.replace(entry, targets=targets)
 
     def _is_voc(self, position: int) -> bool:
         return self.catalog.formats[bisect.bisect(self.catalog.starts, position) - 1] == "voc"

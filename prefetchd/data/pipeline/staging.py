@@ -32,6 +32,7 @@ class Stage:
     step: tuple[int, int]
     sink: Sink
     entries: list[IndexedImage] = field(init=False, default_factory=list)
+    photos: list[Photo] = field(init=False, default_factory=list)
     originals: list[Scene] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
@@ -42,9 +43,9 @@ class Stage:
         self.sink.note(slot)
         return _SampleDraw(self, slot, seed).run(self.originals[slot], len(self.recipe.ops))
 
-    def targets(self, scene: Scene) -> Targets:
+    def targets(self, scenes: Sequence[Scene]) -> list[Targets]:
         keep = self.recipe.keep
-        return self.samples.kinds.move(scene, keep.min_side, keep.min_visible)
+        return self.samples.kinds.move_all(scenes, keep.min_side, keep.min_visible)
 
     def look_up(self, slot: int, index: int) -> IndexedImage:
         """Also tells the storage to expect a read, so that a batch's waits overlap."""
@@ -58,7 +59,7 @@ class Stage:
         def blame(note: Callable[[int, str], None] = self.sink.note) -> None:
             note(slot, entry.file)
 
-        photo = Photo(entry.open, self.read, blame)
+        self.photos.append(photo := Photo(entry.open, self.read, blame))
         size = entry.size if entry.size and min(entry.size) > 0 else photo.image.size
         return Scene.of(Shot(photo, size, entry.targets), *size)
 
@@ -99,7 +100,7 @@ class _SampleDraw(Draw):
         return self._original(among, picked)
 
     def targets(self, scene: Scene) -> Targets:
-        return self._stage.targets(scene)
+        return self._stage.targets([scene])[0]
 
     def flatten(self, scene: Scene) -> tuple[Pixels, Targets]:
         stage = self._stage

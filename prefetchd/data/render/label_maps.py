@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from prefetchd.data import geometry
 from prefetchd.data.geometry import EPSILON, Affine, Box, Polygon, bounds, corners
 from prefetchd.data.render.map_sources import LabelMap, Values
-from prefetchd.data.render.photo import Photo
 from prefetchd.data.render.stencil import stencil
 from prefetchd.data.scene import Blend, Scene, Shot, Tinted
 
@@ -55,8 +55,7 @@ def _layers(scene: Scene, outer: Affine, clip: Polygon) -> Iterator[_Layer]:
 def _values(shot: Shot) -> Values:
     if not isinstance(own := shot.targets["label_maps"], LabelMap):
         return np.asarray(own)
-    if isinstance(shot.source, Photo):
-        shot.source.blame()
+    shot.blame()
     return own.values(shot.size)
 
 
@@ -69,9 +68,13 @@ def _nearest(values: Values, back: Affine, box: Box) -> Values:
     def places(coordinates: Values, size: int) -> Values:
         return np.asarray(coordinates.astype(np.intp).clip(0, size - 1))
 
-    a, b, c, d, e, f = back.then(Affine.shift(EPSILON, EPSILON))  # A tie always goes one way.
+    a, b, c, d, e, f = back.shifted(EPSILON, EPSILON)  # A tie always goes one way.
     if not b and not d:
-        return values.take(places(e * ys + f, height), 0).take(places(a * xs + c, width), 1)
+        rows = places(e * ys + f, height)
+        top, bottom = min(rows[0], rows[-1]), max(rows[0], rows[-1])
+        # NumPy moves whole rows far faster than it moves columns.
+        columns = cv2.transpose(values[top : bottom + 1]).take(places(a * xs + c, width), 0)
+        return np.asarray(cv2.transpose(columns).take(rows - top, 0))
     columns = places(np.add.outer(b * ys + c, a * xs), width)
     rows = places(np.add.outer(e * ys + f, d * xs), height)
     return np.asarray(values.take(rows * width + columns))

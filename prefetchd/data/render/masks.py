@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -11,8 +12,9 @@ from pycocotools import mask as coco
 
 from prefetchd.data import geometry
 from prefetchd.data.geometry import Affine, Box, Polygon, Rect, bounds, corners
+from prefetchd.data.kernels.start import kernels
 from prefetchd.data.outlines import Outline, Patch, Runs, decode_counts
-from prefetchd.data.render.resample import resample
+from prefetchd.data.render.resample import warper
 from prefetchd.data.render.stencil import stencil
 
 _EMPTY = Patch(0, 0, np.zeros((0, 0), np.uint8))
@@ -50,23 +52,30 @@ def without(patch: Patch, cover: Patch) -> Patch:
 
 def _filled(polygons: list[NDArray[np.float32]], matrix: Affine, visible: Box) -> Patch:
     """By COCO's own rule for which pixels a polygon holds."""
-    linear, shift = np.array([[matrix.a, matrix.d], [matrix.b, matrix.e]]), (matrix.c, matrix.f)
-    moved = [polygon @ linear + shift for polygon in polygons]
-    points = np.concatenate(moved)
-    (left, top), (right, bottom) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
+    moved = [matrix.map(polygon.tolist()) for polygon in polygons]
+    left, top, right, bottom = bounds([*chain(*moved)])
     x0, y0, x1, y1 = _within((left, top, right, bottom), visible)
     if x0 >= x1 or y0 >= y1:
         return _EMPTY
     if max(x0 - left, y0 - top, right - x1, bottom - y1) > _FAR:
         near = geometry.half_planes(corners((x0 - 2, y0 - 2, x1 + 2, y1 + 2)))
-        moved = [np.array(geometry.clipped(polygon.tolist(), near)) for polygon in moved]
-    rings = [(polygon - (x0, y0)).ravel().tolist() for polygon in moved if len(polygon) > 2]
+        moved = [geometry.clipped(polygon, near) for polygon in moved]
+    rings = [[n for x, y in own for n in (x - x0, y - y0)] for own in moved if len(own) > 2]
     if not rings:
         return _EMPTY
-    # Its own `decode` relies on behaviour that NumPy has deprecated.
-    counts = decode_counts(coco.merge(coco.frPyObjects(rings, y1 - y0, x1 - x0))["counts"].decode())
-    columns = _columns(Runs(x1 - x0, y1 - y0, np.array(counts, np.uint32)))
-    return Patch(x0, y0, np.asarray(cv2.transpose(columns), np.uint8))
+    each = coco.frPyObjects(rings, y1 - y0, x1 - x0)
+    text = (coco.merge(each) if len(each) > 1 else each[0])["counts"]
+    return Patch(x0, y0, _painted(text, x1 - x0, y1 - y0))
+
+
+def _painted(text: bytes, width: int, height: int) -> NDArray[np.uint8]:
+    """pycocotools' own `decode` relies on behaviour that NumPy has deprecated."""
+    if compiled := kernels():
+        mask = np.zeros((height, width, 1), np.uint8)
+        compiled.paint_runs(np.frombuffer(text, np.uint8), mask)
+        return mask[..., 0]
+    counts = np.array(decode_counts(text.decode()), np.uint32)
+    return np.asarray(cv2.transpose(_columns(Runs(width, height, counts))), np.uint8)
 
 
 def _columns(runs: Runs) -> NDArray[np.uint8]:
@@ -82,7 +91,7 @@ def _warped(patch: Patch, matrix: Affine, visible: Box) -> Patch:
     bordered = np.pad(patch.pixels * np.uint8(255), 1)
     back = Affine.shift(x0, y0).then(matrix.inverse())
     out = np.empty((y1 - y0, x1 - x0), np.uint8)
-    resample(bordered, 1, back.then(Affine.shift(1 - patch.left, 1 - patch.top)), False, out)
+    warper(back.shifted(1 - patch.left, 1 - patch.top))(bordered, out)
     return Patch(x0, y0, out >> np.uint8(7))
 
 

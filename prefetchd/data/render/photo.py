@@ -3,81 +3,105 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import NamedTuple
+from functools import partial
+
+from msgspec import Struct
 
 from prefetchd.data.geometry import EPSILON, Affine, Polygon, Rect, bounds
-from prefetchd.data.images.image_file import ImageFile, Pixels, Read
-from prefetchd.data.render.resample import OVERSAMPLING, resample, spans, steps
+from prefetchd.data.images.image_file import Decode, ImageFile, Pixels, Read
+from prefetchd.data.render.resample import OVERSAMPLING, resampler, spans, steps
+from prefetchd.data.render.shrinking import Resample
 from prefetchd.producer import retrying
 
 Paint = Callable[[Pixels], None]
 """Writes every byte of the array that it is given."""
 
 
-class _Decoded(NamedTuple):
-    pixels: Pixels
-    reduction: int
-    top: int
-    left: int
+class _Use(Struct, frozen=True):
+    """One place that shows a photo."""
+
+    back: Affine
+    seen: Rect
+    antialias: bool
 
 
 class Photo:
-    """One image file in a batch, decoded once for all the places that show it."""
+    """One image file in a batch, decoded once for all the places that show it.
+
+    All of a batch's photos are planned, then prepared, then painted. Python runs several times
+    slower right after a decoder has been through the processor's caches, so painting has little.
+    """
 
     def __init__(
         self, opener: Callable[[], ImageFile], read: Read, blame: Callable[[], None]
     ) -> None:
         """`blame` names the sample that a failure of this file counts against."""
         self._open, self._read, self.blame = opener, read, blame
-        self._planned: list[tuple[Rect, float]] = []  # What is seen, and the reduction it allows.
-        self._decoded: _Decoded | None = None
-        self._unpainted = 0
+        self._image: ImageFile | None = None
+        self._uses: list[_Use] = []
+        self._bgr = False
+        self._decode: Decode | None = None
+        self._unpainted: dict[int, tuple[tuple[slice, slice], Resample]] = {}  # By use.
+        self._pixels: Pixels | None = None
 
-    @cached_property
+    @property
     def image(self) -> ImageFile:
         """Opened on first need, by when a slow storage has been asked for all the batch's files."""
-        self.blame()
-        return retrying(self._open)
+        if self._image is None:
+            self.blame()
+            self._image = retrying(self._open)
+        return self._image
 
     def plan(self, matrix: Affine, window: Polygon, antialias: bool, bgr: bool) -> Paint:
-        """Plan all of a photo's uses before painting any, so that one decoding serves them all."""
-        back = self.image.turn.then(matrix).inverse()
-        seen = bounds(back.map(window))
-        self._planned.append((seen, min(steps(back)) / (OVERSAMPLING if antialias else 1)))
-        self._unpainted += 1
+        back, self._bgr = self.image.turn.then(matrix).inverse(), bgr
+        self._uses.append(_Use(back, bounds(back.map(window)), antialias))
+        return partial(self._paint, len(self._uses) - 1)
 
-        def paint(out: Pixels) -> None:
-            pixels, reduction, top, left = self._decoded = self._decoded or self._decode(bgr)
-            self._unpainted -= 1
-            if not self._unpainted:
-                self._decoded = None
-            rows, columns = self._spans(seen, reduction)
-            own = pixels[
-                rows.start - top : rows.stop - top, columns.start - left : columns.stop - left
-            ]
-            inward = Affine(1 / reduction, 0, -columns.start, 0, 1 / reduction, -rows.start)
-            resample(own, reduction, back.then(inward), antialias, out)
-
-        return paint
+    def prepare(self) -> None:
+        """Settle the one decoding that serves all uses, and how each is cut from it."""
+        if not self._uses:
+            return
+        image, reduction = self.image, self._reduction()
+        width, height = -(-image.width // reduction), -(-image.height // reduction)
+        shrunk, each, top, left, bottom, right = 1 / reduction, [], height, width, 0, 0
+        for use in self._uses:
+            x0, y0, x1, y1 = use.seen
+            rows, columns = spans(
+                (x0 * shrunk, y0 * shrunk, x1 * shrunk, y1 * shrunk), width, height
+            )
+            each.append((use, rows.start, rows.stop, columns.start, columns.stop))
+            top, bottom = min(top, rows.start), max(bottom, rows.stop)
+            left, right = min(left, columns.start), max(right, columns.stop)
+        for number, (use, y0, y1, x0, x1) in enumerate(each):
+            back = use.back.then(Affine.scale(shrunk, shrunk)) if reduction > 1 else use.back
+            resample = resampler(
+                (y1 - y0, x1 - x0), reduction, back.shifted(-x0, -y0), use.antialias
+            )
+            part = slice(y0 - top, y1 - top), slice(x0 - left, x1 - left)
+            self._unpainted[number] = part, resample
+        self.blame()
+        region = slice(top, bottom), slice(left, right)
+        self._decode = retrying(self._read, image, reduction, self._bgr, *region)
 
     def afresh(self) -> Photo:
         """The same file, for a rendering that cannot wait for the batch's."""
         return Photo(lambda: self.image, self._read, self.blame)
 
-    def _decode(self, bgr: bool) -> _Decoded:
-        allowed = min(allowed for _, allowed in self._planned) + EPSILON
-        reducible = self.image.is_ordinary_jpeg
-        reduction = next((k for k in (8, 4, 2) if reducible and k <= allowed), 1)
-        rows, columns = (
-            slice(min(span.start for span in axis), max(span.stop for span in axis))
-            for axis in zip(*(self._spans(s, reduction) for s, _ in self._planned), strict=True)
-        )
-        self.blame()
-        pixels = retrying(self._read, self.image, reduction, bgr, rows, columns)
-        return _Decoded(pixels, reduction, rows.start, columns.start)
+    def _reduction(self) -> int:
+        if not self.image.is_ordinary_jpeg:
+            return 1
+        allowed = 8.0
+        for use in self._uses:
+            allowed = min(allowed, min(steps(use.back)) / (OVERSAMPLING if use.antialias else 1))
+        return 1 << max(0, int(allowed + EPSILON).bit_length() - 1)
 
-    def _spans(self, seen: Rect, reduction: int) -> tuple[slice, slice]:
-        x0, y0, x1, y1 = (edge / reduction for edge in seen)
-        width, height = (-(-side // reduction) for side in (self.image.width, self.image.height))
-        return spans((x0, y0, x1, y1), width, height)
+    def _paint(self, use: int, out: Pixels) -> None:
+        if (pixels := self._pixels) is None:
+            if self._decode is None:
+                self.prepare()
+            assert self._decode
+            self.blame()
+            pixels, self._decode = retrying(self._decode), None
+        part, resample = self._unpainted.pop(use)
+        self._pixels = pixels if self._unpainted else None
+        resample(pixels[part], out)

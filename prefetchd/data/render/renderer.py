@@ -7,23 +7,23 @@ is never decoded.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import cv2
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from prefetchd.data import geometry
-from prefetchd.data.geometry import Affine, Box, Polygon, bounds, corners
+from prefetchd.data.geometry import IDENTITY, Affine, Box, Polygon, bounds, corners
 from prefetchd.data.images.image_file import Pixels
 from prefetchd.data.render.masks import draw
 from prefetchd.data.render.photo import Paint, Photo
-from prefetchd.data.render.resample import into, resample, spans
-from prefetchd.data.render.stencil import stencil
+from prefetchd.data.render.resample import into, resampler, spans
+from prefetchd.data.render.stencil import paste
 from prefetchd.data.scene import Blend, Collage, Pasted, Picture, Scene, Shot, Tinted
 
 
-class _View(NamedTuple):
+class _View(Struct, frozen=True):
     """How a canvas or a picture appears in an array of `size`, of which only `window` matters."""
 
     matrix: Affine
@@ -31,14 +31,13 @@ class _View(NamedTuple):
     size: tuple[int, int]
 
 
-class _Stroke(NamedTuple):
+class _Stroke(Struct, frozen=True):
     box: Box
     slanted: Polygon | None  # The window, if it is less than the box.
     paint: Paint
 
 
-@dataclass(frozen=True)
-class Renderer:
+class Renderer(Struct, frozen=True):
     """Plans how scenes are painted, in one padding value and channel order."""
 
     fill: int
@@ -49,22 +48,23 @@ class Renderer:
     def plan(self, scene: Scene) -> Paint:
         """For an array of the canvas's size or larger, which is padded right and below."""
         size = scene.width, scene.height
-        return self._scenes([scene], _View(Affine(), corners((0, 0, *size)), size))
+        return self._scenes([scene], _View(IDENTITY, corners((0, 0, *size)), size))
 
     def _scenes(self, scenes: Sequence[Scene], view: _View, fill: int | None = None) -> Paint:
         strokes = [stroke for scene in scenes if (stroke := self._stroke(scene, view))]
+        covered = strokes[0].box if strokes and not strokes[0].slanted else (0, 0, 0, 0)
 
         def paint(out: Pixels) -> None:
-            whole = 0, 0, out.shape[1], out.shape[0]
-            if not strokes or strokes[0][:2] != (whole, None):
-                out.fill(self.fill if fill is None else fill)
-            for (x0, y0, x1, y1), slanted, own in strokes:
+            if covered != (0, 0, out.shape[1], out.shape[0]):
+                _fill_around(covered, self.fill if fill is None else fill, out)
+            for stroke in strokes:
+                x0, y0, x1, y1 = stroke.box
                 place = out[y0:y1, x0:x1]
-                if slanted is None:
-                    own(place)
+                if stroke.slanted is None:
+                    stroke.paint(place)
                 else:
-                    own(scratch := np.empty(place.shape, np.uint8))
-                    into(place, cv2.copyTo(scratch, stencil(slanted, (x0, y0, x1, y1)), place))
+                    stroke.paint(scratch := np.empty(place.shape, np.uint8))
+                    paste(scratch, stroke.slanted, stroke.box, place)
 
         return paint
 
@@ -73,10 +73,10 @@ class Renderer:
         x0, y0, x1, y1 = box = geometry.pixels_in(bounds(window))
         if x0 == x1 or y0 == y1:
             return None
-        size, shift = (x1 - x0, y1 - y0), Affine.shift(-x0, -y0)
+        size = x1 - x0, y1 - y0
         slanted = None if geometry.is_rectangle(window) else window
-        inside = shift.map(slanted) if slanted else corners((0, 0, *size))
-        own = _View(scene.matrix.then(view.matrix).then(shift), inside, size)
+        inside = Affine.shift(-x0, -y0).map(slanted) if slanted else corners((0, 0, *size))
+        own = _View(scene.matrix.then(view.matrix).shifted(-x0, -y0), inside, size)
         return _Stroke(box, slanted, self._picture(scene.picture, own))
 
     def _picture(self, picture: Picture, view: _View) -> Paint:
@@ -106,7 +106,7 @@ class Renderer:
         if not cover.pixels.size:
             return beneath
         x0, y0, x1, y1 = cover.box
-        size, matrix = (x1 - x0, y1 - y0), view.matrix.then(Affine.shift(-x0, -y0))
+        size, matrix = (x1 - x0, y1 - y0), view.matrix.shifted(-x0, -y0)
         above = self._scenes([over], _View(matrix, corners((0, 0, *size)), size))
 
         def paint(out: Pixels) -> None:
@@ -145,8 +145,16 @@ class Renderer:
     def _resample(self, pixels: Pixels, view: _View, out: Pixels) -> None:
         back = view.matrix.inverse()
         rows, columns = spans(bounds(back.map(view.window)), pixels.shape[1], pixels.shape[0])
-        back = back.then(Affine.shift(-columns.start, -rows.start))
-        resample(pixels[rows, columns], 1, back, self.antialias, out)
+        back = back.shifted(-columns.start, -rows.start)
+        own = pixels[rows, columns]
+        resampler((own.shape[0], own.shape[1]), 1, back, self.antialias)(own, out)
 
     def _ordered(self, rgb: Pixels) -> Pixels:
         return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8) if self.bgr else rgb
+
+
+def _fill_around(box: Box, value: int, out: Pixels) -> None:
+    x0, y0, x1, y1 = box
+    for margin in (out[:y0], out[y0:y1, :x0], out[y0:y1, x1:], out[y1:]):
+        if margin.size:
+            margin.fill(value)

@@ -1,8 +1,8 @@
 """Resamples decoded pixels through a matrix, straight into their place.
 
-OpenCV's bilinear warp does not antialias. A small blur first, sized so that the two together
-spread as widely as the triangle filter of Pillow's bilinear resize, gives nearly Pillow's result
-in less than half the time of INTER_AREA.
+What shrinks and stays upright goes through the triangle filter of Pillow's resize. The rest
+goes to OpenCV's bilinear warp, which does not antialias. A small blur first, sized so that the two
+together spread as widely as that triangle, gives nearly the same result.
 """
 
 from __future__ import annotations
@@ -16,9 +16,12 @@ from numpy.typing import NDArray
 
 from prefetchd.data.geometry import EPSILON, Affine, Rect
 from prefetchd.data.images.image_file import Pixels
+from prefetchd.data.render.shrinking import Axis, Resample, shrinker
 
 OVERSAMPLING = 2
 """Antialiasing keeps this many pixels for each output pixel. At 1, fine detail is 5 levels off."""
+_LEAST_REACH = 1.03  # Of a filter that is worth applying.
+_BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
 def into(out: Pixels, written: Any) -> None:
@@ -37,58 +40,70 @@ def spans(seen: Rect, width: int, height: int) -> tuple[slice, slice]:
     return _span(seen[1], seen[3], height), _span(seen[0], seen[2], width)
 
 
-def resample(pixels: Pixels, reduction: int, back: Affine, antialias: bool, out: Pixels) -> None:
-    """`back` maps `out` into `pixels`, each of which is a mean of `reduction` squared originals."""
-    if antialias:
-        pixels, back = _smoothed(pixels, reduction, back)
-    if pixels.shape == out.shape and back.is_identity():
-        out[:] = pixels
-        return
-    # OpenCV puts whole coordinates at pixels' centres.
-    centred = Affine.shift(0.5, 0.5).then(back).then(Affine.shift(-0.5, -0.5))
-    written = cv2.warpAffine(
-        pixels,
-        np.array([centred[:3], centred[3:]]),
-        (out.shape[1], out.shape[0]),
-        dst=out,
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
-    into(out, written)
+def resampler(shape: tuple[int, int], reduction: int, back: Affine, antialias: bool) -> Resample:
+    """`back` maps the output into pixels of `shape`, each a mean of `reduction`² originals."""
+    if not antialias:
+        return warper(back)
+    across, down = steps(back)
+    if min(across, down) >= 2 * OVERSAMPLING and min(shape) >= 2:
+        halved = shape[0] // 2, shape[1] // 2  # Halving is far cheaper than a wide filter.
+        rest = resampler(halved, 2 * reduction, back.then(Affine.scale(0.5, 0.5)), antialias)
+        return lambda pixels, out: rest(_halved(pixels), out)
+    across, down = _reach(across, reduction), _reach(down, reduction)
+    if max(across, down) < _LEAST_REACH:
+        return warper(back)
+    if not (back.b or back.d):
+        return shrinker(Axis(back.a, back.c, across), Axis(back.e, back.f, down))
+    warp, blurs = warper(back), (_blur(across), _blur(down))
+
+    def blur_and_warp(pixels: Pixels, out: Pixels) -> None:
+        blurred = cv2.sepFilter2D(pixels, -1, *blurs, borderType=cv2.BORDER_REPLICATE)
+        warp(np.asarray(blurred, np.uint8), out)
+
+    return blur_and_warp
 
 
-def _smoothed(pixels: Pixels, reduction: int, back: Affine) -> tuple[Pixels, Affine]:
-    # Halving is far cheaper than a wide blur.
-    while min(steps(back)) >= 2 * OVERSAMPLING and min(pixels.shape[:2]) >= 2:
-        rows_left, columns_left = pixels.shape[0] // 2, pixels.shape[1] // 2
-        even = pixels[: 2 * rows_left, : 2 * columns_left]
-        halved = cv2.resize(even, (columns_left, rows_left), interpolation=cv2.INTER_AREA)
-        pixels = np.asarray(halved, np.uint8)
-        back, reduction = back.then(Affine.scale(0.5, 0.5)), 2 * reduction
+def warper(back: Affine) -> Resample:
+    """Bilinear, for any matrix and any number of channels."""
+    a, b, c, d, e, f = back  # OpenCV puts whole coordinates at pixels' centres.
+    matrix = np.array(((a, b, (a + b) / 2 + c - 0.5), (d, e, (d + e) / 2 + f - 0.5)), np.float64)
+    unmoved = back.is_identity()
 
-    across, down = (_blur(step, reduction) for step in steps(back))
-    if len(across) > 1 or len(down) > 1:
-        blurred = cv2.sepFilter2D(pixels, -1, across, down, borderType=cv2.BORDER_REPLICATE)
-        pixels = np.asarray(blurred, np.uint8)
-    return pixels, back
+    def warp(pixels: Pixels, out: Pixels) -> None:
+        if unmoved and pixels.shape == out.shape:
+            out[:] = pixels
+        else:
+            size = out.shape[1], out.shape[0]
+            into(out, cv2.warpAffine(pixels, matrix, size, out, _BILINEAR, cv2.BORDER_REPLICATE))
+
+    return warp
+
+
+def _halved(pixels: Pixels) -> Pixels:
+    rows, columns = pixels.shape[0] // 2, pixels.shape[1] // 2
+    even = pixels[: 2 * rows, : 2 * columns]
+    return np.asarray(cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def _span(low: float, high: float, size: int) -> slice:
     """A cut between pixels is a crop, past which nothing is read. Others use their neighbours."""
-    start = round(low) if abs(low - round(low)) < EPSILON else math.floor(low - 0.5)
-    stop = round(high) if abs(high - round(high)) < EPSILON else math.ceil(high + 0.5)
-    start = min(max(start, 0), size - 1)
-    return slice(start, min(max(stop, start + 1), size))
+    start = math.floor(low + EPSILON if (low + EPSILON) % 1 < 2 * EPSILON else low - 0.5)
+    stop = math.ceil(high - EPSILON if (high + EPSILON) % 1 < 2 * EPSILON else high + 0.5)
+    start = 0 if start < 0 else start if start < size else size - 1
+    return slice(start, size if stop > size else stop if stop > start else start + 1)
 
 
-def _blur(step: float, reduction: int) -> NDArray[np.float32]:
-    """The kernel for one axis. Variances add: the triangle's is step² / 6, the warp's 1 / 6."""
-    averaged = (1 - reduction**-2) / 12
-    variance = (step**2 - 1) / 6 - averaged
-    if variance < 0.01:
+def _reach(step: float, reduction: int) -> float:
+    """Of the triangle. Its variance is reach² / 6, and reducing has already added some."""
+    return math.sqrt(max(1, step**2 - (1 - reduction**-2) / 2))
+
+
+def _blur(reach: float) -> NDArray[np.float32]:
+    """The kernel for one axis, whose variance and the warp's 1 / 6 add up to the triangle's."""
+    variance = (reach**2 - 1) / 6
+    if reach < _LEAST_REACH:
         return np.ones(1, np.float32)
     if variance <= 0.5:
         return np.array([variance / 2, 1 - variance, variance / 2], np.float32)
-    reach = math.sqrt(6 * variance + 1)
     triangle = reach - abs(np.arange(-int(reach), int(reach) + 1))
     return np.asarray(triangle / triangle.sum(), np.float32)

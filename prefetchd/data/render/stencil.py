@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.geometry import EPSILON, Box, Polygon, half_planes
+from prefetchd.data.images.image_file import Pixels
+from prefetchd.data.kernels.start import kernels
+from prefetchd.data.render.resample import into
 
 
 def stencil(window: Polygon, box: Box) -> NDArray[np.uint8]:
@@ -13,11 +17,11 @@ def stencil(window: Polygon, box: Box) -> NDArray[np.uint8]:
     x0, y0, x1, y1 = box
     width, ys = x1 - x0, np.arange(y0, y1) + 0.5
     starts, stops = np.zeros(len(ys)), np.full(len(ys), float(width))
-    for a, b, c in half_planes(window):
-        depths = b * ys + (a * (x0 + 0.5) + c + EPSILON)  # Of each row's first pixel.
-        if a > EPSILON**2:
+    for a, b, c in _sides(window, x0):
+        depths = b * ys + c
+        if a > 0:
             np.maximum(starts, np.ceil(depths / -a), out=starts)
-        elif a < -(EPSILON**2):
+        elif a < 0:
             np.minimum(stops, np.floor(depths / -a) + 1, out=stops)
         else:
             stops[depths < 0] = 0
@@ -26,3 +30,20 @@ def stencil(window: Polygon, box: Box) -> NDArray[np.uint8]:
     runs = np.stack([starts, stops - starts, width - stops], axis=1).astype(np.intp)
     values = np.tile(np.array([0, 1, 0], np.uint8), len(ys))
     return np.repeat(values, runs.ravel()).reshape(len(ys), width)
+
+
+def paste(source: Pixels, window: Polygon, box: Box, out: Pixels) -> None:
+    """Copy what the stencil sets. Both images are of the size of `box`."""
+    if compiled := kernels(source, out):
+        sides = [number for side in _sides(window, box[0]) for number in side]
+        compiled.paste(source, out, np.array([box[1] + 0.5, *sides], np.float64))
+    else:
+        into(out, cv2.copyTo(source, stencil(window, box), out))
+
+
+def _sides(window: Polygon, left: int) -> list[tuple[float, float, float]]:
+    """(a, b, c) for each: the row at y begins b y + c inside it, and each pixel adds a."""
+    return [
+        (a if abs(a) > EPSILON**2 else 0.0, b, a * (left + 0.5) + c + EPSILON)
+        for a, b, c in half_planes(window)
+    ]

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from prefetchd.data.images.image_file import ImageFile, Pixels
-from prefetchd.data.seek.start import start_seeker
+from prefetchd.data.images.image_file import Decode, ImageFile, Pixels
+from prefetchd.data.kernels.start import is_off, kernels
+from prefetchd.data.seek.seeker import Seeker
+from prefetchd.data.seek.store import Store, seek_folder
+
+SWITCH = "PREFETCHD_SEEK_POINTS"
 
 
 class RegionDecoder:
@@ -13,11 +17,19 @@ class RegionDecoder:
     """
 
     def __init__(self, crops: bool) -> None:
-        self._seeker = start_seeker() if crops else None
+        wanted = crops and not is_off(SWITCH)
+        self._seeker = Seeker(kernels, Store(seek_folder())) if wanted else None
 
     def read(
         self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
-    ) -> Pixels:
-        """Always the same bytes as `image.decode(reduction, bgr)[rows, columns]`."""
-        part = self._seeker.read(image, reduction, bgr, rows, columns) if self._seeker else None
-        return image.decode(reduction, bgr)[rows, columns] if part is None else part
+    ) -> Decode:
+        """A large file is spliced only when its turn comes, so that a batch holds one at a time."""
+        seeker, region = self._seeker, (image, reduction, bgr, rows, columns)
+        early = seeker.read(*region) if seeker and image.is_in_memory else None
+
+        def decode() -> Pixels:
+            spliced = seeker.read(*region) if seeker and not image.is_in_memory else early
+            part = spliced() if spliced else None
+            return image.decode(reduction, bgr)[rows, columns] if part is None else part
+
+        return decode

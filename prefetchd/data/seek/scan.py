@@ -8,17 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Bytes = NDArray[np.uint8]
-Steps = NDArray[np.uint16]
-Numbers = NDArray[np.int64]
-
-TABLES, FIRST_AC = 8, 4
-"""Huffman tables are numbered together: four for DC, then four for AC."""
-LOOKUP_BITS = 11
-MCU_BYTES = 2600
-"""More than any MCU takes: ten blocks of 64 codes, each of 31 bits with its value."""
+from prefetchd.data.kernels.interface import FIRST_AC, MCU_BYTES, TABLES, Numbers
 
 _MAX_BYTES = 2**27 - MCU_BYTES  # A point has 30 bits for its position.
 _MAX_SIDE = 65500  # libjpeg refuses more, though it would take a part.

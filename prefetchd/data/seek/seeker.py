@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from prefetchd.data.images.image_file import ImageFile, Pixels
+from prefetchd.data.images.image_file import ImageFile
+from prefetchd.data.kernels.interface import Kernels
 from prefetchd.data.seek.scan import Scan, read_scan
-from prefetchd.data.seek.splicer import Kernels, Splicer
+from prefetchd.data.seek.splicer import Spliced, Splicer
 from prefetchd.data.seek.store import OVERHEAD, Store
 
 SHARE = 0.045
@@ -22,7 +23,7 @@ class Seeker:
 
     def read(
         self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
-    ) -> Pixels | None:
+    ) -> Spliced | None:
         """As `RegionDecoder.read`, or None where the ordinary path is needed or quicker."""
         down = range(-(-image.height // reduction))[rows]
         across = range(-(-image.width // reduction))[columns]

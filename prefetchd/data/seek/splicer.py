@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from prefetchd.data.images.image_file import Pixels, decode_jpeg
-from prefetchd.data.seek.scan import LOOKUP_BITS, MCU_BYTES, TABLES, Bytes, Numbers, Scan, Steps
+from prefetchd.data.kernels.interface import (
+    LOOKUP_BITS,
+    MCU_BYTES,
+    TABLES,
+    Kernels,
+    Numbers,
+)
+from prefetchd.data.seek.scan import Scan
 
-_END = np.frombuffer(b"\xff\xd9" + bytes(5120), np.uint8)
+Spliced = Callable[[], Pixels | None]
+"""Decodes the smaller JPEG, and gives the region, or None if OpenCV refuses the header."""
+
+_END = b"\xff\xd9" + bytes(5120)
 """libjpeg-turbo uses its fast Huffman decoder only while 512 bytes are left for each block."""
-
-
-class Kernels(NamedTuple):
-    digest: Callable[[Bytes, Numbers], int]
-    record: Callable[[Bytes, Numbers, Steps, Bytes, Numbers], int]
-    splice: Callable[[Bytes, Numbers, Steps, Bytes, Numbers, Numbers, Bytes, Bytes], int]
 
 
 class Splicer:
@@ -34,10 +37,7 @@ class Splicer:
 
     def key(self) -> bytes:
         """Sixteen bytes that name these points: they depend on every byte of the file."""
-        lanes = np.empty(4, np.int64)
-        rest = self._scan.data[self._kernels.digest(self._data, lanes) :]
-        sizes = b"%d %d " % (len(self._data), self._stride)
-        return hashlib.blake2b(sizes + lanes.tobytes() + rest, digest_size=16).digest()
+        return xxhash.xxh3_128_digest(self._scan.data, self._stride)
 
     def record(self) -> bytes:
         """The points, or nothing if the scan is flawed."""
@@ -46,20 +46,25 @@ class Splicer:
 
     def read(
         self, points: bytes, reduction: int, bgr: bool, rows: range, columns: range
-    ) -> Pixels | None:
-        """That region of the picture at `reduction`. None if the points or the header are unfit."""
+    ) -> Spliced | None:
+        """That region of the picture at `reduction`. None if the points are unfit."""
         scan = self._scan
         if len(points) != 8 * self._count:
             return None
         left, right = self._columns(columns, reduction)
         top, bottom = _cover(rows, scan.mcu_height, reduction, scan.rows)
         part = self._splice(np.frombuffer(points, np.int64), left, top, right, bottom)
-        pixels = None if part is None else decode_jpeg(part, reduction, bgr)
-        if pixels is None:
+        if part is None:
             return None
         x = columns.start - left * scan.mcu_width // reduction
         y = rows.start - top * scan.mcu_height // reduction
-        return pixels[y : y + len(rows), x : x + len(columns)]
+        region = slice(y, y + len(rows)), slice(x, x + len(columns))
+
+        def decode() -> Pixels | None:
+            pixels = decode_jpeg(part, reduction, bgr)
+            return None if pixels is None else pixels[region]
+
+        return decode
 
     def _columns(self, columns: range, reduction: int) -> tuple[int, int]:
         scan, stride = self._scan, self._stride
@@ -76,21 +81,18 @@ class Splicer:
 
     def _splice(
         self, points: Numbers, left: int, top: int, right: int, bottom: int
-    ) -> Bytes | None:
+    ) -> bytes | None:
         scan = self._scan
         height = min(bottom * scan.mcu_height, scan.height) - top * scan.mcu_height
-        header = np.frombuffer(scan.header(self._width(left, right), height), np.uint8)
         # Each row and each restart opens a run, in whose first MCU every block may grow 4 bytes.
         runs = (bottom - top) * (2 + (right - left) // scan.interval)
         joined = np.empty(len(scan.data) + runs * 4 * len(scan.blocks) // 3 + MCU_BYTES, np.uint8)
-        part = np.empty(len(header) + 2 * len(joined) + len(_END), np.uint8)
+        body = np.empty(2 * len(joined), np.uint8)
         cut = np.array([left, top, right, bottom, *scan.spares], np.int64)
-        body = part[len(header) :]
-        length = self._kernels.splice(*self._reading, points, cut, joined, body[: -len(_END)])
+        length = self._kernels.splice(*self._reading, points, cut, joined, body)
         if length < 0:
             return None
-        part[: len(header)], body[length : length + len(_END)] = header, _END
-        return part[: len(header) + length + len(_END)]
+        return b"".join((scan.header(self._width(left, right), height), body.data[:length], _END))
 
 
 def _cover(pixels: range, mcu_size: int, reduction: int, count: int) -> tuple[int, int]:

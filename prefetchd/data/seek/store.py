@@ -23,10 +23,12 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from prefetchd.data.seek import disk
+from prefetchd.system import disks
+from prefetchd_client.wire.address import cache_directory
 
-VERSION = 1
+VERSION = 2
 """Part of the files' names: raise it when the layout, or the meaning of a point or key, changes."""
+MOST_IN_MEMORY = 32 * 2**20
 PERIOD = 30 * 24 * 3600
 OVERHEAD = 140
 """The most bytes that an entry takes beside its points, with its share of a thinly filled table."""
@@ -37,6 +39,10 @@ _BUCKET_BYTES = 16 * _SLOT.size
 _LEVELS = 12  # Room for a thousand million entries.
 _LONGEST, _FURTHEST = 2**24, 2**60
 _REOPEN_EVERY = 60  # To notice a new period, a deleted cache, or space set free.
+
+
+def seek_folder() -> Path:
+    return cache_directory() / "seek"
 
 
 class _StoreFiles(NamedTuple):
@@ -68,8 +74,8 @@ class Store:
         with contextlib.suppress(OSError):
             if (files := self._open()) and self._writable:
                 entries = files.entries.fileno()
-                capped = self._in_memory and os.fstat(entries).st_size >= disk.MOST_IN_MEMORY
-                return not capped and disk.has_room(entries)
+                capped = self._in_memory and os.fstat(entries).st_size >= MOST_IN_MEMORY
+                return not capped and disks.has_room(entries)
         return False
 
     def put(self, key: bytes, points: bytes) -> None:
@@ -105,8 +111,8 @@ class Store:
         stem = self._folder / f"{period}.v{VERSION}"
         with contextlib.suppress(OSError), contextlib.ExitStack() as undo:
             if writing:
-                disk.make_folder(self._folder)
-                self._in_memory = disk.is_memory(self._folder)
+                disks.make_private_folder(self._folder)
+                self._in_memory = disks.is_memory(self._folder)
                 self._delete_before(period)
             flags = os.O_RDWR | os.O_CREAT if writing else os.O_RDONLY
             table = undo.enter_context(_open_file(f"{stem}.table", flags))

@@ -1,13 +1,13 @@
 """Bytes by key, in two files that any number of processes share, and that never pass their size.
 
-    entries   | key (16) | length (8) | CRC-32 (4) | bytes ... |  written round and round
+    entries   | key (16) | length (8) | checksum (4) | bytes ... |  written round and round
     table     | next offset | bytes ever written | entries ever written | level 0 | level 1 ...
     slot      | tag of the key (4) | length (4) | offset (8) | bytes written before it (8) |
 
 Each level has four times the buckets of the last, and a key has one bucket of 16 slots in each.
 
-An entry counts only if its own key, length and CRC are right. So a writer that is killed, a loss of
-power, a full disk or an entry that is overwritten while it is read costs a miss, and nothing else.
+An entry counts only if its own key, length and checksum are right. So a writer that is killed, a
+loss of power, a full disk or an entry that is overwritten while it is read costs only a miss.
 
 The oldest entries make room for new ones, but never for those of the same run. A dataset that is
 larger than the cache would otherwise push out each of its files before the next epoch needs it.
@@ -23,10 +23,11 @@ import os
 import struct
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+import xxhash
 
 VERSION = 1
 
@@ -209,7 +210,7 @@ def _digest(key: bytes) -> bytes:
 
 
 def _head(key: bytes, *parts: bytes | memoryview) -> bytes:
-    crc = 0
+    check = xxhash.xxh3_64()
     for part in parts:
-        crc = zlib.crc32(part, crc)
-    return _HEAD.pack(key, sum(map(len, parts)), crc)
+        check.update(part)
+    return _HEAD.pack(key, sum(map(len, parts)), check.intdigest() % 2**32)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import mmap
 import os
+import resource
 import time
 from collections.abc import Iterator
 from stat import S_IFDIR, S_IFMT, S_IFREG
@@ -24,6 +25,7 @@ class LocalDisk(Storage):
 
     def __init__(self) -> None:
         self._lag = self._slow_until = 0.0
+        self._switches = 0, 0
 
     def list(self, folder: str) -> Iterator[Listed]:
         with os.scandir(folder) as scan:
@@ -68,10 +70,19 @@ class LocalDisk(Storage):
         """While threads read, their times show their contention. So each verdict lapses."""
         if begun < self._slow_until:
             return
-        self._lag += (min(time.monotonic() - begun, _LONGEST_COUNTED) - self._lag) / 8
+        took = time.monotonic() - begun
+        if took > _SLOW_FROM and self._was_preempted():
+            return
+        self._lag += (min(took, _LONGEST_COUNTED) - self._lag) / 8
         self.slow = self._lag > _SLOW_FROM
         if self.slow:
             self._slow_until, self._lag = begun + _SLOW_FOR, 0.0
+
+    def _was_preempted(self) -> bool:
+        """Whether, since the last long call, this thread has lost its CPU but never slept."""
+        usage = resource.getrusage(resource.RUSAGE_THREAD)
+        (slept, lost), self._switches = self._switches, (usage.ru_nvcsw, usage.ru_nivcsw)
+        return usage.ru_nvcsw == slept and usage.ru_nivcsw > lost
 
 
 def _described(found: os.stat_result) -> Stat:

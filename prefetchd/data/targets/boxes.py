@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data import geometry
-from prefetchd.data.geometry import EPSILON, bounds
+from prefetchd.data.geometry import EPSILON, Rect, bounds, signed_area
 from prefetchd.data.scene import Sight, Targets
 from prefetchd.data.targets.kind import BatchForm, Columns, ObjectKind, Returned
 from prefetchd.data.targets.placement import Placement, as_float
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from prefetchd.data.targets.canvas import Canvas
 
 _COLUMNS = "boxes", "labels", "iscrowd", "area"
-_CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
+_XS, _YS = np.array([0, 2, 2, 0]), np.array([1, 1, 3, 3])  # Of the four corners.
 
 
 class Boxes(ObjectKind):
@@ -43,20 +43,24 @@ class Boxes(ObjectKind):
         crowds = stored["iscrowd"].astype(np.int64)
         return {name: stored[name] for name in _COLUMNS} | {"iscrowd": crowds}
 
-    def move(self, objects: Targets, sight: Sight) -> Targets:
-        shapes = sight.map(objects["boxes"][:, _CORNERS])
-        boxes = np.concatenate([shapes.min(axis=1), shapes.max(axis=1)], axis=1)
-        outside = sight.depths(shapes) < -EPSILON
-        hidden = np.any(outside.all(axis=1), axis=-1)
-        boxes[hidden] = 0
-        visible = np.ones(len(boxes))
-        for number in np.flatnonzero(outside.any(axis=(1, 2)) & ~hidden).tolist():
-            whole = shapes[number].tolist()
-            part = geometry.clipped(whole, sight.planes)
-            boxes[number] = bounds(part)
-            visible[number] = geometry.signed_area(part) / (geometry.signed_area(whole) or 1)
-        area = (objects["area"] * abs(sight.matrix.determinant) * visible).astype(np.float32)
-        return {"boxes": np.maximum(boxes, 0).astype(np.float32), "area": area, "visible": visible}
+    def move_all(self, objects: Targets, sights: Sequence[Sight]) -> Targets:
+        """Cutting to the window's bounds is all it takes, unless the box or window is slanted."""
+        owners, stored = objects["sight"], objects["boxes"].T
+        facts = np.array([(*sight.matrix, *bounds(sight.window)) for sight in sights])[owners].T
+        (a, b, c, d, e, f), low, high = facts[:6], facts[6:8], facts[8:]
+        x, y = stored[_XS], stored[_YS]
+        shapes = np.array([a * x + b * y + c, d * x + e * y + f])
+        least, most = shapes.min(axis=1), shapes.max(axis=1)
+        cut = np.array([least, most]).clip(low, high)
+        (width, height), whole = cut[1] - cut[0], (most - least).prod(axis=0)
+        boxes, visible = cut.reshape(4, -1).T, width * height / np.maximum(whole, EPSILON**2)
+        slanted = [not (s.matrix.is_upright() and geometry.is_rectangle(s.window)) for s in sights]
+        if len(numbers := np.flatnonzero(np.array(slanted)[owners] & (visible > 0))):
+            own = [sights[owner].planes for owner in owners[numbers].tolist()]
+            boxes[numbers], visible[numbers] = _clipped(shapes.T[numbers], own)
+        area = (objects["area"] * abs(a * e - b * d) * visible).astype(np.float32)
+        boxes = np.maximum(boxes, 0).astype(np.float32, order="C")
+        return {"boxes": boxes, "area": area, "visible": visible}
 
     def to_function(self, targets: Targets, height: int, width: int) -> Arrays:
         return {name: targets[name].copy() for name in ("boxes", "labels", "iscrowd")}
@@ -94,6 +98,24 @@ class Boxes(ObjectKind):
             if "oriented_boxes" not in target:
                 canvas.pen.rectangle(box, outline=canvas.colour(label), width=1 if crowd else 2)
             canvas.tag(label, box[0], box[1], " (crowd)" if crowd else "")
+
+
+def _clipped(
+    shapes: NDArray[np.float64], windows: Sequence[list[tuple[float, float, float]]]
+) -> tuple[list[Rect], list[float]]:
+    """Of shapes [n, 4, 2], each in a window: the bounds of what is left, and its share."""
+    rects, shares = [], []
+    for whole, planes in zip(shapes.tolist(), windows, strict=True):
+        (x0, y0), (x1, y1), (x2, y2), (x3, y3) = whole
+        crossed = [
+            (a, b, c)
+            for a, b, c in planes
+            if min(a * x0 + b * y0, a * x1 + b * y1, a * x2 + b * y2, a * x3 + b * y3) + c < 0
+        ]
+        part = geometry.clipped(whole, crossed) if crossed else whole
+        rects.append(bounds(part))
+        shares.append(1 if part is whole else signed_area(part) / (signed_area(whole) or 1))
+    return rects, shares
 
 
 def extents(boxes: NDArray[np.float32]) -> NDArray[np.float32]:

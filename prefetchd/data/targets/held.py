@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.outlines import Patch
-from prefetchd.data.scene import Scene, Sight, Targets
+from prefetchd.data.scene import Scene, Targets
 from prefetchd.data.targets import KINDS
 from prefetchd.data.targets.boxes import is_large
-from prefetchd.data.targets.kind import BatchForm, ImageKind, ObjectKind
+from prefetchd.data.targets.kind import BatchForm, ImageKind, ObjectKind, joined, split
 from prefetchd.data.targets.placement import Placement
 from prefetchd_client.wire.images import KindFields
 from prefetchd_client.wire.layout import Arrays
@@ -47,13 +47,30 @@ class HeldKinds:
             if name not in self.per_image
         }
 
-    def move(self, scene: Scene, min_side: float = 0, min_visible: float = 0) -> Targets:
+    def move(self, scene: Scene) -> Targets:
         """What a scene shows of its images' targets, by the matrices that move its pixels."""
-        moved = {kind.name: kind.move(scene) for kind in self._of_images}
-        if self._of_objects:
-            seen = [self._objects_in(sight, min_visible) for sight in scene.sights(min_side)]
-            moved |= self._together(seen)
-        return moved
+        return self.move_all([scene], 0, 0)[0]
+
+    def move_all(
+        self, scenes: Sequence[Scene], min_side: float, min_visible: float
+    ) -> list[Targets]:
+        """All the scenes' objects move together, since NumPy's calls cost more than its sums."""
+        moved = [{kind.name: kind.move(scene) for kind in self._of_images} for scene in scenes]
+        if not self._of_objects:
+            return moved
+        each = [[*scene.sights(min_side)] for scene in scenes]
+        sights = [*chain(*each)]
+        held = [sight.shot.targets for sight in sights]
+        objects = self._together(held)
+        objects["sight"] = np.arange(len(held)).repeat([len(own["boxes"]) for own in held])
+        for kind in self._of_objects:
+            objects |= (changed := kind.move_all(objects, sights))
+            if "boxes" in changed:
+                objects = self.select(objects, is_large(objects["boxes"], min_side))
+        visible = objects.pop("visible")
+        objects = self.select(objects, visible > min_visible) if min_visible else objects
+        parts = split(objects, [*accumulate(map(len, each), initial=0)])
+        return [own | part for own, part in zip(moved, parts, strict=True)]
 
     def paste(self, under: Targets, over: Targets, cover: Patch, cut: bool) -> Targets:
         """Two samples' moved targets as one's. `cut` takes `cover` from the objects beneath."""
@@ -63,18 +80,7 @@ class HeldKinds:
         return pasted | self._together([self.select(under, is_large(under["boxes"], 0)), over])
 
     def _together(self, each: Sequence[Targets]) -> Targets:
-        names = each[0].keys() - self.per_image - {"visible"}
-        return {name: _joined([own[name] for own in each]) for name in names}
-
-    def _objects_in(self, sight: Sight, min_visible: float) -> Targets:
-        objects = sight.shot.targets
-        if not sight.window or not len(objects["boxes"]):
-            return self.select(objects, np.zeros(len(objects["boxes"]), bool))
-        for kind in self._of_objects:
-            objects = objects | (changed := kind.move(objects, sight))
-            if "boxes" in changed:
-                objects = self.select(objects, is_large(objects["boxes"], sight.min_side))
-        return self.select(objects, objects["visible"] > min_visible) if min_visible else objects
+        return joined(each, each[0].keys() - self.per_image)
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
         """All images' objects lie end to end, and `counts` says how many each has."""
@@ -110,9 +116,3 @@ def joined_fields(parts: Sequence[KindFields], path: str) -> KindFields:
     """Those of a whole dataset, from those of its one or more parts, which hold the same kinds."""
     kinds = zip(*(HeldKinds(part).all for part in parts), strict=True)
     return {own[0].name: vars(own[0].join(own, path)) for own in kinds}
-
-
-def _joined(columns: list[Any]) -> Any:
-    if len(columns) == 1:
-        return columns[0]
-    return list(chain(*columns)) if isinstance(columns[0], list) else np.concatenate(columns)

@@ -57,7 +57,10 @@ class Keypoints(ObjectKind):
             raise MissingKind(path, "keypoints", "keypoints")
         mirrors = {tuple(own.mirrored) for own in posed if own.mirrored}
         if len({own.count for own in posed}) > 1 or len(mirrors) > 1:
-            raise DataError(f"The datasets of {path} have different keypoints.")
+            raise DataError(
+                f"The datasets of {path} have different keypoints. "
+                "Make them alike, or train on each apart."
+            )
         skeleton = next((own.skeleton for own in posed if own.skeleton), [])
         return Keypoints(posed[0].count, list(mirrors.pop()) if mirrors else None, skeleton)
 

@@ -9,8 +9,9 @@ Every step takes and gives `Targets`. The defaults suit one array of numbers, un
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -29,6 +30,22 @@ if TYPE_CHECKING:
 
 Columns = dict[str, NDArray[Any] | list[bytes]]
 """What goes into the index: a row for each object or image, or bytes if their lengths differ."""
+
+
+def joined(each: Sequence[Targets], names: Iterable[str] | None = None) -> Targets:
+    """Several images' objects, end to end."""
+    columns = {name: [own[name] for own in each] for name in names or each[0]}
+    return {
+        name: list(chain(*parts)) if isinstance(parts[0], list) else np.concatenate(parts)
+        for name, parts in columns.items()
+    }
+
+
+def split(objects: Targets, sights: Sequence[int]) -> list[Targets]:
+    """The objects from each of these sights up to the next."""
+    columns = [(name, own) for name, own in objects.items() if name != "sight"]
+    spans = pairwise(objects["sight"].searchsorted(sights).tolist())
+    return [{name: own[start:end] for name, own in columns} for start, end in spans]
 
 
 class MissingKind(DataError):
@@ -109,6 +126,15 @@ class ObjectKind(TargetKind):
         the part of each that is left. An object whose box is given back empty is dropped.
         """
         raise NotImplementedError
+
+    def move_all(self, objects: Targets, sights: Sequence[Sight]) -> Targets:
+        """The same for a whole batch's. `objects["sight"]` says which sight each one is in."""
+        moved = []
+        for sight, own in zip(sights, split(objects, range(len(sights) + 1)), strict=True):
+            if len(own["boxes"]):
+                sight.shot.blame()
+                moved.append(self.move(own, sight))
+        return joined(moved) if moved else {}
 
     def hide(self, objects: Targets, cover: Patch) -> Targets:
         """The columns that change when something is pasted over a sample's moved objects."""

@@ -15,7 +15,7 @@ from prefetchd.data.scene import Scene, Targets
 from prefetchd.data.storage import host_of, join
 from prefetchd.data.targets.kind import BatchForm, Columns, ImageKind, Returned
 from prefetchd.data.targets.placement import Placement
-from prefetchd_client.wire.arrays import cast, library
+from prefetchd_client.wire.arrays import converted
 from prefetchd_client.wire.errors import DataError, PrefetchError
 from prefetchd_client.wire.layout import Arrays
 
@@ -56,7 +56,10 @@ class LabelMaps(ImageKind):
     def join(self, parts: Sequence[LabelMaps], path: str) -> LabelMaps:
         first = parts[0]
         if any((own.classes, own.colours) != (first.classes, first.colours) for own in parts):
-            raise DataError(f"The label maps of {path} have different classes or colours.")
+            raise DataError(
+                f"The label maps of {path} have different classes or colours. "
+                "Make them alike, or train on each apart."
+            )
         seen = sorted({value for own in parts for value in own.seen})
         return LabelMaps(first.layout, first.classes, first.colours, seen=seen)
 
@@ -108,7 +111,7 @@ class LabelMaps(ImageKind):
         return {self.name: packed}
 
     def assemble(self, packed: Mapping[str, Any]) -> Targets:
-        return {self.name: cast(maps := packed[self.name], library(maps).int64)}
+        return {self.name: converted(packed[self.name], "int64")}
 
     def restore(self, found: Mapping[str, Any], placement: Placement) -> Targets:
         """Class numbers go by the nearest pixel, and scores [classes, H, W] bilinearly."""

@@ -6,9 +6,9 @@ neither stuffing nor markers. Whoever indexes one keeps eight bytes clear of its
 
 from __future__ import annotations
 
-from prefetchd.data.seek.kernels.jit import helper, inline, wide
-from prefetchd.data.seek.kernels.words import leading_zeros, load, store
-from prefetchd.data.seek.scan import Bytes
+from prefetchd.data.kernels.interface import Bytes
+from prefetchd.data.kernels.loops.jit import helper, inline, wide
+from prefetchd.data.kernels.loops.words import leading_zeros, load, store
 
 
 @inline

@@ -9,11 +9,14 @@ import numba
 
 _F = TypeVar("_F", bound=Callable[..., object])
 
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
-"""No reference counts on arrays, and no exception for a division by zero."""
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"nnan"}}
+"""No reference counts, no exception for a division by zero, and no NaN. No rounding changes."""
 
 wide = cast("Callable[[object], int]", numba.int64)
 """An array's element as an int64. Numba's `int` leaves it unsigned, and mixed signs give floats."""
+
+index = cast("Callable[[int], int]", numba.uint64)
+"""For indexing. A number that might be negative costs a test, which stops vectorising."""
 
 _INTERNAL: dict[str, Any] = _OPTIONS | {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}
 
@@ -31,3 +34,9 @@ def helper(function: _F) -> _F:
 def inline(function: _F) -> _F:
     """A helper for inner loops."""
     return cast("_F", numba.njit(forceinline=True, **_INTERNAL)(function))
+
+
+def share(function: Callable[..., object], body: Callable[..., object] | None = None) -> None:
+    """Let compiled code call a plain function. It runs `body` in its place, if that is given."""
+    overload: Any = numba.extending.overload
+    overload(function, _INTERNAL | {"forceinline": True}, strict=False)(lambda *_: body or function)

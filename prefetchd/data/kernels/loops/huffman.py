@@ -1,4 +1,4 @@
-"""Steps over Huffman codes (ITU-T T.81, annex C and F.2.2) without computing what they code.
+"""Shorts over Huffman codes (ITU-T T.81, annex C and F.2.2) without computing what they code.
 
 A step is what one code does. Its low byte is the bits to move on by: the code's own, and those of
 the value after it. Its high byte is the value's size for a DC code, and for an AC code the number
@@ -9,15 +9,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from prefetchd.data.seek.kernels.bits import highest, peek
-from prefetchd.data.seek.kernels.jit import helper, inline, wide
-from prefetchd.data.seek.scan import FIRST_AC, LOOKUP_BITS, TABLES, Bytes, Numbers, Steps
+from prefetchd.data.kernels.interface import FIRST_AC, LOOKUP_BITS, TABLES, Bytes, Numbers, Shorts
+from prefetchd.data.kernels.loops.bits import highest, peek
+from prefetchd.data.kernels.loops.jit import helper, inline, wide
 
 
 class Tables(NamedTuple):
     data: Bytes
     offsets: Numbers  # By table: where `data` has its 16 counts and then its symbols, or 0.
-    lookup: Steps  # By table and by the next LOOKUP_BITS bits: the step, unless its code is longer.
+    lookup: Shorts  # By table and the next LOOKUP_BITS bits: the step, unless its code is longer.
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Where seek points are kept, and how much of that file system they may take."""
+"""How much of a file system caches may take, and what kind it is."""
 
 from __future__ import annotations
 
@@ -6,18 +6,12 @@ import contextlib
 import os
 from pathlib import Path
 
-from prefetchd_client.wire.address import cache_directory
-
 LEFT_FREE = 2 * 2**30
 """Or a tenth of a small disk: checkpoints and indexes need the space more."""
-MOST_IN_MEMORY = 32 * 2**20
 
 
-def seek_folder() -> Path:
-    return cache_directory() / "seek"
-
-
-def make_folder(folder: Path) -> None:
+def make_private_folder(folder: Path) -> None:
+    """And its parent, if need be."""
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
 

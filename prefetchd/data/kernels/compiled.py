@@ -10,14 +10,11 @@ import contextlib
 import fcntl
 import hashlib
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 
-from prefetchd.data.seek import machine
-from prefetchd.data.seek.splicer import Kernels
-from prefetchd_client.wire.address import child_environment
+from prefetchd.data.kernels import machine
+from prefetchd.data.kernels.interface import Kernels
 
 _LOOK_EVERY = 0.25
 _CHECK_BYTES = 32
@@ -27,10 +24,8 @@ class Compiled:
     """The kernels in `folder`. Forks share those loaded before them, or else load their own."""
 
     def __init__(self, folder: Path) -> None:
-        here = Path(__file__).parent
-        sources = [here / "scan.py", here / "machine.py", *sorted(here.glob("kernels/*.py"))]
-        name = hashlib.sha256(repr(machine.describe()).encode())
-        for source in sources:
+        name = hashlib.sha256(repr((machine.describe(), machine.OBJECT_HEAD)).encode())
+        for source in sorted(Path(__file__).parent.rglob("*.py")):
             name.update(source.read_bytes())
         self.path = folder / f"{name.hexdigest()[:32]}.kernels"
         self._kernels: Kernels | None = None
@@ -44,13 +39,6 @@ class Compiled:
                 self._kernels = machine.link(code)
         return self._kernels
 
-    def compile_in_background(self) -> None:
-        """For use outside a daemon. The compiler dies with this process, and shares its stderr."""
-        command = [sys.executable, "-m", "prefetchd.data.seek", str(os.getpid())]
-        environment = child_environment()
-        compiler = subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd="/", env=environment)
-        os.register_at_fork(before=compiler.poll)  # There is no other time to reap it.
-
     def compile(self) -> None:
         """Unless another process does so first. The file appears whole or not at all."""
         with (self.path.parent / "compiler.lock").open("ab") as lock:
@@ -58,7 +46,7 @@ class Compiled:
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if self._read():
                 return
-            from prefetchd.data.seek.kernels.export import object_code
+            from prefetchd.data.kernels.loops.export import object_code
 
             code = object_code()
             machine.link(code)  # If it cannot be loaded, this is the process to find out.

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import struct
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd.data.seek.splicer import Kernels
+from prefetchd.data.kernels.interface import Kernels
 
 llvm: Any = importlib.import_module("llvmlite.binding")
 
-SYMBOL = "prefetchd_seek_{}"
-_ARRAYS = {"digest": 2, "record": 5, "splice": 8}
+SYMBOL = "prefetchd_{}"
+OBJECT_HEAD = object.__basicsize__
+"""The bytes that every Python object begins with."""
 
 
 def describe() -> tuple[str, str, str]:
@@ -38,15 +40,16 @@ def link(code: bytes) -> Kernels:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    addresses = {name: engine.get_function_address(SYMBOL.format(name)) for name in _ARRAYS}
+    addresses = {name: engine.get_function_address(SYMBOL.format(name)) for name in Kernels._fields}
     engine.detach()  # It owns the code, which must last as long as the process.
 
     def kernel(name: str) -> Callable[..., int]:
-        pairs = [ctypes.c_void_p, ctypes.c_int64] * _ARRAYS[name]
-        function = ctypes.CFUNCTYPE(ctypes.c_int64, *pairs)(addresses[name])
+        function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(addresses[name])
 
         def call(*arrays: NDArray[np.generic]) -> int:
-            return int(function(*[part for a in arrays for part in (a.ctypes.data, len(a))]))
+            """The kernel reads the arrays' own headers, which is far quicker than asking NumPy."""
+            result: int = function(struct.pack(f"{len(arrays)}Q", *map(id, arrays)))
+            return result
 
         return call
 

@@ -12,11 +12,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from prefetchd.data.seek.kernels.bits import copy, highest, peek, put, stuff, unstuff
-from prefetchd.data.seek.kernels.huffman import Tables, fill_lookup, next_step, skip_ac
-from prefetchd.data.seek.kernels.jit import helper, inline, kernel, wide
-from prefetchd.data.seek.kernels.words import leading_zeros
-from prefetchd.data.seek.scan import MCU_BYTES, TABLES, Bytes, Numbers, Steps
+from prefetchd.data.kernels.interface import MCU_BYTES, TABLES, Bytes, Numbers, Shorts
+from prefetchd.data.kernels.loops.bits import copy, highest, peek, put, stuff, unstuff
+from prefetchd.data.kernels.loops.huffman import Tables, fill_lookup, next_step, skip_ac
+from prefetchd.data.kernels.loops.jit import helper, inline, kernel, wide
+from prefetchd.data.kernels.loops.words import leading_zeros
 
 _DC_BITS, _DC_MASK, _BIT = 11, 2**11 - 1, 33
 _DCS = 2**_BIT - 1
@@ -38,7 +38,7 @@ class _Scan(NamedTuple):
 
 
 @inline
-def _open(data: Bytes, plan: Numbers, lookup: Steps, stream: Bytes) -> _Scan:
+def _open(data: Bytes, plan: Numbers, lookup: Shorts, stream: Bytes) -> _Scan:
     tables = Tables(data, plan[5 : 5 + TABLES], lookup)
     return _Scan(plan[0], plan[1], plan[2], plan[3], plan[4], plan[5 + TABLES :], tables, stream)
 
@@ -88,7 +88,7 @@ def _walk(scan: _Scan, point: int, mcu: int, goal: int, size: int) -> int:
 
 
 @kernel
-def record(data: Bytes, plan: Numbers, lookup: Steps, stream: Bytes, points: Numbers) -> int:
+def record(data: Bytes, plan: Numbers, lookup: Shorts, stream: Bytes, points: Numbers) -> int:
     """Fill `points`, unless the scan has any flaw: what libjpeg makes of one is not local."""
     scan = _open(data, plan, lookup, stream)
     if not fill_lookup(scan.tables):
@@ -157,7 +157,7 @@ def _recode(
 def splice(
     data: Bytes,
     plan: Numbers,
-    lookup: Steps,
+    lookup: Shorts,
     stream: Bytes,
     points: Numbers,
     cut: Numbers,
