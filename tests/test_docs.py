@@ -1,4 +1,4 @@
-"""Runs the manual's Python examples, page by page, and follows its links."""
+"""Runs the manual's Python examples, parses its commands, and follows its links."""
 
 import doctest
 import inspect
@@ -11,10 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import typer
 from torch.utils.data import DataLoader
 
 import prefetchd
-from prefetchd import ImageData, PrefetchClient, recipes
+from prefetchd import ImageData, PrefetchClient, Recipe, recipes
+from prefetchd.cli import app
 from prefetchd.data import sources
 from prefetchd.data.ops.op import Draw
 from prefetchd.data.scene import Scene, Shot
@@ -33,17 +35,22 @@ def examples(page):
 def run(page, names):
     """Every dataset that an example names must open, and every loader must give a batch."""
     for code in examples(page):
+        before = dict(names)
         exec(compile(code, str(page), "exec"), names)
-        for name in ("train", "val", "data"):
-            assert name not in names or names[name][0][0].ndim == 3
-        assert "recipe" not in names or ImageData("coco", names["recipe"])[1][0].ndim == 3
-        assert "loader" not in names or next(iter(names["loader"])) is not None
+        for value in [own for name, own in names.items() if own is not before.get(name)]:
+            if isinstance(value, Recipe):
+                assert ImageData("coco", value)[1][0].ndim == 3
+            elif isinstance(value, ImageData):
+                assert value[0][0].ndim == 3
+            elif isinstance(value, PrefetchClient):
+                assert next(iter(value)) is not None
 
 
 @pytest.fixture
 def names(tmp_path, monkeypatch, daemon):
     """The files and the variables that the examples take for granted."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["train.py", "1"])
     monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
     path = make_coco(tmp_path / "coco", 5)
     (tmp_path / "coco/annotations").mkdir()
@@ -113,6 +120,19 @@ def test_the_docstrings_examples_run(names):
         own = names | {"loader": PrefetchClient(names["loader"].dataset, 2)}
         for example in doctest.DocTestParser().get_examples(inspect.getdoc(value)):
             exec(compile(example.source, name, "exec"), own)
+
+
+def test_the_commands_shown_take_those_options():
+    top = typer.main.get_command(app)
+    shown = re.compile(r"(?:^|^\$ |`)prefetchd ([^`#&\n]*)", re.MULTILINE)
+    lines = [line for page in PAGES for line in shown.findall(page.read_text())]
+    assert len(lines) > 20
+    for line in lines:
+        command = top
+        for word in line.partition(" -- ")[0].split():
+            command = top.commands.get(word, command)
+            flags = {flag for own in command.params for flag in own.opts + own.secondary_opts}
+            assert not word.startswith("-") or word in flags, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
