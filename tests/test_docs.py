@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import json
 import re
 import shutil
 import sys
@@ -26,6 +27,7 @@ from tests.support import make_coco, picture
 
 TOP = Path(__file__).parents[1]
 PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")])
+COCO = "coco/annotations/instances_val2017.json"
 
 
 def examples(page):
@@ -46,30 +48,38 @@ def run(page, names):
                 assert next(iter(value)) is not None
 
 
-@pytest.fixture
-def names(tmp_path, monkeypatch, daemon):
-    """The files and the variables that the examples take for granted."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["train.py", "1"])
-    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
-    path = make_coco(tmp_path / "coco", 5)
-    (tmp_path / "coco/annotations").mkdir()
-    path = path.rename(tmp_path / "coco/annotations/instances_val2017.json")
-    shutil.copy(path, "more.json")
-    shutil.copytree("coco/images", "photos")
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """A folder with the datasets that the examples take for granted."""
+    top = tmp_path_factory.mktemp("docs")
+    coco = json.loads((made := make_coco(top / "coco", 5)).read_text())
+    made.unlink()
+    for own in coco["annotations"]:
+        x, y, w, h = own["bbox"]
+        own["segmentation"] = [[x, y, x + w, y, x + w, y + h]]
+    texts = dict.fromkeys([COCO, "more.json"], json.dumps(coco))
+    texts["mine/data.yaml"] = "train: train/images\nnames: [a]"
+    shutil.copytree(top / "coco/images", top / "photos")
     for folder in ("datasets/books/train", "datasets/books/val", "mine/train"):
-        shutil.copytree("photos", f"{folder}/images")
-        Path(folder, "labels").mkdir()
-        Path(folder, "labels/0.txt").write_text("0 0.5 0.5 0.2 0.2")
-    Path("mine/data.yaml").write_text("train: train/images\nnames: [a]")
-    for year in (2007, 2012):
-        shutil.copytree("photos", (top := Path(f"VOCdevkit/VOC{year}")) / "JPEGImages")
-        for file, text in [
-            ("Annotations/0.xml", "<annotation/>"),
-            ("ImageSets/Main/trainval.txt", "0"),
-        ]:
-            (top / file).parent.mkdir(parents=True)
-            (top / file).write_text(text)
+        shutil.copytree(top / "photos", top / folder / "images")
+        texts[f"{folder}/labels/0.txt"] = "0 0.5 0.5 0.2 0.2"
+    for folder in ("VOCdevkit/VOC2007", "VOCdevkit/VOC2012"):
+        shutil.copytree(top / "photos", top / folder / "JPEGImages")
+        texts[f"{folder}/Annotations/0.xml"] = "<annotation/>"
+        texts[f"{folder}/ImageSets/Main/trainval.txt"] = "0"
+    for file, text in texts.items():
+        (top / file).parent.mkdir(parents=True, exist_ok=True)
+        (top / file).write_text(text)
+    return top
+
+
+@pytest.fixture
+def names(files, monkeypatch):
+    """The variables that they take for granted. No process is started, which keeps them cheap."""
+    monkeypatch.chdir(files)
+    monkeypatch.setattr(sys, "argv", ["train.py", "1"])
+    monkeypatch.setenv("PREFETCHD_IN_PROCESS", "1")
+    path = files / COCO
     dataset = list(range(32))
     return {name: getattr(prefetchd, name) for name in prefetchd.__all__} | {
         "path": path,
@@ -87,10 +97,16 @@ def names(tmp_path, monkeypatch, daemon):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if examples(p) and p.stem != "CONTRIBUTING"], ids=lambda p: p.stem
+    "page", [p for p in PAGES if examples(p) and p.parent != TOP], ids=lambda p: p.stem
 )
 def test_a_pages_examples_run(page, names):
     run(page, names)
+
+
+def test_the_readmes_examples_run_on_a_daemon(names, daemon, monkeypatch):
+    monkeypatch.delenv("PREFETCHD_IN_PROCESS")
+    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
+    run(TOP / "README.md", names)
 
 
 def test_what_contributors_are_shown_works(tmp_path, monkeypatch):
