@@ -42,7 +42,10 @@ class Splicer:
     def record(self) -> bytes:
         """The points, or nothing if the scan is flawed."""
         points = np.empty(self._count, np.int64)
-        return b"" if self._kernels.record(*self._reading, points) < 0 else points.tobytes()
+        data, plan, lookup, stream = self._reading
+        longer = np.empty(2 * len(lookup), np.uint16)  # Leaps repay their table over a whole file.
+        flawed = self._kernels.record(data, plan, longer, stream, points) < 0
+        return b"" if flawed else points.tobytes()
 
     def read(
         self, points: bytes, reduction: int, bgr: bool, rows: range, columns: range

@@ -12,9 +12,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from prefetchd.data.kernels.interface import MCU_BYTES, TABLES, Bytes, Numbers, Shorts
+from prefetchd.data.kernels.interface import LOOKUP_BITS, MCU_BYTES, TABLES, Bytes, Numbers, Shorts
 from prefetchd.data.kernels.loops.bits import copy, highest, peek, put, stuff, unstuff
-from prefetchd.data.kernels.loops.huffman import Tables, fill_lookup, next_step, skip_ac
+from prefetchd.data.kernels.loops.huffman import Tables, fill_leaps, fill_lookup, next_step, skip_ac
 from prefetchd.data.kernels.loops.jit import helper, inline, kernel, wide
 from prefetchd.data.kernels.loops.words import leading_zeros
 
@@ -39,7 +39,8 @@ class _Scan(NamedTuple):
 
 @inline
 def _open(data: Bytes, plan: Numbers, lookup: Shorts, stream: Bytes) -> _Scan:
-    tables = Tables(data, plan[5 : 5 + TABLES], lookup)
+    """`lookup` is twice as long if it has room for leaps. If not, each leap is one step."""
+    tables = Tables(data, plan[5 : 5 + TABLES], lookup, lookup[-(TABLES << LOOKUP_BITS) :])
     return _Scan(plan[0], plan[1], plan[2], plan[3], plan[4], plan[5 + TABLES :], tables, stream)
 
 
@@ -93,6 +94,7 @@ def record(data: Bytes, plan: Numbers, lookup: Shorts, stream: Bytes, points: Nu
     scan = _open(data, plan, lookup, stream)
     if not fill_lookup(scan.tables):
         return -1
+    fill_leaps(scan.tables)
     total, at = scan.rows * scan.columns, scan.start
     point, size, count, mcu = wide(_ZERO_DCS), wide(0), 0, wide(0)
     while mcu < total:
