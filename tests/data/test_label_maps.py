@@ -23,6 +23,9 @@ from prefetchd import (
     ops,
     recipes,
 )
+from prefetchd.data.ops.op import Draw
+from prefetchd.data.render import label_maps
+from prefetchd.data.scene import Scene, Shot
 from tests.data.drawn import batch_of, in_numpy, pixels_of, write_coco
 from tests.data.test_geometry import chains, deep_inside, eroded, mosaics, partners, seeds
 
@@ -259,3 +262,32 @@ def test_a_function_must_keep_whole_classes(blocks):
         batch_of(in_numpy(blocks, [blur]), [0])
     with pytest.raises(DataError, match=r"needs boxes.*a label map for each"):
         len(ImageData(blocks, recipes.yolox()))
+
+
+def test_a_reordered_palette_goes_by_the_tables_colours(tmp_path):
+    picture = Image.fromarray(np.array([[0, 1, 2]], np.uint8))
+    picture.putpalette([128, 0, 0, 0, 0, 0, 0, 200, 0])
+    write(tmp_path, [picture])
+    (tmp_path / "class_dict.csv").write_text("name,r,g,b\nvoid,0,0,0\ngrass,0,200,0\nroof,128,0,0")
+    assert only(tmp_path).tolist() == [[2, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("count", "names", "doubt"), [(3, "cat\ndog", "names for only 2"), (256, "", "smoothed")]
+)
+def test_more_values_than_are_likely_bring_a_note(tmp_path, count, names, doubt):
+    write(tmp_path, [np.arange(count).astype(np.uint8)[None]])
+    if names:
+        (tmp_path / "classes.txt").write_text(names)
+    assert doubt in ImageData(tmp_path, recipes.semantic(8))._composer.samples.info.notes[0]
+
+
+@given(chains, seeds)
+def test_class_areas_are_those_of_the_drawn_map(chain, seed):
+    values = np.random.default_rng(seed).integers(0, 4, (6, 8), np.uint8).repeat(9, 0).repeat(7, 1)
+    scene, draw = Scene.of(Shot(None, (56, 54), {"label_maps": values}), 56, 54), Draw(seed)
+    for op in chain:
+        scene = op.apply(scene, draw)
+    counts = np.bincount(label_maps.render(scene, 3).ravel(), minlength=4)[:3]
+    areas = label_maps.class_areas(scene, 3)
+    assert areas[areas > 0].tolist() == counts[counts > 0].tolist()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from prefetchd.data.targets.canvas import FONT, Canvas, one_line
+from prefetchd.data.targets.canvas import FONT, Canvas, shortened
 
 _GAP, _CAPTION = 4, 18
 _PAPER = 24, 24, 24
@@ -30,6 +30,6 @@ def draw_sheet(cells: Sequence[Cell], side: int) -> Image.Image:
     for number, cell in enumerate(cells):
         card = Image.new("RGB", (side, side + _CAPTION), _PAPER)
         card.paste(cell.picture)
-        ImageDraw.Draw(card).text((2, side + 2), one_line(cell.caption, 200), Canvas.INK, FONT)
+        ImageDraw.Draw(card).text((2, side + 2), shortened(cell.caption, 200), Canvas.INK, FONT)
         sheet.paste(card, (_GAP + number % columns * across, _GAP + number // columns * down))
     return sheet

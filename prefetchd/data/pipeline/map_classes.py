@@ -12,6 +12,7 @@ from prefetchd_client.wire.output import Output
 
 _CITYSCAPES = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 """The ids of the 19 classes that its benchmark evaluates."""
+_MOST_PLAUSIBLE = 200  # Classes that nothing names, in the few maps that are probed.
 
 
 class MapClasses(NamedTuple):
@@ -59,4 +60,15 @@ def _doubts(kind: LabelMaps, ignore: int) -> list[str]:
         return ['label maps in which 0 is a class (relabel="ade20k" in the recipe ignores it)']
     if kind.layout == "cityscapes" and any(len(_CITYSCAPES) <= v < 255 for v in kind.seen):
         return ['label maps of raw ids (relabel="cityscapes" in the recipe gives the usual 19)']
+    highest = max({*kind.seen} - {ignore}, default=0)
+    if highest >= len(kind.classes) > 0:
+        return [
+            f"label maps with the value {highest}, but names for only {len(kind.classes)} classes "
+            "(if 0 is the background, list that first)"
+        ]
+    if not kind.classes and len(kind.seen) > _MOST_PLAUSIBLE:
+        return [
+            f"label maps with {len(kind.seen)} different values, as if their edges were smoothed "
+            "(save them without antialiasing, or give relabel= in the recipe)"
+        ]
     return []

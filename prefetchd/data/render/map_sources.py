@@ -94,9 +94,11 @@ class MapFile(LabelMap):
         pixels = self._decode(retrying(storage_of(self.file).read, self.file, 0, None)[0])
         if pixels.ndim == 3:
             return self._classes_of(pixels)
+        if pixels.dtype == np.uint8:
+            return pixels
         if pixels.dtype.kind == "f" or pixels.min() < 0 or int(pixels.max()) > MAX_VALUE:
             raise self._bad(f"holds other values than whole numbers from 0 to {MAX_VALUE}.")
-        return pixels.astype(np.uint8 if pixels.itemsize == 1 else np.int32, copy=False)
+        return pixels.astype(np.int32, copy=False)
 
     def _decode(self, data: bytes) -> NDArray[Any]:
         try:
@@ -107,17 +109,34 @@ class MapFile(LabelMap):
                     raise self._bad(f"has more than {MAX_PIXELS:,} pixels.")
                 if image.mode == "1":
                     return np.asarray(image).astype(np.uint8)
+                if image.mode == "P" and (classes := self._classes_of_palette(image)) is not None:
+                    return classes
                 if image.mode in ("LA", "PA"):
                     return np.asarray(image)[..., 0]
                 if len(image.getbands()) > 1:
                     return np.asarray(image.convert("RGB"))
-                return np.asarray(np.asarray(image) // _grey_step(image, data))
+                step = _grey_step(image, data)
+                return np.asarray(image) // step if step > 1 else np.asarray(image)
         except (BadImage, MemoryError):
             raise
         except UnidentifiedImageError:
             raise self._bad("is damaged, or is no image.") from None
         except Exception as error:  # Pillow has many kinds of error for damaged content.
             raise self._bad(f"is damaged: {error}.") from None
+
+    def _classes_of_palette(self, image: Image.Image) -> Values | None:
+        """By colour, if the table has each one that is used: optimisers reorder palettes."""
+        if not self._colours:
+            return None
+        labels = {tuple(own): label for label, own in reversed([*enumerate(self._colours)])}
+        palette = image.getpalette() or []
+        used = [number for number, count in enumerate(image.histogram()) if count]
+        found = [labels.get(tuple(palette[3 * number : 3 * number + 3])) for number in used]
+        if None in found or len(set(found)) < len(found) or found == used:
+            return None
+        table = np.zeros(256, np.int32)
+        table[used] = found
+        return table.take(np.asarray(image))
 
     def _classes_of(self, rgb: NDArray[np.uint8]) -> Values:
         """Greys are class numbers, unless the table explains them all."""

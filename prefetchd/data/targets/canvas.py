@@ -40,7 +40,7 @@ class Canvas:
     def tag(self, label: int, x: float, y: float, remark: str = "") -> None:
         """Write the class's name above that point."""
         name = self.classes[label] if 0 <= label < len(self.classes) else str(label)
-        name = one_line(name, _LONGEST_NAME) + remark
+        name = shortened(name, _LONGEST_NAME) + remark
         x, y = min(x, max(0, self._image.width - FONT.getlength(name) - 4)), max(0, y - 14)
         self.pen.rectangle((x, y, x + FONT.getlength(name) + 4, y + 14), self.colour(label))
         self.pen.text((x + 2, y), name, "black", FONT)
@@ -49,5 +49,5 @@ class Canvas:
         return Image.composite(self._lines.convert("RGB"), self._image, self._lines)
 
 
-def one_line(text: str, most: int) -> str:
+def shortened(text: str, most: int) -> str:
     return " ".join(printable(text[:most]).split())

@@ -79,13 +79,10 @@ class LabelMaps(ImageKind):
 
     def largest_share(self, scene: Scene) -> float:
         """That of the commonest class, among a scene's pixels that are not ignored."""
-        values = self.move(scene).ravel()
-        starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))  # Runs are far fewer.
-        lengths, labels = np.diff(starts, append=len(values)), values[starts]
-        if not (kept := labels != self.ignore).any():
-            return 1.0
-        counts = np.bincount(labels[kept] - labels[kept].min(), lengths[kept])
-        return float(counts.max() / counts.sum())
+        from prefetchd.data.render.label_maps import class_areas
+
+        areas = class_areas(scene, self.ignore)
+        return float(areas.max() / total) if (total := areas.sum()) else 1.0
 
     def paste(self, under: Any, over: Any, cover: Patch) -> Any:
         x0, y0, x1, y1 = cover.box
