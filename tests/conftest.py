@@ -44,7 +44,7 @@ def private_environment(pytestconfig):
         for name in list(os.environ):
             if name.startswith("PREFETCHD_") or name in ("RANK", "WORLD_SIZE", "SLURM_JOB_ID"):
                 patch.delenv(name)
-        # The kernels take 8 s to compile, so one copy serves all runs in this checkout.
+        # The kernels are slow to compile, so one copy serves all runs in this checkout.
         patch.setenv("XDG_CACHE_HOME", str(kernels := pytestconfig.cache.mkdir("kernels")))
         subprocess.run([sys.executable, "-m", "prefetchd.data.kernels"], check=True)
         shutil.copytree(kernels, home, dirs_exist_ok=True)

@@ -282,7 +282,7 @@ def test_more_values_than_are_likely_bring_a_note(tmp_path, count, names, doubt)
     assert doubt in ImageData(tmp_path, recipes.semantic(8))._composer.samples.info.notes[0]
 
 
-@given(chains, seeds)
+@given(chains(), seeds)
 def test_class_areas_are_those_of_the_drawn_map(chain, seed):
     values = np.random.default_rng(seed).integers(0, 4, (6, 8), np.uint8).repeat(9, 0).repeat(7, 1)
     scene, draw = Scene.of(Shot(None, (56, 54), {"label_maps": values}), 56, 54), Draw(seed)

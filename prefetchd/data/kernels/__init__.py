@@ -1,4 +1,4 @@
-"""Compiled loops for the built-in path. docs/kernels.md says how they are made and loaded.
+"""Compiled loops for the built-in path. docs/seek-points.md says how they are made and loaded.
 
 They are optional, so whoever calls one has a second way to the very same bytes.
 """
