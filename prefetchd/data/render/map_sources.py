@@ -131,8 +131,8 @@ class MapFile(LabelMap):
         labels = {tuple(own): label for label, own in reversed([*enumerate(self._colours)])}
         palette = image.getpalette() or []
         used = [number for number, count in enumerate(image.histogram()) if count]
-        found = [labels.get(tuple(palette[3 * number : 3 * number + 3])) for number in used]
-        if None in found or len(set(found)) < len(found) or found == used:
+        found = [labels.get(tuple(palette[3 * number : 3 * number + 3]), -1) for number in used]
+        if -1 in found or len(set(found)) < len(found) or found == used:
             return None
         table = np.zeros(256, np.int32)
         table[used] = found
