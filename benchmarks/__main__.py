@@ -7,15 +7,11 @@ import sys
 from pathlib import Path
 
 from prefetchd import ImageData
-from prefetchd.data.origin import describe
-from prefetchd.data.sources import find_source
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 COMMANDS = {
-    "crops": "crops {pictures} --annotations {annotations}",
-    "detection": "detection {coco}",
-    "boxes": "detection {coco} --boxes",
-    "limit": "limit {coco}",
+    "speed": "speed --coco {coco}",
+    "profile": "profile --coco {coco}",
     "starts": "starts {coco}",
     "memory": "memory {coco} --plot {images}/memory.png",
     "waiting": "waiting {coco}",
@@ -42,10 +38,7 @@ def main():
     parser.add_argument("--large", type=Path, help="a JSON file of COCO train's size and images")
     parser.add_argument("--only", nargs="+", choices=COMMANDS, default=list(COMMANDS))
     options = parser.parse_args()
-    values = vars(options) | {
-        "annotations": find_source(describe(options.coco, format="coco"))[1].file,
-        "pictures": Path(ImageData(options.coco, [])._catalog[0].file).parent,
-    }
+    values = vars(options) | {"pictures": Path(ImageData(options.coco, [])._catalog[0].file).parent}
     failed = []
     for name in options.only:
         if "{large}" in COMMANDS[name] and not options.large:

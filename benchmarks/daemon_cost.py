@@ -21,7 +21,7 @@ from prefetchd_client.wire.ordering import Asked
 def take_batches(socket, folder):
     """Below PrefetchClient, so that the daemon is the limit."""
     feed = DaemonSession(Target.of(socket, 30))
-    handle = feed.open(ImageData(folder, [])._describe(Asked())[0], None)
+    handle = feed.open(ImageData(folder, [])._describe(Asked()).spec, None)
     work, owed = encode(Work([0], [0])), collections.deque()
     while True:
         while len(owed) < feed.depth:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import random
 import struct
 import tempfile
 from pathlib import Path
@@ -57,6 +58,16 @@ def laid_out(path, count, masks=False, distinct=False):
 
 def annotation_file(top):
     return Path(top) / "annotations/instances.json"
+
+
+def files_in(top):
+    """In the order of the annotations."""
+    return [str(file) for file in sorted((top / "images").iterdir(), key=lambda own: int(own.stem))]
+
+
+def long_order(count):
+    """Many shuffled epochs as one, so that a timed run seldom meets the end of an epoch."""
+    return [i for _ in range(-(-200_000 // count)) for i in random.sample(range(count), count)]
 
 
 def _commented(file, number):

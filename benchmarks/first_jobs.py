@@ -2,12 +2,10 @@
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 
-from benchmarks.harness import in_fresh_process
+from benchmarks.harness import compile_kernels, in_fresh_process
 from prefetchd import ImageData, PrefetchClient, recipes
 
 SECONDS = 5
@@ -33,7 +31,7 @@ def main():
         os.environ.update(XDG_CACHE_HOME=folder, XDG_RUNTIME_DIR=folder)
         os.environ.pop("PREFETCHD_SOCKET", None)
         rates = [in_fresh_process(job, coco) for _ in range(3)]
-        subprocess.run([sys.executable, "-m", "prefetchd.data.kernels"], check=True)
+        compile_kernels()
         compiled = in_fresh_process(job, coco)
     print("| Job | Images/s | Of the rate once compiled |\n|---|---|---|")
     for number, rate in enumerate(rates, 1):

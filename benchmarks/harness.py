@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 CPUS = len(os.sched_getaffinity(0))
 MIB = 2**20
-SPAWN = multiprocessing.get_context("spawn")
+FORK, SPAWN = multiprocessing.get_context("fork"), multiprocessing.get_context("spawn")
 
 
 def named(choices):
@@ -37,13 +37,17 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def rotated(names, number):
+    """Their order in a round: each round starts with the next one."""
+    first = number % len(names := list(names))
+    return names[first:] + names[:first]
+
+
 def interleave(contestants, rounds):
-    """`contestants` maps names to (function, *arguments). Each round starts with the next one."""
-    names = list(contestants)
-    results = {name: [] for name in names}
+    """`contestants` maps names to (function, *arguments)."""
+    results = {name: [] for name in contestants}
     for number in range(rounds):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
+        for name in rotated(contestants, number):
             results[name].append(in_fresh_process(*contestants[name]))
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
     return results
@@ -53,6 +57,11 @@ def ratio(ours, theirs):
     """The median of the rounds' own ratios, and their range."""
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
     return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
+
+
+def endless(loader):
+    while True:
+        yield from loader
 
 
 def steady_rate(loader, warm_up, batches):

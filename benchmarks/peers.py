@@ -1,4 +1,4 @@
-"""Other projects' detection loaders, made as their own trainers make them.
+"""Other projects' loaders. YOLOX's and Ultralytics' are made as their own trainers make them.
 
 docs/performance.md says how to install them.
 """
@@ -6,12 +6,13 @@ docs/performance.md says how to install them.
 import contextlib
 import importlib.util
 import io
+import itertools
 import json
 import os
 import sys
 import tempfile
 
-from benchmarks.data import annotation_file
+from benchmarks.data import annotation_file, files_in
 from benchmarks.harness import CPUS
 
 _IMPORTS = {"yolox": ["yolox.config", "yolox.data"], "ultralytics": ["ultralytics.data"]}
@@ -41,6 +42,28 @@ def load(module):
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
     torch.multiprocessing.set_start_method("fork", force=True)
+
+
+def dali_crops(top, batch_size, gpu=False):
+    """Without end. It decodes only each crop, and its uint8 batches stay in its own memory."""
+    from nvidia.dali import fn, pipeline_def
+
+    @pipeline_def(batch_size=batch_size, num_threads=CPUS, device_id=0 if gpu else None, seed=0)
+    def crops():
+        files, labels = fn.readers.file(files=files_in(top), shuffle_after_epoch=True)
+        images = fn.decoders.image_random_crop(
+            files,
+            device="mixed" if gpu else "cpu",
+            random_area=[0.08, 1.0],
+            random_aspect_ratio=[3 / 4, 4 / 3],
+            num_attempts=10,
+        )
+        mirror = fn.random.coin_flip()
+        return fn.resize_crop_mirror(images, size=[224, 224], antialias=True, mirror=mirror), labels
+
+    pipeline = crops()
+    pipeline.build()
+    return (pipeline.run() for _ in itertools.count())
 
 
 def yolox_loader(top, batch_size, cache=False, workers=CPUS):

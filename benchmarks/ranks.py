@@ -2,14 +2,11 @@
 
 import contextlib
 import gc
-import multiprocessing
 import os
 import warnings
 
-from benchmarks.harness import daemon
+from benchmarks.harness import FORK, daemon
 from prefetchd_client.session.status import read_status
-
-FORK = multiprocessing.get_context("fork")
 
 
 @contextlib.contextmanager

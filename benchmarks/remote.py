@@ -16,9 +16,8 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.data import laid_out
-from benchmarks.harness import daemon, ratio
+from benchmarks.harness import compile_kernels, daemon, ratio, rotated
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.data.kernels.start import compile_ahead
 from prefetchd_client.session.status import read_status
 
 IMAGES = 1248
@@ -97,7 +96,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4)
     options = parser.parse_args()
-    compile_ahead()
+    compile_kernels()
     logging.getLogger("prefetchd").setLevel(logging.ERROR)
     with laid_out(options.coco, IMAGES) as top, places(top) as found:
         names = list(found)
@@ -105,7 +104,7 @@ def main():
         for workload in options.only:
             rates = {name: [] for name in names}
             for number in range(options.rounds):
-                for name in names[number % 3 :] + names[: number % 3]:
+                for name in rotated(names, number):
                     rates[name].append(rate(*found[name], workload, options.seconds))
                     print(f"{workload}, {name}: {rates[name][-1]:.0f} images/s", file=sys.stderr)
             rows[names[0]].append(f"{statistics.median(rates[names[0]]):.0f} images/s")

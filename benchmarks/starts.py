@@ -1,4 +1,4 @@
-"""One rank: the time to the first batch, the wait as a later epoch starts, and the steady rate."""
+"""One rank: the time to the first batch, and the wait as a later epoch starts."""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ import time
 
 from benchmarks import loaders
 from benchmarks.data import laid_out
-from benchmarks.harness import CPUS, interleave, steady_rate
+from benchmarks.harness import interleave
 from benchmarks.ranks import run_ranks, service
 
 BATCH, SHORT_EPOCH, PAUSE = 8, 5, 0.4
@@ -18,8 +18,7 @@ def first_batch(rank, world, meet, make, top):
     begun = time.perf_counter()
     batches = iter(make(top, BATCH, rank, world))
     next(batches)
-    first = time.perf_counter() - begun
-    return first, BATCH * steady_rate(batches, 4 * CPUS, 20 * CPUS)[0]
+    return time.perf_counter() - begun
 
 
 def epoch_wait(rank, world, meet, make, top):
@@ -38,7 +37,7 @@ def measure(make, long, short):
     (long / "labels.cache").unlink(missing_ok=True)
     ours = make in (loaders.built_in, loaders.own_dataset)
     with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"], service(ours):
-        return *run_ranks(1, first_batch, make, long)[0], *run_ranks(1, epoch_wait, make, short)
+        return *run_ranks(1, first_batch, make, long), *run_ranks(1, epoch_wait, make, short)
 
 
 def main():
@@ -53,12 +52,10 @@ def main():
     ):
         runs = {name: (measure, make, long, short) for name, make in loaders.contestants().items()}
         results = interleave(runs, options.rounds)
-    print(
-        "| Loader | First batch, s | Images/s | Wait at an epoch's start, ms |\n|---|---|---|---|"
-    )
+    print("| Loader | First batch, s | Wait at an epoch's start, ms |\n|---|---|---|")
     for name, rounds in results.items():
-        first, rate, wait = map(statistics.median, zip(*rounds, strict=True))
-        print(f"| {name} | {first:.1f} | {rate:.0f} | {1000 * wait:.0f} |")
+        first, wait = map(statistics.median, zip(*rounds, strict=True))
+        print(f"| {name} | {first:.1f} | {1000 * wait:.0f} |")
 
 
 if __name__ == "__main__":

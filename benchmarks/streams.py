@@ -11,7 +11,7 @@ import webdataset
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from benchmarks.harness import CPUS, daemon, ratio, steady_rate
+from benchmarks.harness import CPUS, daemon, ratio, rotated, steady_rate
 from prefetchd import PrefetchClient
 
 BATCH, WARM_UP, BATCHES = 16, 8 * CPUS, 48 * CPUS
@@ -60,7 +60,7 @@ def main():
         for lanes in LANES:
             results = {theirs: [], ours: []}
             for number in range(options.rounds):  # Both fork their workers from this process.
-                for way in (ours, theirs) if number % 2 else (theirs, ours):
+                for way in rotated(results, number):
                     results[way].append(way(shards, lanes))
             rates = " | ".join(f"{statistics.median(rates):.0f}" for rates in results.values())
             print(f"| {lanes} | {rates} | {ratio(results[ours], results[theirs])} |", flush=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.data import annotation_file
-from prefetchd import ImageData, recipes
+from prefetchd import Batch, ImageData, recipes
 from prefetchd.system import linux
 from prefetchd.worker.images import ImageProducer
 from prefetchd_client.wire import layout
@@ -18,6 +18,7 @@ class Workload(NamedTuple):
     title: str
     batch: int
     data: Callable  # From a folder that `laid_out` made.
+    finish: Callable = tuple  # What a training step asks of each batch.
 
 
 def _objects(recipe):
@@ -25,11 +26,15 @@ def _objects(recipe):
 
 
 def _crops(top):
-    return ImageData(top / "images", recipes.classify_train(224))
+    return ImageData(top / "images", recipes.classify_train(224), format="images")
 
 
 def _semantic(top):
     return ImageData(top / "images", recipes.semantic(512), label_maps=top / "maps")
+
+
+def _for_detr(batch):
+    return batch.pixel_mask(), batch.relative_targets()
 
 
 WORKLOADS = {
@@ -37,9 +42,11 @@ WORKLOADS = {
     "ultralytics": Workload(
         "`ultralytics(640)`, batch partners", 16, _objects(recipes.ultralytics(partners="batch"))
     ),
-    "yolox": Workload("`yolox(640)`", 16, _objects(recipes.yolox(640))),
+    "yolox": Workload(
+        "`yolox(640)`", 16, _objects(recipes.yolox(640, dtype="float32")), Batch.padded
+    ),
     "mask_rcnn": Workload("`mask_rcnn(1024)`", 2, _objects(recipes.mask_rcnn(1024))),
-    "detr": Workload("`detr()`", 2, _objects(recipes.detr())),
+    "detr": Workload("`detr()`", 2, _objects(recipes.detr()), _for_detr),
     "semantic": Workload("`semantic(512)`", 4, _semantic),
 }
 
