@@ -73,7 +73,10 @@ class _Patch:
 
         name = f"{type(loader).__name__} of {type(loader.dataset).__name__}"
         if self.options.strict:
-            raise PrefetchError(f"prefetchd cannot serve the {name}: {reason.rstrip('.')}.")
+            raise PrefetchError(
+                f"prefetchd cannot serve the {name}: {reason.rstrip('.')}. Without --strict, it "
+                "keeps torch's own workers."
+            )
         if name not in self._said:
             self._said.add(name)
             report_unserved(name)
@@ -138,7 +141,7 @@ def _apply(options: InstallOptions) -> None:
         text = f"prefetchd does not know the DataLoader of torch {torch.__version__}"
         if options.strict:
             raise PrefetchError(f"{text}. Upgrade prefetchd.")
-        warnings.warn(f"{text}, so loaders keep torch's own workers.", stacklevel=3)
+        warnings.warn(f"{text}, so loaders keep torch's workers. Upgrade prefetchd.", stacklevel=3)
 
 
 def _torch_is_known() -> bool:
@@ -151,7 +154,8 @@ def _torch_is_known() -> bool:
 
     try:
         base: Any = dataloader._BaseDataLoaderIter
-        probe = base(dataloader.DataLoader([0], generator=torch.Generator()))  # type: ignore[arg-type]
+        with torch.device("cpu"):  # Under another default, it would draw on a GPU.
+            probe = base(dataloader.DataLoader([0], generator=torch.Generator()))  # type: ignore[arg-type]
         return (
             torch.__version__.startswith("2.")
             and arguments(dataloader.DataLoader._get_iterator) == ["self"]

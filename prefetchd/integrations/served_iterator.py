@@ -61,7 +61,8 @@ class ServedIterator(_BaseDataLoaderIter):
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """DataLoader calls this for each epoch of persistent workers."""
-        super()._reset(loader, first_iter)
+        if loader.num_workers:  # Without workers, torch starts the sampler only once.
+            super()._reset(loader, first_iter)
         self._batches: Any = iter(())  # The last epoch's requests go first.
         if isinstance(self._order, BorrowedOrder):
             self._order.indices = self._sampler_iter

@@ -137,3 +137,10 @@ def test_a_busy_device_never_sees_a_batch_change(device):
             torch.cuda._sleep(20_000_000)
         sums.append(torch.stack([batch.min(), batch.max()]))
     assert torch.stack(sums).tolist() == [[number] * 2 for number in range(30)]
+
+
+def test_a_loader_goes_on_outside_inference_mode(device):
+    mover = DeviceMover(device)
+    with torch.inference_mode():
+        assert [mover.send(torch.ones(2))().tolist() for _ in range(2)] == [[1, 1]] * 2
+    assert mover.send(torch.zeros(2))().tolist() == [0, 0]

@@ -169,3 +169,17 @@ def test_an_unknown_torch_is_left_alone(monkeypatch):
     with pytest.warns(match="does not know the DataLoader of torch"):
         prefetchd.install()
     assert workers_of(num_workers=1) != {"prefetchd-work"}
+
+
+def test_without_workers_the_sampler_starts_once():
+    class Eager(list):
+        def __iter__(self):
+            return iter([random.sample(range(9), 3)])
+
+    def first():
+        random.seed(0)
+        return [batch.tolist() for batch in data.DataLoader(range(9), batch_sampler=Eager())]
+
+    expected = first()
+    prefetchd.install(strict=True, all_loaders=True)
+    assert first() == expected

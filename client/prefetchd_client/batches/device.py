@@ -19,15 +19,32 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from prefetchd_client.errors import PrefetchError
+from prefetchd_client.wire.text import format_size
+
 _ALIGN = 256
 _BUFFERS = 2
 _GPU_FILES = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # Also Jetson, WSL and ROCm.
 _PORTABLE = 1  # cudaHostRegisterPortable
 
+# A fork lacks these pages. If it freed them, it would unmap whatever it has put at their address.
+_unforked: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+_kept_in_fork: list[mmap.mmap] = []
+os.register_at_fork(after_in_child=lambda: _kept_in_fork.extend(_unforked))
+
 
 def pinned(batch: Any) -> Any:
     """What `pin_memory=True` does."""
     return pin_memory(batch) if torch.cuda.is_available() else batch  # type: ignore[no-untyped-call]
+
+
+class _CpuEvent:
+    """Copies on the CPU are over when they return. Torch 2.1 has no `torch.cpu.Event`."""
+
+    def record(self, stream: Any = None) -> None:
+        pass
+
+    wait = synchronize = record
 
 
 class _StagingBuffer:
@@ -46,14 +63,24 @@ class _StagingBuffer:
         self._unpin()
         pages = mmap.mmap(-1, size + size // 8, mmap.MAP_PRIVATE)
         pages.madvise(mmap.MADV_DONTFORK)  # A fork would copy pinned pages at once.
-        self.memory = memory = torch.frombuffer(pages, dtype=torch.uint8)
+        _unforked.add(pages)
+        with torch.inference_mode(False):  # Or it could never be written outside that mode.
+            self.memory = memory = torch.frombuffer(pages, dtype=torch.uint8)
         if self._pin:
-            cuda: Any = torch.cuda
-            cuda.check_error(
-                cuda.cudart().cudaHostRegister(memory.data_ptr(), len(memory), _PORTABLE)
-            )
+            _pin(memory)
             self._unpin = unpin = weakref.finalize(self, _unpin, memory, self.event, os.getpid())
             unpin.atexit = False
+
+
+def _pin(memory: Tensor) -> None:
+    cuda: Any = torch.cuda
+    try:
+        cuda.check_error(cuda.cudart().cudaHostRegister(memory.data_ptr(), len(memory), _PORTABLE))
+    except cuda.CudaError as error:
+        raise PrefetchError(
+            f"Cannot pin {format_size(len(memory))} for a batch: {error}. Leave out device=, and "
+            "move each batch in your loop."
+        ) from None
 
 
 def _unpin(memory: Tensor, event: Any, owner: int) -> None:
@@ -70,12 +97,16 @@ class DeviceMover:
     def __init__(self, device: Any) -> None:
         self._device = device = torch.device(device)
         if device.type not in ("cpu", "cuda"):
-            raise ValueError(f'device must be "cpu" or a CUDA device, not {str(device)!r}.')
+            raise ValueError(
+                f'device must be "cpu" or a CUDA device, not {str(device)!r}. For any other, leave '
+                "out device=, and move each batch in your loop."
+            )
         self._cuda = device.type == "cuda"
         # Asking torch would start the driver, after which no fork could use it.
         if self._cuda and not any(map(os.path.exists, _GPU_FILES)):
             raise self._no_gpu()
         self._backend: Any = torch.cuda if self._cuda else torch.cpu
+        self._event: Any = torch.cuda.Event if self._cuda else _CpuEvent
         self._side: Any = None
         self._buffers: deque[_StagingBuffer] = deque()
 
@@ -90,7 +121,7 @@ class DeviceMover:
         batch = _map_tensors(batch, lambda tensor: sources.setdefault(id(tensor), tensor))
         with self._on_device():
             moved = self._copy({key: own for key, own in sources.items() if _is_plain(own)})
-            (arrived := self._backend.Event()).record(self._side)
+            (arrived := self._event()).record(self._side)
             batch = _map_tensors(batch, lambda own: moved.get(id(own), own).to(self._device))
 
         def receive() -> Any:
@@ -111,9 +142,7 @@ class DeviceMover:
             self._device = torch.device("cuda", torch.cuda.current_device())
         with self._on_device():
             self._side = self._backend.Stream()
-        self._buffers += (
-            _StagingBuffer(self._backend.Event(), self._cuda) for _ in range(_BUFFERS)
-        )
+        self._buffers += (_StagingBuffer(self._event(), self._cuda) for _ in range(_BUFFERS))
 
     def _on_device(self) -> contextlib.AbstractContextManager[Any]:
         """Or leaving a stream's context would make a CUDA context on the current GPU, often 0."""
@@ -144,7 +173,10 @@ class DeviceMover:
         return there
 
     def _no_gpu(self) -> ValueError:
-        return ValueError(f"device is {str(self._device)!r}, but torch finds no CUDA device.")
+        return ValueError(
+            f"device is {str(self._device)!r}, but torch finds no CUDA device. Leave out device=, "
+            "or check nvidia-smi and that this torch is built for CUDA."
+        )
 
 
 def _is_plain(tensor: Tensor) -> bool:

@@ -36,7 +36,7 @@ def main(path: str, images: str, split: str, steps: int) -> None:
         if dist.get_rank() == 0:
             samples, waited = totals.tolist()
             _summarise(losses, samples, waited / dist.get_world_size(), seconds)
-        dist.barrier()
+        dist.barrier(device_ids=[device.index] if dist.get_backend() == "nccl" else None)
     dist.destroy_process_group()
 
 
@@ -47,9 +47,7 @@ def _join_ranks() -> torch.device:
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else None
     if device:  # First, or joining would make a context on GPU 0 for every rank.
         torch.cuda.set_device(device)
-    dist.init_process_group(
-        "nccl" if gpus >= 2 else "gloo", device_id=device if gpus >= 2 else None
-    )
+    dist.init_process_group("nccl" if gpus >= 2 else "gloo")
     return device or torch.device("cpu")
 
 
