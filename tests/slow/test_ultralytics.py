@@ -23,7 +23,7 @@ from prefetchd import recipes
 from prefetchd.integrations import ultralytics as trainers
 from prefetchd.integrations.ultralytics.dataset import TrainingSet
 from prefetchd.integrations.ultralytics.loader import TrainingLoader
-from prefetchd.integrations.ultralytics.settings import check_settings
+from prefetchd.integrations.ultralytics.settings import check_settings, recipe_for
 
 TRAINERS = {
     "detect": (trainers.DetectionTrainer, ["Detect", ["nc"]]),
@@ -222,3 +222,24 @@ def test_the_recipe_is_like_its_loader_on_real_images(shared_data):
     assert ours.boxes == pytest.approx(theirs.boxes, 0.05)
     assert ours.side == pytest.approx(theirs.side, 0.05)
     assert ours.brightness == pytest.approx(theirs.brightness, 0.02)
+
+
+def test_a_trainer_reads_the_lists_and_classes_that_ultralytics_does(tmp_path, monkeypatch):
+    model, _ = write_task(tmp_path / "bars", "detect")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bars/train.txt").write_text("bars/images/00.png\n./images/01.png\n./images/x.png")
+    data = tmp_path / "bars/listed.yaml"
+    data.write_text("train: train.txt\nval: images\nnames: [short, long]")
+    options = SMALL | {"model": model, "data": str(data), "single_cls": True, "project": tmp_path}
+    trainer = trainers.DetectionTrainer(overrides=options)
+    loader = trainer.get_dataloader(trainer.data["train"], 4, -1)
+    (batch,) = loader
+    loader.close()
+    assert sorted(batch["im_file"]) == [str(tmp_path / f"bars/images/0{n}.png") for n in (0, 1)]
+    assert [label["cls"].tolist() for label in loader.dataset.labels] == [[[0], [0]]] * 2
+    assert not batch["cls"].any()
+
+
+def test_a_hundredth_of_an_outline_is_enough():
+    kept = [recipe_for(get_cfg(overrides={"task": task}), 3).keep for task in TRAINERS]
+    assert [keep.min_visible for keep in kept] == [0.1, 0.01, 0.1, 0.01]

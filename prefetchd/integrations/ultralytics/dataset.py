@@ -17,6 +17,7 @@ from torch.utils.data import Subset
 
 from prefetchd.data.image_data import ImageData
 from prefetchd.data.ops.op import Partners
+from prefetchd.data.sources.text import read_lines
 from prefetchd.integrations.ultralytics.settings import MIXING, recipe_for
 from prefetchd_client.errors import DataError
 from prefetchd_client.wire.address import cache_directory
@@ -27,12 +28,13 @@ class TrainingSet:
 
     def __init__(self, path: Any, data: Mapping[str, Any], args: Any, partners: Partners) -> None:
         self.data, self.warnings = data, list[str]()
-        self._args, self._config = args, _resolved_config(path, data)
+        self._args, self._config = args, _resolved_config(path, data, args.single_cls)
         self._changes: dict[str, Any] = {"partners": partners}
         self._catalog = self._open([], keypoints=args.task == "pose")._catalog
         size = self._catalog.info.size
         self._positions = list(range(size))
-        if (count := _count(args.fraction, size)) < size:
+        # Data that Ultralytics has converted from NDJSON is cut to its fraction already.
+        if not data.get("complete") and (count := _count(args.fraction, size)) < size:
             self._positions = sorted(self._positions, key=lambda n: self._catalog[n].file)[:count]
         if args.copy_paste and not self._has_polygons():
             self._changes["copy_paste"] = 0.0
@@ -79,7 +81,10 @@ class TrainingSet:
         return data if len(self) == self._catalog.info.size else Subset(data, self._positions)
 
     def _open(self, recipe: Any, **options: Any) -> ImageData:
-        return ImageData(self._config, recipe, format="yolo", split="train", **options)
+        """Ultralytics too trains without the images that a list names in vain."""
+        return ImageData(
+            self._config, recipe, format="yolo", split="train", skip_missing=True, **options
+        )
 
     def _has_polygons(self) -> bool:
         if self._args.task != "detect":
@@ -96,20 +101,37 @@ def _count(fraction: Any, size: int) -> int:
     return own if isinstance(own, int) and own > 1 else max(1, round(size * own))
 
 
-def _resolved_config(path: Any, data: Mapping[str, Any]) -> Path:
-    """A data.yaml of the places that Ultralytics found, which depend on its own settings.
-
-    It is named by its content and never rewritten, so all ranks and runs share one index.
-    """
-    places = [os.path.abspath(own) for own in (path if isinstance(path, list) else [path])]
-    config = {"train": places, "names": {int(n): str(name) for n, name in data["names"].items()}}
+def _resolved_config(path: Any, data: Mapping[str, Any], single_cls: bool) -> Path:
+    """A data.yaml of the places that Ultralytics found, which depend on its own settings."""
+    config: dict[str, Any] = {
+        "train": list(map(_resolved, path if isinstance(path, list) else [path]))
+    }
+    if not single_cls:  # With it, Ultralytics has replaced the names by one, and takes any number.
+        config["names"] = {int(n): str(name) for n, name in data["names"].items()}
     config |= {name: list(data[name]) for name in ("kpt_shape", "flip_idx") if data.get(name)}
-    text = yaml.safe_dump(config).encode()
-    file = cache_directory() / "ultralytics" / hashlib.sha256(text).hexdigest()[:16] / "data.yaml"
+    return _kept("data.yaml", yaml.safe_dump(config))
+
+
+def _resolved(place: Any) -> str:
+    """In a list of images, Ultralytics starts ./ at the list, and other paths where it runs."""
+    file = Path(os.path.abspath(place))
+    if not file.is_file():
+        return str(file)
+    lines = [line for _, line in read_lines(str(file), limit=2**30) if line[0] != "#"]
+    if all(line.startswith(("./", "/")) for line in lines):
+        return str(file)
+    paths = (os.path.abspath(file.parent / own if own.startswith("./") else own) for own in lines)
+    return str(_kept("train.txt", "\n".join(paths)))
+
+
+def _kept(name: str, text: str) -> Path:
+    """A file that goes by its content and is never rewritten, so ranks and runs share one index."""
+    content = text.encode()
+    file = cache_directory() / "ultralytics" / hashlib.sha256(content).hexdigest()[:16] / name
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=file.parent.parent) as scratch:
-            (draft := Path(scratch, file.name)).write_bytes(text)
+            (draft := Path(scratch, name)).write_bytes(content)
             with contextlib.suppress(FileExistsError):  # Another rank was first.
                 os.link(draft, file)
     return file

@@ -6,6 +6,8 @@ import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from prefetchd.data import recipes
 from prefetchd.data.recipe import Recipe
 
@@ -64,7 +66,9 @@ def recipe_for(args: Any, channels: int, **changes: Any) -> Recipe:
         channels="gray" if channels == 1 else "rgb",
         mask_stride=args.mask_ratio,
     )
-    return Recipe(recipe.ops, recipe.output, recipe.keep, [*recipe.needs, *_NEEDS[args.task]])
+    outlined = args.task in ("segment", "obb")  # Of those, Ultralytics keeps smaller remains.
+    keep = replace(recipe.keep, min_visible=0.01) if outlined else recipe.keep
+    return Recipe(recipe.ops, recipe.output, keep, [*recipe.needs, *_NEEDS[args.task]])
 
 
 def _is_theirs(kind: type) -> bool:
