@@ -318,3 +318,34 @@ def test_the_samples_that_old_checkpoints_name_are_unchanged(tmp_path, make, sam
     make(tmp_path, writers.SMALL)
     catalog = read(tmp_path)
     assert (catalog.info.samples, catalog.annotations()[1].tolist()) == (samples, labels)
+
+
+def test_cvats_named_points_keep_their_places(tmp_path):
+    parts = (f"<label><name>{n}</name></label>" for n in ("face", "left", "nose", "right"))
+    drawn = "".join(
+        f'<box label="face" xtl="{group}" ytl="2" xbr="9" ybr="8" group_id="{group}"/>'
+        + "".join(f'<points label="{n}" points="{x},5" group_id="{group}"/>' for n, x in points)
+        for group, points in ((1, [("right", 7), ("left", 3)]), (2, [("nose", 5)]))
+    )
+    catalog = read(cvat(tmp_path, drawn, "".join(parts)), keypoints=True)
+    assert catalog[0].target.keypoints[..., 0].tolist() == [[3, 0, 7], [0, 5, 0]]
+    assert catalog.mirrored_keypoints == [2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("on_disk", "shown", "meta", "doubt"),
+    [
+        ((0, 1, 2), (0, 2), "", "skips from frame 0 to 2"),
+        ((0, 2), (0, 2), "", ""),
+        ((1, 2), (1, 2), "", "the images from 1"),
+        ((1, 2), (1, 2), "<start_frame>1</start_frame>", ""),
+    ],
+)
+def test_frames_that_a_track_may_miss_are_named(tmp_path, on_disk, shown, meta, doubt):
+    for frame in on_disk:
+        image(tmp_path / f"images/{frame:06}.jpg")
+    drawn = "".join(f'<box frame="{n}" {writers.cvat_box((1, 1, 9, 9))}/>' for n in shown)
+    content = f'<annotations><meta>{meta}</meta><track label="car">{drawn}</track></annotations>'
+    catalog = read(write(tmp_path / "annotations.xml", content), images=tmp_path / "images")
+    assert found(catalog) == ["doubtful_frames"] * bool(doubt)
+    assert doubt in " ".join(catalog.info.notes)

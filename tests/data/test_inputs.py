@@ -309,3 +309,72 @@ def test_a_folder_of_lists_does_not_make_class_folders_yolo(tmp_path):
     tree(tmp_path, dict.fromkeys(["train/cat/a.jpg", "train/dog/b.jpg", "val/cat/c.jpg"]))
     write(tmp_path / "labels/train.txt", "cat/a.jpg 0\ndog/b.jpg 1")
     assert names(read(tmp_path, split="train")) == ["cat", "dog"]
+
+
+def test_cvats_rotation_in_voc(tmp_path):
+    turned = (
+        "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+    )
+    assert boxes(read(voc(tmp_path, sheet(box=(20, 35, 80, 45), more=turned)))) == [
+        [45, 10, 55, 70]
+    ]
+
+
+def test_vocs_boxes_count_only_in_objects_that_were_not_erased(tmp_path):
+    assert boxes(read(voc(tmp_path / "a", sheet(more="<deleted>1</deleted>")))) == []
+    with pytest.raises(DataError, match="has boxes, and no <object>"):
+        read(voc(tmp_path / "b", sheet().replace("object", "defect")))
+
+
+def test_a_box_before_its_polygon_is_no_part_of_it(tmp_path):
+    catalog = read(yolo(tmp_path, f"{ROW} 0.4 0.375 0.6 0.375 0.5 0.625"), masks=True)
+    assert (boxes(catalog), found(catalog)) == (RIGHT, [])
+    assert catalog[0].target.outlines[0][0].tolist() == [[40, 30], [60, 30], [50, 50]]
+
+
+def test_one_reversed_box_does_not_hide_corners_in_coco(tmp_path):
+    given = [BOX | {"bbox": RIGHT[0], "area": 400}] * 200 + [BOX | {"bbox": [9, 9, 1, 1]}]
+    with pytest.raises(DataError, match="two corners"):
+        read(coco(tmp_path, annotations=given))
+
+
+def test_classes_that_differ_only_in_case_are_named(tmp_path):
+    voc(voc(tmp_path), sheet("Cat", file="b.jpg"), "b")
+    assert "'Cat' and 'cat'" in notes(read(tmp_path))
+
+
+@pytest.mark.parametrize("content", ["a.jpg dog\nb.jpg cat", "id,label\na,dog\nb,cat"])
+def test_labels_txt_may_be_a_table(tmp_path, content):
+    tree(tmp_path, {"images/a.jpg": None, "images/b.jpg": None, "labels.txt": content})
+    for path in (tmp_path, tmp_path / "labels.txt"):
+        assert (names(read(path)), found(read(path))) == (["dog", "cat"], [])
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("labels.txt", "3\n"),
+        ("targets.csv", "row,label\n1,3"),
+        ("labels.npy", b"\x93NUMPY"),
+        ("img_1.yaml", "class: cat"),
+    ],
+)
+def test_labels_that_name_no_image_are_named(tmp_path, file, content):
+    assert file in notes(read(tree(tmp_path, {"img_1.jpg": None, file: content})))
+
+
+def test_a_table_beside_shards_with_no_labels_is_named(tmp_path):
+    shard(tmp_path / "0.tar", {"a.jpg": encoded()})
+    assert "all.csv" in notes(read(write(tmp_path / "all.csv", "image,label\na.jpg,cat").parent))
+
+
+@pytest.mark.parametrize(
+    ("members", "doubt"),
+    [
+        (["images/a.jpg", "masks/a.png"], "unread_annotations"),
+        (["a.jpg", "a_mask.png"], "unread_annotations"),
+        (["train/a.jpg", "test/b.jpg"], "not_a_class"),
+    ],
+)
+def test_a_tar_of_another_layout_is_named(tmp_path, members, doubt):
+    assert found(read(shard(tmp_path / "a.tar", dict.fromkeys(members, encoded())))) == [doubt]

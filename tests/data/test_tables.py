@@ -130,3 +130,34 @@ def test_shapes_in_a_column_that_is_not_read_are_named(tmp_path):
 )
 def test_classes_that_may_be_lost_are_named(tmp_path, content, named):
     assert named in read(table(tmp_path, content).parent).info.notes[0]
+
+
+def test_a_split_is_one_however_it_is_typed(tmp_path):
+    rows = f"{ROW},train\na.jpg,cat,1,2,3,4,Train\nb.jpg,cat,1,2,3,4,train \nb.jpg,cat,5,6,7,8,val"
+    catalog = read(table(tmp_path, f"{HEADER},split\n{rows}"), split="train")
+    assert [len(boxes(catalog, at)) for at in range(2)] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (f"{HEADER},angle\n{ROW},30", "'angle'"),
+        ("image,target\na.jpg,0.37\nb.jpg,1", "'0.37'"),
+        ('image,label\na.jpg,"[1, 2]"', "'[1, 2]'"),
+        ("image,label\na.jpg,0 5", "'0 5'"),
+        ("image,label\na.jpg,cat\nb.jpg,Cat", "'Cat' and 'cat'"),
+        ('{"file_name": "a.jpg", "label": "x", "detections": [{"x": 1}]}', "'detections'"),
+        ("a.jpg,1,40,30,60,50", "its second value or its last"),
+        ("a.jpg,3,0.5,0.5,0.2,0.25", "its second value or its last"),
+        ("a.jpg,cat,40,30,60,50", "its second value or its last"),
+        ("image,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,1,1,9,2,8,9,0,8", "four corners"),
+        ("image,answer\na.jpg,40 30 60 50", "not a table"),
+        ('{"file_name": "a.jpg", "labels": [{"bbox": [1, 2, 3, 4]}]}', 'under "objects"'),
+    ],
+)
+def test_what_would_be_misread_is_named(tmp_path, content, named):
+    try:
+        said = " ".join(read(table(tmp_path, content)).info.notes)
+    except DataError as error:
+        said = str(error)
+    assert named in said

@@ -108,7 +108,7 @@ def _open(origin: Origin, report: Report) -> Part:
         )
     if not size:
         notes = "".join(f" It has {note}." for note in part.summary.info.notes)
-        raise DataError(f"{origin.path} holds no images.{notes}")
+        raise DataError(f"{origin.path} holds no images.{notes} Check the path and split=.")
     return part
 
 
@@ -121,7 +121,9 @@ def _check_alike(parts: list[Part]) -> None:
         kinds[" and ".join([main, *sorted(part.summary.info.kinds.keys() - shared)])] = part
     if len(kinds) > 1:
         described = ", and ".join(f"{part.origin.path} has {kind}" for kind, part in kinds.items())
-        raise DataError(f"These datasets cannot be joined: {described}.")
+        raise DataError(
+            f"These datasets cannot be joined: {described}. Give each kind a loader of its own."
+        )
 
 
 def _classes(part: Part) -> numbering.Classes:

@@ -29,7 +29,9 @@ class Classes(NamedTuple):
             moved = [label if label < len(names) else -1 for label in range(len(moved))]
         if -1 in moved:
             stray = self.names[moved.index(-1)]
-            raise DataError(f"{self.path} has the class {stray!r}, and classes= lacks it.")
+            raise DataError(
+                f"{self.path} has the class {stray!r}, and classes= lacks it. Add it at the end."
+            )
         category_ids: list[int | str] = [-1] * len(names)
         for label, category_id in zip(moved, self.category_ids, strict=True):
             category_ids[label] = category_id

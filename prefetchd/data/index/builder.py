@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -114,6 +115,16 @@ class Builder:
         """For classes that are known only by being met. They are sorted by name in the end."""
         known = self._met.get(name)
         return self._met.setdefault(composed(name), len(self._met)) if known is None else known
+
+    def doubt_twins(self) -> None:
+        """For classes that were typed, and not picked from a list. A letter's case may be meant."""
+        first: dict[str, str] = {}
+        for name in self.classes:
+            plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".\0")
+            other = first.setdefault("".join(plain.split()), name)
+            if other != name and len(name) > 1:
+                detail = f"{other!r} and {name!r} get two labels. If they are one, spell them alike"
+                self.note(Kind.TWIN_CLASSES, self.root, detail)
 
     def number_classes(self, count: int) -> None:
         """For classes that have only numbers, which `classes=` may then name."""
@@ -244,6 +255,7 @@ class Builder:
         columns["shapes"] = self._shapes.array()
         if self._met:
             self.classes, self.category_ids = sorted(self._met), list(range(len(self._met)))
+            self.doubt_twins()
             ranks = np.argsort([self._met[name] for name in self.classes]).astype(np.int32)
             name = f"{OF_OBJECTS if self.has_boxes else OF_IMAGES}labels"
             columns[name] = _take(np.append(ranks, np.int32(-1)), columns[name])

@@ -79,7 +79,8 @@ class Cleaner:
         if self._in_fractions and not self._in_pixels:
             raise DataError(
                 f"Every box in {name} lies within the first pixel of its image, so they seem to "
-                "be fractions of the image's size. This format takes pixels."
+                "be fractions of the image's size. This format takes pixels, so multiply them by "
+                "its width and height. In a table, columns cx, cy, w and h may be fractions."
             )
 
     def _boxes(

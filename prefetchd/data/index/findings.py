@@ -18,6 +18,8 @@ class Kind(Enum):
     NOT_A_CLASS = "doubtful", "classes that seem to be something else"
     EMPTY_CLASS = "doubtful", "class folders with no images, which keep their labels"
     CLASS_ORDER = "doubtful", "classes named by numbers, and labelled in the order of text"
+    TWIN_CLASSES = "doubtful", "classes whose names differ only in how they were typed"
+    DOUBTFUL_FRAMES = "doubtful", "frames that may lack their tracks' shapes, or get another's"
     SHARED_LABELS = "doubtful", "label files that several images take"
     DOUBTFUL_SHAPES = "doubtful", "polygons that seem to be keypoints"
     NARROW_RANGE = "doubtful", "16-bit images that will be nearly black"

@@ -30,7 +30,7 @@ from prefetchd_client.wire.messages import ProtocolError, Record, encode
 if TYPE_CHECKING:
     from prefetchd.data.sources.source import Source
 
-VERSION = 7
+VERSION = 8
 """Part of the file's name: raise it when the layout or a cleaning rule changes."""
 
 

@@ -35,7 +35,7 @@ class BoxSigns:
 
     def against_sizes(self) -> str:
         """Why these are corners though their format says otherwise, or "" if they may be sizes."""
-        if self._not_corners:
+        if 100 * self._not_corners > self._count:  # A few may just be wrong.
             return ""
         if 2 * self._area_of_corners > self._count:
             return 'its "area" fits that reading'

@@ -92,7 +92,10 @@ class Coco:
         builder.has_boxes = True
         document = LargeJson(self.file)
         if "images" not in document:
-            raise DataError(f'{self.file} has no "images" list, so it is not a COCO file.')
+            raise DataError(
+                f'{self.file} has no "images" list, so it is not a COCO file. docs/formats.md '
+                "lists what can be read."
+            )
         categories = self._read_categories(document, builder)
         labels: dict[Id | None, int] = {key: label for label, key in enumerate(categories)}
         counts = _read_poses(list(categories.values()), builder)
@@ -151,7 +154,8 @@ class Coco:
         if (key := id_key(image.id)) in positions:
             raise DataError(
                 f"In {self.file}, two images have the id {image.id!r} (one is "
-                f"{image.name!r}), so their annotations cannot be told apart."
+                f"{image.name!r}), so their annotations cannot be told apart. If files were "
+                "merged, give them as a list of paths instead."
             )
         file = locator.find(image.name)
         try:
@@ -193,7 +197,10 @@ def _categories(document: LargeJson, kind: type[_Category]) -> dict[int | str, _
     if "categories" in document:
         for category in (c for chunk, _ in document.records("categories", kind) for c in chunk):
             if found.setdefault(id_key(category.id), category).name != category.name:
-                raise DataError(f"In {document.path}, two categories have the id {category.id!r}.")
+                raise DataError(
+                    f"In {document.path}, two categories have the id {category.id!r}. Give each "
+                    "its own."
+                )
     return found
 
 

@@ -80,7 +80,7 @@ class AnnotationChunk:
             number = int(unlisted.argmax())
             stray = records[number].category_id
             raise self._wrong(
-                number, f'the category id {stray!r}, which "categories" does not list'
+                number, f'the category id {stray!r}, which "categories" does not list. Add it there'
             )
         rows = [record.bbox or NO_BOX for record in records]
         if set(map(len, rows)) - {4}:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import re
 from collections.abc import Iterator
@@ -65,10 +66,11 @@ class Cvat:
         builder.watch(self.file)
         found = cvat_xml.parse(self.file, lambda done: report(title, done * _PARSING_PART))
         builder.has_boxes = {tag for tag, _ in found.drawn} != {"tag"}
-        reader = _ShapeReader(self.file, builder, found)
+        files = [found]
         for other in self.others:
             builder.watch(other)
-            reader.declare(cvat_xml.parse(other, lambda done: report(f"Reading {title}", done)))
+            files.append(cvat_xml.parse(other, lambda done: report(f"Reading {title}", done)))
+        reader = _ShapeReader(self.file, builder, files)
         subset = self.split.choose(found.subsets)
         listed = [own for own in replay(found.images.array()) if own[1] == subset]
         names = [own[0] for own in listed]
@@ -79,8 +81,11 @@ class Cvat:
         sizes = {name: (width, height) for name, _, width, height in listed}
         if len(sizes) < len(names):
             twice = next(name for name in names if not sizes.pop(name, None))
-            raise DataError(f"In {self.file}, two images are named {twice!r}.")
+            raise DataError(
+                f"In {self.file}, two images are named {twice!r}. Export each task by itself."
+            )
         positions = _add_frames(frames, builder)
+        self._doubt_frames(list(positions), found, subset, builder)
         for image, own, drawn in replay(found.records.array()):
             if own != subset:
                 continue
@@ -95,6 +100,21 @@ class Cvat:
                 if len(builder) % 1024 == 0:
                     report(title, _PARSING_PART + (1 - _PARSING_PART) * len(builder) / len(names))
 
+    def _doubt_frames(
+        self, on_disk: list[int], found: CvatFile, subset: str, builder: Builder
+    ) -> None:
+        """CVAT's own exports have a track's shape in every frame, and count frames from 0."""
+        if on_disk[:1] == [1] and found.starts_at_zero:
+            detail = "its frames count from 0, and the images from 1. Name each by its frame"
+            builder.note(Kind.DOUBTFUL_FRAMES, self.file, detail)
+        for start, end, own in sorted(found.gaps):
+            if own == subset and bisect.bisect(on_disk, start) < bisect.bisect_left(on_disk, end):
+                detail = (
+                    f"a track skips from frame {start} to {end}, and is not interpolated. Export "
+                    "it from CVAT, which writes every frame"
+                )
+                builder.note(Kind.DOUBTFUL_FRAMES, self.file, detail)
+
     def _set_root(self, builder: Builder, names: list[str], subset: str) -> None:
         here = self.file.parent
         usual = [(self.images or here / "images") / subset] if subset else []
@@ -108,7 +128,9 @@ def _add_frames(annotated: list[int], builder: Builder) -> dict[int, int]:
     for name, _ in walk(builder.root, builder.watch, depth=0) if annotated else ():
         match = is_image(name) and _FRAME.fullmatch(stem(name))
         if match and (other := files.setdefault(int(match[1]), name)) != name:
-            raise DataError(f"In {builder.root}, {other!r} and {name!r} are the same frame.")
+            raise DataError(
+                f"In {builder.root}, {other!r} and {name!r} are the same frame. Remove one."
+            )
     for frame in annotated:
         if frame not in files:
             builder.note(Kind.MISSING_IMAGE, f"frame_{frame:06}")
@@ -122,18 +144,22 @@ def _add_frames(annotated: list[int], builder: Builder) -> dict[int, int]:
 class _ShapeReader:
     """Hands one image's shapes to the builder."""
 
-    def __init__(self, file: DataPath, builder: Builder, found: CvatFile) -> None:
-        self._file, self._builder = str(file), builder
+    def __init__(self, file: DataPath, builder: Builder, files: list[CvatFile]) -> None:
+        """The first of `files` is this one's content, and the rest are the other splits'."""
+        self._file, self._builder, found = str(file), builder, files[0]
         self._parts: dict[str, list[str]] = {}  # Of each skeleton.
-        self.declare(found)
         for label in found.labels:
             if label.get("parent"):
                 self._parts.setdefault(label["parent"], []).append(label["name"])
-        mirrors = [mirror_of(names) for names in self._parts.values()]
-        if mirrors and all(mirror == mirrors[0] for mirror in mirrors):
+        for own in files:
+            self._declare(own)
+        names = _point_names(files)
+        self._places = {name: place for place, name in enumerate(names)}
+        mirrors = [mirror_of(own) for own in self._parts.values() or [names]]
+        if all(mirror == mirrors[0] for mirror in mirrors):
             builder.mirrored_keypoints = mirrors[0]
 
-    def declare(self, found: CvatFile) -> None:
+    def _declare(self, found: CvatFile) -> None:
         """Every label is a class, in whichever split it is used, but for tags among shapes."""
         listed = [(own.get("type"), own["name"]) for own in found.labels if not own.get("parent")]
         for kind, name in listed or sorted(found.drawn):
@@ -145,7 +171,7 @@ class _ShapeReader:
         if len(labels) > 1:
             raise DataError(
                 f"In {self._file}, line {tags[0][1]}: {name!r} has the tags {labels[0]!r} and "
-                f"{labels[1]!r}. An image has one class."
+                f"{labels[1]!r}. An image has one class, so remove one."
             )
         if labels:
             self._builder.add_image(name, file, label=self._builder.label_of(labels[0]))
@@ -153,10 +179,10 @@ class _ShapeReader:
             self._builder.note(Kind.NO_CLASS, file)
 
     def add(self, position: int, drawn: list[Shape]) -> None:
-        """Points in a group with a box are its keypoints."""
+        """Points in a group with a box are its keypoints, each in the place of its label."""
         rows: list[Row] = []
         boxes: dict[str, int] = {}
-        for shape in sorted(drawn, key=lambda shape: shape[0] in ("points", "skeleton")):
+        for shape in sorted(drawn, key=self._turn):
             tag, line, given, _ = shape
             place, group = (self._file, f"line {line}"), given.get("group_id", "0")
             try:
@@ -167,7 +193,9 @@ class _ShapeReader:
                 raise DataError(f"In {place[0]}, {place[1]}: {error}.") from None
             if row and row.keypoints and group in boxes:
                 box = rows[boxes[group]]
-                rows[boxes[group]] = box._replace(keypoints=[*box.keypoints, *row.keypoints])
+                absent = [0] * (3 * self._places.get(given["label"], 0) - len(box.keypoints))
+                points = [*box.keypoints, *absent, *row.keypoints]
+                rows[boxes[group]] = box._replace(keypoints=points)
             elif row is None or len(row.keypoints) == 3:
                 self._builder.note(Kind.NO_AREA, self._file, f"{place[1]}, <{tag}>")
             else:
@@ -175,6 +203,13 @@ class _ShapeReader:
                     boxes[group] = len(rows)
                 rows.append(row)
         self._builder.add_rows(position, rows)
+
+    def _turn(self, shape: Shape) -> int:
+        """Points come after the boxes that they may belong to."""
+        tag, _, given, _ = shape
+        grouped = given.get("group_id", "0") != "0"
+        place = self._places.get(given.get("label", ""), 0) if grouped else 0
+        return place if tag in ("points", "skeleton") else -1
 
     def _row(self, shape: Shape, position: int, place: tuple[str, str]) -> Row | None:
         tag, _, given, _ = shape
@@ -228,6 +263,15 @@ class _ShapeReader:
             raise ValueError("the size of the mask's image is unknown, or too large")
         patch = np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(height, width)
         return shapes.runs_of(patch, left, top, (size[0], size[1]))
+
+
+def _point_names(files: list[CvatFile]) -> list[str]:
+    """The labels that only points have, such as "nose", in the order in which they are declared."""
+    drawn = set().union(*(own.drawn for own in files))
+    names = {name for tag, name in drawn if tag == "points"}
+    names -= {name for tag, name in drawn if tag != "points"}
+    declared = [own["name"] for own in files[0].labels if own["name"] in names]
+    return list(dict.fromkeys([*declared, *sorted(names)]))
 
 
 def _points(given: dict[str, str]) -> list[float]:

@@ -31,6 +31,8 @@ class CvatFile:
     subsets: set[str] = field(default_factory=set)
     drawn: set[tuple[str, str]] = field(default_factory=set)  # Each shape's tag and label.
     frames: set[tuple[int, str]] = field(default_factory=set)  # Those with tracks, by subset.
+    gaps: set[tuple[int, int, str]] = field(default_factory=set)  # A track skips what lies between.
+    starts_at_zero: bool = True
 
 
 def parse(file: DataPath, report: Callable[[float], None]) -> CvatFile:
@@ -68,11 +70,12 @@ class _Handler:
         self._parser = parser
         self._open: list[Shape] = []
         self._text: list[str] = []
+        self._shown: int | None = None  # The open track's latest frame, unless it left there.
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.EntityDeclHandler = self._refuse
 
     def _refuse(self, *_: object) -> None:
-        raise ValueError("it declares XML entities, which are not expanded")
+        raise ValueError("it declares XML entities, which are not expanded. Remove its <!DOCTYPE>")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         opened, parser = self._open, self._parser
@@ -82,14 +85,14 @@ class _Handler:
             raise ValueError("it is nested too deeply")
         if len(opened) == 1 or (len(opened) == 2 and opened[1][0] == "track"):
             self.mark = parser.CurrentByteIndex
-        elif tag in ("name", "type", "parent", "attribute"):
+        elif tag in ("name", "type", "parent", "attribute", "start_frame"):
             self._text = []
             parser.CharacterDataHandler = self._text.append
         opened.append((tag, parser.CurrentLineNumber, attributes, []))
 
     def _end(self, tag: str) -> None:
         opened = self._open
-        element = _, line, attributes, inner = opened.pop()
+        element = _, _, attributes, _ = opened.pop()
         if not opened:
             return
         if len(opened) == 1:
@@ -102,23 +105,33 @@ class _Handler:
                 above[2][tag] = "".join(self._text).strip()
             elif tag == "label" and attributes.get("name"):
                 self.found.labels.append(attributes)
+            elif tag == "start_frame":
+                self.found.starts_at_zero &= not "".join(self._text).strip().strip("0")
         elif tag == "attribute":
             if attributes.get("name", "").lower() in _CROWD:
                 on = "".join(self._text).strip().lower() in ("true", "1", "yes")
                 above[2]["crowd"] = above[2].get("crowd") or "1" * on
         elif above[0] != "track":
             above[3].append(element)
-        elif tag != "track" and attributes.get("outside") != "1":
-            frame, subset = attributes.get("frame", ""), opened[1][2].get("subset", "")
-            if not (frame.isdecimal() and len(frame) < 10):
-                raise ValueError(f"the frame {frame[:40]!r} is not a whole number")
+        elif tag != "track":
             attributes["label"] = above[2].get("label", "")
-            self.found.frames.add((int(frame), subset))
-            self._log(int(frame), subset, [(tag, line, attributes, inner)])
+            self._end_tracked(element, opened[1][2].get("subset", ""))
+
+    def _end_tracked(self, shape: Shape, subset: str) -> None:
+        given, outside = shape[2].get("frame", ""), shape[2].get("outside") == "1"
+        if not (given.isdecimal() and len(given) < 10):
+            raise ValueError(f"the frame {given[:40]!r} is not a whole number")
+        frame, before = int(given), self._shown
+        if before is not None and frame > before + 1:
+            self.found.gaps.add((before, frame, subset))
+        self._shown = None if outside else frame
+        if not outside:
+            self.found.frames.add((frame, subset))
+            self._log(frame, subset, [shape])
 
     def _end_top(self, element: Shape) -> None:
         tag, _, attributes, shapes = element
-        subset = attributes.get("subset", "")
+        subset, self._shown = attributes.get("subset", ""), None
         if tag == "image":
             if not (name := attributes.get("name")):
                 raise ValueError("an <image> has no name")

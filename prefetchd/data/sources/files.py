@@ -62,7 +62,7 @@ def walk(
 
     def below(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, Listed]]:
         if (real := storage_of(folder).resolve(folder)) in above:
-            raise DataError(f"{folder} is a link to a folder that contains it.")
+            raise DataError(f"{folder} is a link to a folder that contains it. Remove it.")
         watch(folder)
         found = entries(DataPath(folder))
         inner = ahead((entry.path for entry in found if entry.is_dir()), lambda path: [path])

@@ -29,7 +29,8 @@ from prefetchd_client.wire.errors import DataError
 _ANNOTATIONS = {"labels", "annotations", "jpegimages"}
 _LAYOUT = re.compile(
     r"(.*[-_ ])?(images|imgs|masks|labels|annotations|gt|ground[-_ ]?truths?)|image_\d+"
-    r"|(img|ann)_dir|calib|velodyne|gtfine|leftimg8bit|labeltxt|segmentation\w*|runs|checkpoints|outputs?",
+    r"|(img|ann)_dir|calib|velodyne|gtfine|leftimg8bit|labeltxt|segmentation\w*|runs"
+    r"|checkpoints|outputs?|hr|lr|depth",
     re.IGNORECASE,
 )
 _UNLABELLED = re.compile(

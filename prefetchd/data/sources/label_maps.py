@@ -46,7 +46,10 @@ def find(origin: Origin, top: DataPath) -> LabelMapSource | None:
     if not pairs and not origin.images:
         pairs = {n: own for n, own in _by_elimination(top, named).items() if _has_maps(own, origin)}
     if not pairs and named:
-        raise DataError(f"No image of {top} has a label map of its name in {named}.")
+        raise DataError(
+            f"No image of {top} has a label map of its name in {named}. Name each map as its image "
+            "is, such as a.png for a.jpg."
+        )
     if not pairs:
         return None
     if origin.split is not None and list(pairs) == [""]:
@@ -113,7 +116,10 @@ def _named_folder(origin: Origin, top: DataPath) -> DataPath | None:
         return DataPath(name)
     places = [top / name, top.parent / name, *(own / name for own in subfolders(top))]
     if not (found := next((place for place in places if place.probe() == "folder"), None)):
-        raise DataError(f"label_maps is {origin.label_maps!r}, and {top} has no such folder.")
+        raise DataError(
+            f"label_maps is {origin.label_maps!r}, and {top} has no such folder. Give its whole "
+            "path."
+        )
     return found
 
 
@@ -181,6 +187,13 @@ def _listing(
         images = list(below(pair.images)) if maps else []
     inside = {(pair.labels / name).seen_from(pair.images) for name in maps}
     return [name for name in images if name not in inside], maps
+
+
+def looks_like_map(name: str) -> bool:
+    """By its path alone."""
+    *folders, own = folded(name).split("/")
+    apart = any(folder in folders for folder in map(str.lower, _FOLDERS))
+    return own.endswith(".png") and (apart or bool(_MAP_WORD.search(stem(own))))
 
 
 def _image_key(name: str) -> str:

@@ -112,9 +112,14 @@ def _parse(file: str) -> _Sheet:
 def _flag(sheet: _Sheet, file: str, builder: Builder) -> int:
     chosen = [name for name, value in (sheet.flags or {}).items() if value]
     if sheet.shapes:
-        raise DataError(f"{file} has shapes, and the files before it have only flags for classes.")
+        raise DataError(
+            f"{file} has shapes, and the files before it have only flags for classes. Keep the two "
+            "kinds in folders of their own."
+        )
     if len(chosen) > 1:
-        raise DataError(f"{file} sets {chosen[0]!r} and {chosen[1]!r}. An image has one class.")
+        raise DataError(
+            f"{file} sets {chosen[0]!r} and {chosen[1]!r}. An image has one class, so clear one."
+        )
     return builder.label_of(chosen[0]) if chosen and chosen != [_IGNORED] else -1
 
 

@@ -192,7 +192,10 @@ def suffixer(builder: Builder) -> Callable[[str], str]:
         suffix = suffixes().get(own) or suffixes().get(base) or suffixes().get(f"/{base}", "")
         if "/" in suffix:
             both = " or ".join(repr(name + own) for own in suffix.split("/")[:2])
-            raise DataError(f"In {builder.root}, the image {name!r} could be {both}.")
+            raise DataError(
+                f"In {builder.root}, the image {name!r} could be {both}. Remove one, or list it "
+                "with its suffix."
+            )
         return name + suffix
 
     return suffixed

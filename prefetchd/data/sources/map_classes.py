@@ -19,6 +19,13 @@ _LINES = {
     "label_colors.txt": rf"{_COLOUR}\s+(?P<name>.+)",  # CamVid's.
     "objectinfo150.txt": r"(?P<value>\d{1,5})(?:\s+[\d.]+){3}\s+(?P<name>[^,]+).*",  # ADE20K's.
 }
+_EXAMPLES = {
+    "_classes.csv": "1, road",
+    "labelmap.txt": "road:128,64,128::",
+    "class_dict.csv": "road,128,64,128",
+    "label_colors.txt": "128 64 128 road",
+    "objectinfo150.txt": "1 0.15 11664 1172 road",
+}
 _HEADER = re.compile(r"pixel.?value|name\W+r\W+g|idx", re.IGNORECASE)
 _VOC = (
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat"),
@@ -60,12 +67,14 @@ def read(
 def _table(file: DataPath, pattern: str, builder: Builder) -> list[str]:
     """Titles and a header may come first. A value that no row has is named by its number."""
     names: dict[int, str] = {}
-    headed = False
+    headed, example = False, f"Write each like {_EXAMPLES[file.name.lower()]!r}."
     for number, line in text.read_lines(file, limit=2**20):
         match = re.fullmatch(pattern, line[:1000].replace('"', ""))
         if not match:
             if (names or headed) and line.strip(",; ") and not re.match("#[^,;]*$|# ", line):
-                raise DataError(f"In {file}, line {number} is not a class as such files have it.")
+                raise DataError(
+                    f"In {file}, line {number} is not a class as such files have it. {example}"
+                )
             headed |= bool(_HEADER.search(line))
             continue
         row = match.groupdict()
@@ -78,5 +87,7 @@ def _table(file: DataPath, pattern: str, builder: Builder) -> list[str]:
                 raise DataError(f"In {file}, line {number}: a colour's parts run from 0 to 255.")
             builder.map_colours.append((red, green, blue))
     if not names:
-        raise DataError(f"{file} lists no classes of label maps in the usual form for its name.")
+        raise DataError(
+            f"{file} lists no classes of label maps in the usual form for its name. {example}"
+        )
     return [names.get(value, str(value)) for value in range(max(names) + 1)]

@@ -172,7 +172,10 @@ class _Images:
         files = [file for file in files if stem(file) == key] or files
         files = [file for file in files if file.rpartition("/")[2] == stated] or files
         if len(files) > 1:
-            raise DataError(f"The image of {lister} could be {files[0]!r} or {files[1]!r}.")
+            raise DataError(
+                f"The image of {lister} could be {files[0]!r} or {files[1]!r}. Remove or rename "
+                "one."
+            )
         if (other := self._used.setdefault(files[0], key)) != key:
             raise DataError(
                 f"{files[0]!r} could be the image of {lister} or of {other!r}. Name each "

@@ -95,7 +95,10 @@ def add(
         forms.setdefault(form, _member(sample)[0])
     forms.pop("", None)
     if len(forms) > 1:
-        raise DataError(f"{' and '.join(list(forms.values())[:2])} give boxes in different ways.")
+        raise DataError(
+            f"{' and '.join(list(forms.values())[:2])} give boxes in different ways. Convert one, "
+            "or read their shards apart."
+        )
     form, place = next(iter(forms.items()), ("corners", str(builder.root)))
     labels = labels_for(classes, names, place, builder)
     for sample in samples():

@@ -25,6 +25,7 @@ from prefetchd.data.sources.files import (
     subfolders,
 )
 from prefetchd.data.sources.folders import doubt_order
+from prefetchd.data.sources.label_maps import looks_like_map
 from prefetchd.data.sources.shard_objects import Sample
 from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import InnerSplit, choose_split, is_split_name, split_in
@@ -51,7 +52,7 @@ def find(origin: Origin, path: DataPath) -> Shards | None:
     if not files:
         return None
     if origin.images is not None:
-        raise DataError(f"{path} holds tar shards, which need no images=.")
+        raise DataError(f"{path} holds tar shards, so leave out images=.")
     top = path if path.is_dir() else common_folder(file.parent for file in files)
     splits: dict[str, list[DataPath]] = defaultdict(list)
     for file in files:
@@ -113,6 +114,18 @@ class Shards:
         if by_folder and not self.names:
             doubt_order(builder, sorted(folders), self.top)
         classes.finish()
+        if own.plain:
+            self._doubt_layout(own.samples(split), folders if by_folder else set(), builder)
+
+    def _doubt_layout(self, samples: Iterator[Sample], classes: set[str], builder: Builder) -> None:
+        """An archive of nothing but images may still be of another layout than class folders."""
+        kinds = {looks_like_map(own.name): own for own in samples}
+        if len(kinds) > 1:
+            detail = "it seems to be a label map, and is taken for an image. Unpack the archive"
+            builder.note(Kind.UNREAD_ANNOTATIONS, f"{kinds[True].shard}/{kinds[True].name}", detail)
+        if classes and all(map(is_split_name, classes)):
+            detail = f"{min(classes)!r} seems to be a split. Unpack the archive"
+            builder.note(Kind.NOT_A_CLASS, self.top, detail)
 
 
 class _Contents:
@@ -133,7 +146,10 @@ class _Contents:
             if samples:
                 examples[any(sample.label is not None for sample in samples)] = file
             if len(examples) > 1 and builder is not None:
-                raise DataError(f"{examples[True]} has classes, and {examples[False]} has none.")
+                raise DataError(
+                    f"{examples[True]} has classes, and {examples[False]} has none. Give the paths "
+                    "of those that belong together."
+                )
             stems = {stem(sample.name) for sample in samples}
             described = (stem(n) in stems or k is Kind.UNREAD_ANNOTATIONS for k, n, _ in left_out)
             self.plain &= True not in examples and not any(described)
@@ -190,7 +206,9 @@ class _Classes:
             return -1
         if self._file:
             if given not in self._listed:
-                raise DataError(f"In {shard}, {key} has the class {given!r}, not in {self._file}.")
+                raise DataError(
+                    f"In {shard}, {key} has the class {given!r}, not in {self._file}. Add it."
+                )
             return self._listed[given]
         self._examples[type(given)] = given
         if len(self._examples) > 1:
@@ -246,7 +264,9 @@ def _read_shard(file: DataPath) -> tuple[list[Sample], list[tuple[Kind, str, str
     counts = Counter(sample.key for sample in samples)
     if shared := next((key for key, count in counts.items() if count > 1), None):
         both = " and ".join([sample.name for sample in samples if sample.key == shared][:2])
-        raise DataError(f"In {file}, {both} belong to one sample, which can have only one image.")
+        raise DataError(
+            f"In {file}, {both} belong to one sample, which can have only one image. Rename one."
+        )
     samples += [
         Sample(str(file), key, key, None, labels[key], None) for key in labels if key not in counts
     ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prefetchd.data.file_names import composed
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.origin import Origin
@@ -57,11 +58,12 @@ def find(origin: Origin, path: DataPath) -> TableSource | None:
     others = [own for own, _ in tables.values() if own != table and origin.classes is None]
     alike = [own for own in others if bool(own.columns.form) == bool(table.columns.form)]
     top = path if path.is_dir() else file.parent
-    return TableSource(table, root, split, tuple(alike), text.find_names([file.parent, top]))
+    listed = text.find_names([file.parent, top])
+    return TableSource(table, root, split, tuple(alike), None if listed == file else listed)
 
 
 def _may_be_table(file: DataPath) -> bool:
-    return "submission" not in file.name.lower() and not text.is_prose(file.name)
+    return "submission" not in file.name.lower() and not text.is_read_me(file.name)
 
 
 def _refuse(file: DataPath) -> TableFile:
@@ -122,14 +124,20 @@ class TableSource:
         for rows, lines in _chunks(self.file, builder, report, "Listing the images of"):
             classes.update(_classes(self.file, rows))
             if len(classes) > text.MAX_CLASSES:
-                raise DataError(f"{self.file.path} has over {text.MAX_CLASSES:,} classes.")
+                raise DataError(
+                    f"{self.file.path} has over {text.MAX_CLASSES:,} classes. Name the column of "
+                    "classes class."
+                )
             for row, line in zip(rows, lines, strict=True):
                 name, value = row[IMAGE].strip(), row[own]
                 if not name:
                     if has_object(row):
-                        raise DataError(f"In {self.file.path}, line {line} names no image.")
+                        raise DataError(
+                            f"In {self.file.path}, line {line} names no image. Fill in its name on "
+                            "every line."
+                        )
                     continue
-                images = found.get(row[SPLIT]) or found.setdefault(row[SPLIT], {})
+                images = found.get(split := _split_of(row)) or found.setdefault(split, {})
                 if (first := images.get(name)) is None:
                     images[name] = shared.setdefault(value, value)
                 elif not builder.has_boxes:
@@ -186,7 +194,7 @@ class TableSource:
                 at
                 for at, row in enumerate(rows)
                 if owners[at] >= 0
-                and row[SPLIT] == split
+                and _split_of(row) == split
                 and (row[BOX.start].strip() or has_object(row))
             ]
             if kept:
@@ -205,6 +213,10 @@ def _chunks(
     for rows, lines, done in table.chunks():
         yield rows, lines
         report(f"{doing} {table.path.name}", done)
+
+
+def _split_of(row: Cells) -> str:
+    return row[SPLIT] and composed(row[SPLIT].strip().lower())
 
 
 def _classes(table: TableFile, rows: list[Cells]) -> set[str]:

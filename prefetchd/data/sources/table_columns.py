@@ -45,7 +45,13 @@ _BOXES = [
 _PACKED = {"bboxxyxy": "corners", "bboxxywh": "sizes"}
 _PACKED |= dict.fromkeys(("bbox", "box", "bboxes", "boxes"), "open")
 _NOT_CLASSES = re.compile(r"text|caption|prompt|descr|sentence|url|path|file|mask|pixels|size|date")
-_SHAPES = re.compile(r"box|polygon|points|segm|encodedpixels|rle$|mask|region|[xy](min|max|\d)|^x$")
+_SHAPES = re.compile(
+    r"box|polygon|points|segm|encodedpixels|rle$|mask|region|[xy](min|max|\d)|^x$|coord|landmark"
+    r"|^(annotations?|detections|objects|instances|shapes|rects?|contours?)$"
+)
+_TURNS = re.compile(r"^angle|angle$|theta|rotation|orientation")
+NO_NAME = re.compile(r"-?\d*[.,]\d*[1-9]\d*|[\[{].*[]}]|[-\d.]+([\s,;|]+[-\d.]+)+")
+"""A measurement, a list or several numbers, which are seldom a class's name."""
 _BETWEEN = re.compile(r"[\s,;]+")
 
 
@@ -88,7 +94,8 @@ class Columns:
                 chosen.append(name)
         if len(chosen) > 1:
             raise ValueError(
-                f"it sets both {chosen[0]!r} and {chosen[1]!r}. An image has one class"
+                f"it sets both {chosen[0]!r} and {chosen[1]!r}. An image has one class, so several "
+                "need a Dataset of your own"
             )
         return chosen[0] if chosen else ""
 
@@ -106,7 +113,7 @@ def columns_of(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Columns 
     def take(options: Sequence[str]) -> int:
         name = next((name for name in options if name in free), None)
         if name and names.count(name) > 1:
-            raise ValueError(f"two columns are named {header[free[name]].strip()!r}")
+            raise ValueError(f"two columns are named {header[free[name]].strip()!r}. Rename one")
         return free.pop(name) if name else -1
 
     filed = [n for n, at in free.items() if values[at] and is_image(values[at][0])]
@@ -114,6 +121,11 @@ def columns_of(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Columns 
         [*(name for name in IMAGES if name in filed), *sorted(filed, key=free.__getitem__), *IMAGES]
     )
     form, parts = next((own for own in _BOXES if set(own[1]) <= free.keys()), ("", ()))
+    if form and {"x3", "y3"} <= free.keys():
+        raise ValueError(
+            "each box has four corners, which are not read from tables. Give its bounds as xmin, "
+            "ymin, xmax and ymax, or write it in DOTA's format"
+        )
     box = [take([name]) for name in parts] or [take(list(_PACKED)), -1, -1, -1]
     form = form or (_PACKED[names[box[0]]] if box[0] >= 0 else "")
     others = list(map(take, _OTHERS))
@@ -133,7 +145,11 @@ def columns_of(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Columns 
         label = free.pop(names[rest[0]])
     if image < 0 or (label < 0 and not form):
         return None
-    lost = [at for name, at in free.items() if _SHAPES.search(name) or (label < 0 and at in rest)]
+    lost = [
+        at
+        for name, at in free.items()
+        if _SHAPES.search(name) or (form and _TURNS.search(name)) or (label < 0 and at in rest)
+    ]
     unread = tuple(header[at].strip() for at in lost)
     return Columns((image, label, *box, *others), form, unread=unread)
 
@@ -143,9 +159,7 @@ def _is_flag(value: str) -> bool:
 
 
 def _may_be_classes(name: str, values: list[str]) -> bool:
-    measured = any(
-        re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) or len(value) > 60 for value in values
-    )
+    measured = any(NO_NAME.fullmatch(value) or len(value) > 60 for value in values)
     return not (measured or _NOT_CLASSES.search(name) or _SHAPES.search(name))
 
 
@@ -177,8 +191,8 @@ def flattened(record: dict[str, Any]) -> Iterator[dict[str, str]]:
 
 def _cell(key: str, value: object) -> str:
     if key in CLASSES and isinstance(value, list | dict):
-        if len(value) > 1 or isinstance(value, dict):
-            raise ValueError(f"its {key} is not one number or name")
+        if len(value) > 1 or isinstance(value, dict) or (value and isinstance(value[0], dict)):
+            raise ValueError(f'its {key} is not one number or name. Boxes go under "objects"')
         value = value[0] if value else None
     if key in _PACKED and isinstance(value, list):
         return " ".join(map(str, value))

@@ -125,10 +125,27 @@ def _separated(path: DataPath, lines: list[str], separator: str) -> TableFile | 
         return None
     if above and len(above[-1][1]) == width:  # A header, whose names say that these are no labels.
         return None
+    if width == 6 and _may_open_with_class([row for _, row in filled[first:] if len(row) > 5]):
+        raise ValueError(
+            "a line's class could be its second value or its last. Add a header, such as "
+            "filename,class,xmin,ymin,xmax,ymax"
+        )
     columns = columns_of(unnamed, [])
     assert columns
     # With no names, only the numbers can say whether a box ends in a corner.
     return TableFile(path, separator, unnamed, 0, replace(columns, form=columns.form and "open"))
+
+
+def _may_open_with_class(rows: list[list[str]]) -> bool:
+    """A class at the end is a name, or a whole number that stays below the boxes' left edges."""
+    seconds, lasts = ([row[at].strip() for row in rows if row[at].strip()] for at in (1, 5))
+    try:
+        highest = max(map(text.number, lasts))
+    except ValueError:
+        return False
+    if not all(own.isdecimal() for own in seconds):
+        return any(map(str.isalpha, seconds))
+    return highest >= max(map(float, seconds), default=0) or not all(map(str.isdecimal, lasts))
 
 
 def _list(path: DataPath, lines: list[str]) -> TableFile | None:

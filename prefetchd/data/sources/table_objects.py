@@ -15,7 +15,7 @@ from prefetchd.data.index.cleaning import Annotations
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.sources import text
 from prefetchd.data.sources.box_signs import BoxSigns
-from prefetchd.data.sources.table_columns import AREA, BOX, CLASS, CROWD, Cells
+from prefetchd.data.sources.table_columns import AREA, BOX, CLASS, CROWD, NO_NAME, Cells
 from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
 
@@ -52,10 +52,15 @@ def labels_for(
     builder.classes = listed if fits else sorted(set(rest.values()))
     builder.category_ids = list(range(len(builder.classes)))
     places = {composed(name): label for label, name in enumerate(builder.classes)}
+    if not fits:
+        builder.doubt_twins()
     for name in builder.classes:
         if _NO_VALUE.fullmatch(name):
             builder.note(Kind.NOT_A_CLASS, str(place), f"{name!r}. Leave such cells empty")
-        if len(words := re.split(r"[\s,;|]+", name)) > 1 and all(own in places for own in words):
+        elif not fits and NO_NAME.fullmatch(name):
+            detail = f"{name[:60]!r}. A cell holds one name or number. Or list it in classes.txt"
+            builder.note(Kind.NOT_A_CLASS, str(place), detail)
+        elif len(words := re.split(r"[\s,;|]+", name)) > 1 and all(own in places for own in words):
             builder.note(Kind.NOT_A_CLASS, str(place), f"{name!r} is several. An image has one")
     return labels | {cell: places[name] for cell, name in rest.items()}
 
@@ -121,7 +126,10 @@ class BoxAdder:
         labels = np.array([self._labels[row[CLASS]] for row in rows], np.int64)
         if (labels < 0).any():
             file, where = chunk.place(int(labels.argmin()))
-            raise DataError(f"In {file}, {where}: the box has no class.")
+            raise DataError(
+                f"In {file}, {where}: the box has no class. Fill it in, or empty the box's cells "
+                "for a background image."
+            )
         boxes, crowds = self._corners(chunk), abs(chunk.numbers(CROWD)) > 0
         whole = np.column_stack([chunk.owners, labels, crowds, boxes])
         keys = whole.view(f"V{whole.shape[1] * whole.itemsize}").ravel()
@@ -157,6 +165,7 @@ class BoxAdder:
             if far.any():
                 file, where = chunk.place(int(far.argmax()))
                 raise DataError(
-                    f"In {file}, {where}: the box is in pixels, and others in fractions."
+                    f"In {file}, {where}: the box is in pixels, and others in fractions. Write all "
+                    "in one unit."
                 )
             return boxes * np.tile(abs(chunk.sizes(self._builder)), 2)

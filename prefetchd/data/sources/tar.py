@@ -55,7 +55,9 @@ def members(stream: IO[bytes], path: DataPath) -> dict[str, Span | None]:
                     raise tarfile.ReadError(f"{member.name!r} does not fit in it")
                 end, name = archive.offset, posixpath.normpath(member.name)
                 if name in found and not member.islnk():
-                    raise DataError(f"{path} holds two files named {name!r}.")
+                    raise DataError(
+                        f"{path} holds two files named {name!r}. Pack it anew, with one of them."
+                    )
                 if member.isreg() and not member.issparse():
                     found[name] = member.offset_data, member.size
                 elif not member.isdir():
@@ -63,10 +65,12 @@ def members(stream: IO[bytes], path: DataPath) -> dict[str, Span | None]:
                     target = posixpath.join(folder, member.linkname)
                     found[name] = found.get(posixpath.normpath(target))
     except (tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError) as error:
-        raise DataError(f"{path} is damaged or cut short after byte {end}: {error}.") from None
+        raise DataError(
+            f"{path} is damaged or cut short after byte {end}: {error}. Copy it again."
+        ) from None
     # tarfile takes a damaged header for the archive's end.
     stream.seek(end)
     rest = iter(lambda: stream.read(2**16), b"")
     if size < end + tarfile.BLOCKSIZE or any(data.strip(b"\0") for data in rest):
-        raise DataError(f"{path} is damaged or cut short after byte {end}.")
+        raise DataError(f"{path} is damaged or cut short after byte {end}. Copy it again.")
     return found

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from prefetchd.data.sources.files import files_in
+from prefetchd.data.sources.files import files_in, is_image
 from prefetchd.data.storage import HEAD_BYTES, storage_of
 from prefetchd.data.storage.path import DataPath
 from prefetchd_client.wire.errors import DataError
@@ -67,7 +67,10 @@ def first_lines(file: DataPath) -> list[str]:
 def number(text: str) -> float:
     """With a decimal point or a decimal comma. Raises ValueError, with the cause."""
     if _THOUSANDS.fullmatch(text):
-        raise ValueError(f"{text!r} could have a decimal comma or a thousands separator")
+        raise ValueError(
+            f"{text!r} could have a decimal comma or a thousands separator. Write it with a "
+            "decimal point, or with no separator"
+        )
     try:
         return float(text.replace(",", ".").replace("\u2212", "-").replace("_", "?"))
     except ValueError:
@@ -109,8 +112,16 @@ def class_number(text: str) -> int:
 
 def is_prose(path: str) -> bool:
     """Whether a file is by its name a read-me, a licence or a list of class names."""
-    name = path.rpartition("/")[2].lower()
-    return name in _NAMES_FILES or name.startswith(("readme", "license", "licence"))
+    return is_read_me(path) or path.rpartition("/")[2].lower() in _NAMES_FILES
+
+
+def is_read_me(path: str) -> bool:
+    return path.rpartition("/")[2].lower().startswith(("readme", "license", "licence"))
+
+
+def names_images(file: DataPath) -> bool:
+    """Whether its first lines do. A labels.txt may give each image its class, or list classes."""
+    return any(map(is_image, re.split(r'[\s,;|"]+', " ".join(first_lines(file)))))
 
 
 def find_names(folders: Iterable[DataPath]) -> DataPath | None:
@@ -118,7 +129,8 @@ def find_names(folders: Iterable[DataPath]) -> DataPath | None:
     for folder in folders:
         guesses = (folder / name for name in _NAMES_FILES if (folder / name).probe())
         for file in guesses if folder.is_unlisted() else files_in(folder, ".names", *_NAMES_FILES):
-            if file.name.lower() in _NAMES_FILES or file.suffix.lower() == ".names":
+            named = file.name.lower() in _NAMES_FILES or file.suffix.lower() == ".names"
+            if named and not names_images(file):
                 return file
     return None
 

@@ -36,7 +36,8 @@ _BINARY = (
     *(".tfrecord", ".record", ".zip", ".db"),
 )
 _RECORDS = (".mat", ".tfrecord", ".record", ".parquet", ".xlsx", ".xls", ".ods")
-_NOT_ANNOTATIONS = (".cache", ".yaml", ".yml", ".py", ".ipynb", ".md", ".log", ".xmp", ".aae")
+_YAML = (".yaml", ".yml")
+_NOT_ANNOTATIONS = (*_YAML, ".cache", ".py", ".ipynb", ".md", ".log", ".xmp", ".aae")
 _NOT_DATA = ("imagesets", "runs", "wandb", "node_modules", "venv", "calib", "velodyne")
 _NAMED_SO = re.compile(r"annot|label|ground_?truth|bbox|(?<![a-z])(gt|anno?s?)(?![a-z])")
 _FOLDER_SO = re.compile(r"((train|val|test)\w*[-_])?(annot(ation)?s?|anns?|labels?|gt)")
@@ -88,7 +89,8 @@ class Accounted:
         unlabelled = self.format == "images"
         keep = "without labels" if unlabelled else "as it is"
         advice = f"pass format={self.format!r} to read the dataset {keep}".replace("'", '"')
-        view = _Surroundings(self.origin, beside=self.format in _UNCLAIMED)
+        bare = not (builder.has_boxes or builder.classes or builder.more or self.origin.split)
+        view = _Surroundings(self.origin, self.format in _UNCLAIMED, bare)
         view.forget_read(builder, self.format)
         for file, alike, sure in view.suspects():
             others = f" and {alike - 1:,} more like it" * (alike > 1)
@@ -120,7 +122,9 @@ def summary(origin: Origin) -> str:
 class _Surroundings:
     """The files in and beside a dataset, from a bounded number of its folders."""
 
-    def __init__(self, origin: Origin, beside: bool) -> None:
+    def __init__(self, origin: Origin, beside: bool, bare: bool = False) -> None:
+        """`bare` says that no labels at all were read, so that a weaker sign is enough."""
+        self._bare = bare
         self._top, self._split = DataPath(origin.path), origin.split
         self._images: set[str] = set()  # Their names, with and without the suffix.
         self._groups: dict[tuple[DataPath, str], list[str]] = defaultdict(list)
@@ -162,8 +166,8 @@ class _Surroundings:
     def _is_other(self, path: str) -> bool:
         named = folded(stem(path.rpartition("/")[2])) in self._images
         return (
-            text.is_prose(path)
-            or path.endswith(_NOT_ANNOTATIONS)
+            text.is_read_me(path)
+            or (path.endswith(_NOT_ANNOTATIONS) and not (named and path.endswith(_YAML)))
             or "submission" in path
             or path.endswith(
                 ("gtfine_polygons.json", "gtcoarse_polygons.json")
@@ -189,7 +193,7 @@ class _Surroundings:
         budget = _MOST_FILES
         for (folder, suffix), names in self._groups.items():
             if suffix == ".npy" and folder in self._among_images:  # Ultralytics' cache of pixels.
-                continue
+                names = [name for name in names if folded(stem(name)) not in self._images]
             named = [name for name in names if self._is_named_after_image(name)]
             rest = sorted(set(names) - set(named), key=lambda n: (not _NAMED_SO.search(n), n))
             some = [folder / name for name in named[:_TRIED] if suffix in _TEXT]
@@ -217,6 +221,17 @@ class _Surroundings:
             likely = _NAMED_SO.search(name) or (inside and name.endswith(_RECORDS))
             return _Suspect(file, 1, False) if likely and inside else None
         head = _head(file)
+        weak = (
+            self._bare
+            and inside
+            and (_NAMED_SO.search(name) or _has_labels(head) or name.startswith("metadata."))
+        )
+        return self._judge_text(file, head) or (_Suspect(file, 1, False) if weak else None)
+
+    def _judge_text(self, file: DataPath, head: str) -> _Suspect | None:
+        inside, name = file.parent in self._inside, file.name.lower()
+        if text.is_prose(name) and not text.names_images(file):  # A list of classes.
+            return None
         lines = [line for own in head.splitlines() if (line := own.strip(' \t"'))]
         lines = lines[:-1] if len(head) > _HEAD // 8 else lines  # It may be cut.
         if lines and all(_ONE_NAME.fullmatch(line) for line in lines if line[0] != "#"):

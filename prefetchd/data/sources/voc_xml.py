@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -47,14 +48,20 @@ def read_annotation(
     root = _parse(file, text.read_bytes(file, limit=2**22) if data is None else data)
     of_many = any(own.attrib or root.tag == "annotations" for own in root.iterfind("image"))
     if root.tag not in ("annotation", "annotations") or of_many:
-        raise DataError(f"{file} is not a Pascal VOC file, which has objects in an <annotation>.")
+        raise DataError(
+            f"{file} is not a Pascal VOC file, which has objects in an <annotation>. Move it away, "
+            "or pass format= for its own format."
+        )
+    if root.find(".//object") is None and root.find(".//bndbox/*") is not None:
+        raise DataError(f"{file} has boxes, and no <object>. Put each in one, with its <name>.")
     place = "<size>"
     try:
         size = text.side(_text(root, "size/width")), text.side(_text(root, "size/height"))
         rows = []
         for number, element in enumerate(root.iterfind(".//object"), 1):
             place = f"object {number}"
-            rows.append(_row(element, label_of, (file, place)))
+            if _text(element, "deleted") != "1":  # MIT's LabelMe keeps what was erased.
+                rows.append(_row(element, label_of, (file, place)))
     except ValueError as error:
         raise DataError(f"In {file}, {place}: {error}.") from None
     return ImageAnnotation(_text(root, "filename") or _text(root, "path"), size, rows)
@@ -70,7 +77,9 @@ def _parse(file: str, data: bytes) -> Element:
         parser.feed(content.rstrip("\0\x1a"))
         root: Element = parser.close()
     except DefusedXmlException:
-        raise DataError(f"{file} declares XML entities, which are not expanded.") from None
+        raise DataError(
+            f"{file} declares XML entities, which are not expanded. Remove its <!DOCTYPE>."
+        ) from None
     except (ParseError, ValueError, LookupError) as error:
         raise DataError(f"{file} is not valid XML: {error}.") from None
     return root
@@ -88,7 +97,7 @@ def _row(element: Element, label_of: Callable[[str], int], place: tuple[str, str
     if any(corners) and not all(corners):
         raise ValueError(f"its <bndbox> has no <{_CORNERS[corners.index('')]}>")
     if len(element.findall("bndbox")) > 1:
-        raise ValueError("it has more than one <bndbox>")
+        raise ValueError("it has more than one <bndbox>. Give each an <object> of its own")
     box = list(map(text.number, corners)) if any(corners) else NO_BOX
     difficult = abs(text.optional_number(_text(element, "difficult"))) > 0
     if element.find("robndbox") is not None:
@@ -98,6 +107,10 @@ def _row(element: Element, label_of: Callable[[str], int], place: tuple[str, str
         x, y, w, h, angle = map(text.number, values)
         turned = shapes.turned((x - w / 2, y - h / 2, x + w / 2, y + h / 2), angle)
         return shapes.oriented(label_of(name), turned, place, difficult)
+    for attribute in element.iterfind("attributes/attribute"):  # CVAT's, in degrees clockwise.
+        rotation = _text(attribute, "value") if _text(attribute, "name") == "rotation" else ""
+        if rotation and any(corners) and (angle := math.radians(text.number(rotation))):
+            return shapes.oriented(label_of(name), shapes.turned(box, angle), place, difficult)
     return Row(label_of(name), box, place, difficult, [polygon] if polygon else None)
 
 

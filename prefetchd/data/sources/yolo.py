@@ -317,7 +317,10 @@ def _listed(listing: DataPath, builder: Builder) -> list[str]:
         if line.startswith("#"):
             continue
         if not is_image(name := local_path(line.strip('"'))):
-            raise DataError(f"In {listing}, line {number}: {line[:80]!r} is not an image's path.")
+            raise DataError(
+                f"In {listing}, line {number}: {line[:80]!r} is not an image's path. Remove it, "
+                'or pass format="table" if the lines have labels too.'
+            )
         # As Ultralytics has it, ./ is the list's own folder.
         path = listing.parent / name if name.startswith("./") else DataPath(name)
         names.append(path.normalised().seen_from(builder.root))

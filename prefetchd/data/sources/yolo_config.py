@@ -105,7 +105,10 @@ def class_names(config: YoloConfig, file: DataPath) -> dict[int, str]:
     if len(names) != len(given):
         raise DataError(f"In {file}, names: has one class number twice.")
     if names and config.nc not in (None, len(names), max(names) + 1):
-        raise DataError(f"In {file}, nc: is {config.nc}, but there are {len(names)} names.")
+        raise DataError(
+            f"In {file}, nc: is {config.nc}, but there are {len(names)} names. Correct the names, "
+            "or remove nc:."
+        )
     return dict(sorted(names.items()))
 
 

@@ -17,6 +17,7 @@ from prefetchd_client.wire.errors import DataError
 _BETWEEN = re.compile(r"\s*[;,]\s+|\s*;|\s+")
 _FARTHEST = 1.5  # Tools let boxes overshoot a little. Past this, a value is no fraction.
 _ENOUGH_ROWS = 1000
+_ROUNDING = 0.003  # A pixel or two, as a fraction.
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ class LabelReader:
         label = text.class_number(fields[0])
         if self.labels is not None:
             if label not in self.labels:
-                raise ValueError(f"class {label} is not among the dataset's {len(self.labels)}")
+                raise ValueError(
+                    f"class {label} is not among the dataset's {len(self.labels)}, which count "
+                    "from 0. Add it to the list of names, or correct the row"
+                )
             label = self.labels[label]
         values = _numbers(fields[1:])
         count, depth = self.kpt_shape or (0, 2)
@@ -55,7 +59,7 @@ class LabelReader:
             box = x - w / 2, y - h / 2, x + w / 2, y + h / 2
             return Row(label, box, place, keypoints=_keypoints(values[4:], depth, size))
         if len(values) >= 6 and len(values) % 2 == 0 and not count:
-            polygon = _pixels(values, size)
+            polygon = _pixels(values[4:] if _opens_with_its_box(values) else values, size)
             xs, ys = polygon[::2], polygon[1::2]
             box = (min(xs), min(ys), max(xs), max(ys)) if math.isfinite(sum(polygon)) else NO_BOX
             more = {"oriented_boxes": polygon} if len(polygon) == 8 else {}
@@ -111,6 +115,15 @@ class PoseSigns:
         enough = length > 8 or self._rows >= 10
         posed = enough and self._holding >= 0.9 * self._rows and 2 * self._apart > self._rows
         return length - 4 if posed else 0
+
+
+def _opens_with_its_box(values: list[float]) -> bool:
+    """Some converters write a polygon's box before its points."""
+    xs, ys = values[4::2], values[5::2]
+    if len(xs) < 3 or not abs(max(xs) - min(xs) - values[2]) < _ROUNDING:
+        return False
+    box = (min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, values[2], max(ys) - min(ys)
+    return all(abs(own - given) < _ROUNDING for own, given in zip(box, values, strict=False))
 
 
 def holds_rows(file: DataPath) -> bool | None:
