@@ -33,7 +33,8 @@ class PrefetchClient:
         sampler: Gives the indices, in place of `shuffle` and `shard`. It stays in the rank.
         batch_sampler: Gives each batch's list of indices.
         num_workers: For a stream, its lanes: how many iterators read it side by side. Otherwise
-            the daemon's pool decides. 0 does not mean `in_process`.
+            the daemon's pool decides, but with `persistent_workers` it grows past the CPUs only
+            to this many. 0 does not mean `in_process`.
         collate_fn: Makes a batch of a list of samples, in a worker.
         pin_memory: Whether `next()` pins each batch, if there is a GPU. `device` does better.
         drop_last: Whether to leave out a short last batch.
@@ -309,7 +310,7 @@ class PrefetchClient:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED:
-            advice = " Call set_dataset()." if name == "dataset" else ""
+            advice = " Call set_dataset()." if name == "dataset" else " Make a new one."
             raise ValueError(f"{name} cannot be set after a PrefetchClient is made.{advice}")
         if name.startswith("_") or not hasattr(vars(self).get("_arguments"), name):
             super().__setattr__(name, value)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,12 +23,16 @@ SkipMissing = Annotated[
 Exif = Annotated[
     bool, typer.Option(help="Apply EXIF rotation where the annotated size cannot tell.")
 ]
+LabelMaps = Annotated[
+    str | None, typer.Option(help="The folder of the label maps, if it is not found unaided.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 _DATASET = (
     *("images", "format", "split", "masks", "keypoints", "skip_missing", "exif"),
     *("label_maps", "oriented", "max_value"),
 )
+_KEYWORD = re.compile(rf"(?<= )({'|'.join(_DATASET)})=(True|(?=[\w'\"]))?")
 _DAEMON = "socket", "workers", "memory", "ring", "cache", "sample_timeout", "disk_cache", "metrics"
 _FOLDERS = "cache_dir", "disk_cache_dir"
 
@@ -34,6 +40,16 @@ _FOLDERS = "cache_dir", "disk_cache_dir"
 def dataset_options(context: typer.Context) -> dict[str, Any]:
     """Those that this command takes, as keywords for `ImageData`."""
     return {name: value for name, value in context.params.items() if name in _DATASET}
+
+
+def with_flags(message: str, options: Container[str]) -> str:
+    """An error advises `ImageData`'s keywords. A command that has such options names those."""
+
+    def flag(match: re.Match[str]) -> str:
+        own = f"--{match[1].replace('_', '-')}{' ' * (match[2] == '')}"
+        return own if match[1] in options else match[0]
+
+    return _KEYWORD.sub(flag, message)
 
 
 def daemon_variables(context: typer.Context) -> dict[str, str]:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from prefetchd_client.wire.errors import DaemonUnavailable
 from prefetchd_client.wire.messages import Status
-from prefetchd_client.wire.report import COUNTERS, hit_rate
+from prefetchd_client.wire.report import COUNTERS, RankStatus, hit_rate
 from prefetchd_client.wire.text import format_size, one_line
 
 _COLOURS = {"none": "bold", "trainer": "bold green"}
@@ -42,7 +42,9 @@ def as_screen(status: Status | DaemonUnavailable) -> RenderableType:
     lines.add_row("Cache", _cache(status))
     lines.add_row("Storage", _storage(status))
     lines.add_row("Bottleneck", Text.assemble(name, " ", status.bottleneck.advice))
-    return Group(lines, "", _ranks(status)) if status.ranks else lines
+    # `prefetchd run` is a client too, which loads nothing.
+    ranks = [rank for rank in status.ranks if rank.datasets or rank.samples]
+    return Group(lines, "", _ranks(ranks)) if ranks else lines
 
 
 def _part_of(part: int, whole: int) -> str:
@@ -92,12 +94,12 @@ def _storage(status: Status) -> str:
     return f"{speed}\ndisk cache {hit_rate(storage)}, {used}"
 
 
-def _ranks(status: Status) -> Table:
+def _ranks(ranks: list[RankStatus]) -> Table:
     numbers = "Rank", "Pid", "Images/s", "Waiting", "Waited", "Images", "Ring"
     columns = [Column(name, justify="right", no_wrap=True) for name in numbers]
     dataset = Column("Dataset", no_wrap=True, ratio=1)
     table = Table(*columns, dataset, box=None, pad_edge=False, expand=True)
-    for rank in status.ranks:
+    for rank in ranks:
         table.add_row(
             str(rank.rank),
             str(rank.pid),

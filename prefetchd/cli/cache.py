@@ -100,4 +100,6 @@ def _free(file: Path, kind: Kept) -> None:
     except FileNotFoundError:
         pass
     except OSError as error:
-        raise PrefetchError(f"Cannot clear {file}: {error.strerror}.") from None
+        raise PrefetchError(
+            f"Cannot clear {file}: {error.strerror}. Run this as its owner."
+        ) from None

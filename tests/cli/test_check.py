@@ -98,3 +98,8 @@ def test_label_maps_are_read_and_their_values_counted(tmp_path):
     (split,) = json.loads(check(tmp_path, "--json", "--label-maps", "mine").stdout)["splits"]
     assert [(own["label"], own["images"]) for own in split["classes"]] == [(3, 1)]
     assert ["b.png" in own["detail"] for own in split["findings"]] == [True]
+
+
+def test_an_error_names_the_commands_own_options(tmp_path):
+    path = coco(tmp_path, images=[IMAGE | {"file_name": "gone.jpg"}])
+    assert "Name their folder with --images." in check(path).output

@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 from prefetchd import PrefetchError
 from prefetchd.cli import app
 from prefetchd.data.targets.canvas import Canvas
+from tests.data.datasets import yolo
 from tests.data.drawn import write_coco
 from tests.support import make_coco, make_folders
 
@@ -44,3 +45,10 @@ def test_mistakes_are_named(tmp_path):
     (tmp_path / "images/0.jpg").write_bytes(b"no image")
     with pytest.raises(PrefetchError, match=r"Cannot load .*0\.jpg"):
         preview(path, "-o", tmp_path / "s.png")
+
+
+def test_an_error_names_the_commands_own_options(tmp_path):
+    for split in ("train", "val"):
+        yolo(tmp_path / split)
+    with pytest.raises(PrefetchError, match=r"Pick one with --split\."):
+        preview(tmp_path)

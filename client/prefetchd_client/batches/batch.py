@@ -237,7 +237,10 @@ class Batch:
             found = [t | {k: v[n] for k, v in self._more.items()} for n, t in enumerate(targets)]
         each = list(found)
         if len(each) != len(self.images):
-            raise ValueError(f"to_original takes {len(self.images)} items, not {len(each)}.")
+            raise ValueError(
+                f"to_original takes {len(self.images)} items, not {len(each)}. Give one for each "
+                "image, and None for an image with nothing found."
+            )
         places = zip(self.matrices.tolist(), self.original_sizes.tolist(), each, strict=True)
         return [self._kinds.restore(own, matrix, size) for matrix, size, own in places]
 
@@ -249,7 +252,10 @@ class Batch:
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Batch:
         if self._output.arrays == "numpy":
-            raise TypeError('This batch holds NumPy arrays, as its recipe has arrays="numpy".')
+            raise TypeError(
+                'This batch holds NumPy arrays, as its recipe has arrays="numpy". Leave that out '
+                "for tensors."
+            )
         changed: dict[str, Any] = {name: change(getattr(self, name)) for name in _TENSORS}
         return dataclasses.replace(
             self,

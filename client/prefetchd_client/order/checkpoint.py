@@ -12,6 +12,7 @@ from prefetchd_client.wire.errors import DataError
 from prefetchd_client.wire.lanes import LanePlace
 
 VERSION = STREAM_VERSION = 1
+_START_ANEW = "Make the loader as it was, or call set_epoch() in place of load_state_dict()."
 
 
 class SamplerState(Struct, frozen=True, kw_only=True):
@@ -104,10 +105,14 @@ class State(Struct, frozen=True, kw_only=True):
     def check_fits(self, present: State) -> None:
         """`present` is the state of the client that is to resume from this one."""
         if self.data != present.data:
-            raise DataError(f"This state is of other data: {self.data}, not {present.data}.")
+            raise DataError(
+                f"This state is of other data: {self.data}, not {present.data}. {_START_ANEW}"
+            )
         midway = bool(self.position) and not self.last
         if (saved := self._order(midway)) != (now := present._order(midway)):
-            raise DataError(f"This state was saved with {saved}, and cannot resume {now}.")
+            raise DataError(
+                f"This state was saved with {saved}, and cannot resume {now}. {_START_ANEW}"
+            )
 
     def _order(self, midway: bool) -> str:
         if stream := self.stream:

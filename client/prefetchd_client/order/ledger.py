@@ -44,7 +44,7 @@ class RankLedger:
     def begin(self) -> None:
         self._epochs, self._noted = self._epochs + 1, -1
         if self.end_together and current_world()[1] > 1 and not has_process_group():
-            raise ValueError("end_together needs torch.distributed to be initialised.")
+            raise ValueError("end_together needs torch.distributed. Call init_process_group first.")
 
     def compare_first_batches(self, marks: dict[int, int]) -> None:
         """`marks` has a checksum for each lane that gave a batch."""

@@ -20,7 +20,10 @@ def current_world() -> tuple[int, int]:
     if not rank or not world:
         return 0, 1
     if not (rank.isdecimal() and world.isdecimal() and int(rank) < int(world)):
-        raise ValueError(f"RANK={rank!r} and WORLD_SIZE={world!r} do not name a rank of a world.")
+        raise ValueError(
+            f"RANK={rank!r} and WORLD_SIZE={world!r} do not name a rank of a world. Unset them, or "
+            "set RANK from 0 to one less than WORLD_SIZE."
+        )
     return int(rank), int(world)
 
 

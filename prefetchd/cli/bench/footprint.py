@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from prefetchd.system.memory import pss_anon, rss_anon
-from prefetchd.system.processes import parent_of
+from prefetchd.system.process_tree import processes
 
 _TRIES = 10
 
@@ -32,10 +32,7 @@ def footprint(*roots: int) -> int:
 
 def _members(roots: Iterable[int]) -> set[int]:
     """The processes of these trees that have memory."""
-    parents = {int(name): parent_of(int(name)) for name in os.listdir("/proc") if name.isdecimal()}
-    members = list(roots)
-    for pid in members:  # It grows as children are found.
-        members += [child for child, parent in parents.items() if parent == pid]
+    members = (pid for root in roots for pid in (root, *processes.descendants(root)))
     return set(filter(rss_anon, members))
 
 

@@ -16,7 +16,7 @@ from prefetchd.cli import _options as shared
 from prefetchd.data.index.findings import OUTCOMES
 from prefetchd.system.limits import usable_cpus
 from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.text import printable
+from prefetchd_client.wire.text import one_line
 
 if TYPE_CHECKING:
     from prefetchd.cli.check.survey import Survey
@@ -35,9 +35,7 @@ def check(
     ] = False,
     keypoints: Annotated[bool, typer.Option("--keypoints", help="Check keypoints too.")] = False,
     oriented: Annotated[bool, typer.Option("--oriented", help="Expect oriented boxes.")] = False,
-    label_maps: Annotated[
-        str | None, typer.Option(help="The folder of label maps, if it is not found unaided.")
-    ] = None,
+    label_maps: shared.LabelMaps = None,
     max_value: Annotated[
         int | None, typer.Option(min=1, max=65535, help="What is white in a 16-bit image.")
     ] = None,
@@ -89,7 +87,7 @@ def check(
         if surveys:
             _show(_verdict(counts))
         for message in errors:
-            print(f"prefetchd: {message}", file=sys.stderr)
+            print(f"prefetchd: {shared.with_flags(message, context.params)}", file=sys.stderr)
     raise typer.Exit(status)
 
 
@@ -105,8 +103,7 @@ def _show(lines: Iterator[str]) -> None:
     """A name may hold a newline, or letters that the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     for line in lines:
-        text = printable(line).replace("\n", "\\n")
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+        print(one_line(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _lines(path: str, survey: Survey) -> Iterator[str]:

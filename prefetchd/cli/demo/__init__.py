@@ -22,7 +22,7 @@ def demo(
     context: typer.Context,
     path: Annotated[
         str | None,
-        typer.Argument(help="A COCO JSON file or its folder. Without one, images are drawn."),
+        typer.Argument(help="A dataset with boxes. Without one, images are drawn."),
     ] = None,
     images: shared.Images = None,
     split: shared.Split = None,
@@ -40,7 +40,10 @@ def demo(
         # A mistake in the path is reported here, once, and not as two ranks' tracebacks.
         data = ImageData(path, [], **shared.dataset_options(context))
         if not data._catalog.has_boxes:
-            raise DataError(f"{data._origin.path} has no boxes, and the demo trains a detector.")
+            raise DataError(
+                f"{data._origin.path} has no boxes, and the demo trains a detector. Give a dataset "
+                "that has some, or no path."
+            )
         print(f"Starting {_RANKS} ranks", flush=True)
         launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
         launcher += ["--local-addr=127.0.0.1", f"--nproc-per-node={_RANKS}"]

@@ -47,9 +47,7 @@ def preview(
     split: shared.Split = None,
     skip_missing: shared.SkipMissing = False,
     exif: shared.Exif = True,
-    label_maps: Annotated[
-        str | None, typer.Option(help="The folder of the label maps, if it is not found unaided.")
-    ] = None,
+    label_maps: shared.LabelMaps = None,
     oriented: Annotated[bool, typer.Option("--oriented", help="Draw oriented boxes.")] = False,
 ) -> None:
     """Draw augmented samples with their boxes, class names, masks, keypoints and label maps."""
@@ -60,7 +58,7 @@ def preview(
         raise typer.BadParameter(f"It must be one of {', '.join(RECIPES)}.", param_hint="--recipe")
     if copy_paste and recipe not in ("mask_rcnn", "ultralytics"):
         raise typer.BadParameter("It is for mask_rcnn and ultralytics.", param_hint="--copy-paste")
-    options = shared.dataset_options(context) | {"label_maps": label_maps, "oriented": oriented}
+    options = shared.dataset_options(context)
     more = {"copy_paste": copy_paste} if copy_paste else {}
     with tempfile.TemporaryDirectory(prefix="prefetchd-preview-") as scratch:
         data = _open(path or draw_dataset(Path(scratch)), recipe, more, options)
@@ -73,7 +71,8 @@ def preview(
         draw_sheet(cells, cell).save(output)
     except (OSError, ValueError) as error:
         raise DataError(
-            f"Cannot write {output}: {getattr(error, 'strerror', 0) or error}."
+            f"Cannot write {output}: {getattr(error, 'strerror', 0) or error}. Name another "
+            "picture with -o, such as sheet.png."
         ) from None
     typer.echo(printable(f"Wrote {len(cells)} samples to {output}"))
 

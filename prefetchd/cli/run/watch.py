@@ -14,6 +14,7 @@ from typing import Any
 
 from prefetchd.integrations.reporting import ADDRESS, LoaderReport, decode_report
 from prefetchd.system.processes import exit_status, parent_of, start_time
+from prefetchd_client.arguments import Options
 from prefetchd_client.errors import PrefetchError
 from prefetchd_client.session.connection import Connection, ConnectionLost
 from prefetchd_client.session.launch import Target
@@ -33,7 +34,9 @@ class RunWatch:
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         """`given` are the daemon's options on the command line."""
-        self._connection: Connection | None = Connection(Target.of(None, 30.0), rank=0)
+        self._connection: Connection | None = Connection(
+            Target.of(None, Options.connect_timeout), rank=0
+        )
         self._connection.tell(m.NoLinger())
         self._status = read_status()
         self._daemon = self._status.pid if parent_of(self._status.pid) == os.getpid() else 0
@@ -120,7 +123,8 @@ class RunWatch:
         other = [f"--{name}" for name, own in actual.items() if given[name] not in (None, own)]
         if other and not self._daemon:
             log.warning(
-                "prefetchd: A daemon is running already, with a budget of %s, so %s has no effect.",
+                "prefetchd: A daemon is running already, with a budget of %s, so %s has no effect. "
+                "Stop it first, or start another and name it with --socket.",
                 format_size(status.budget),
                 " or ".join(other),
             )
