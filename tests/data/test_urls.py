@@ -5,6 +5,7 @@ import http.server
 import io
 import os
 import re
+import signal
 import ssl
 import subprocess
 import threading
@@ -155,3 +156,12 @@ def test_a_ranks_credentials_replace_the_daemons_whole(ranks, whose, kept):
         assert access.whose_credentials("s3").endswith(whose)
         expected = (daemons if kept else {"AWS_REGION": "here"}) | ranks
         assert access.variables_for(["s3://bucket", "/local", None]) == expected
+
+
+def test_a_stopped_requester_is_woken(web, tmp_path):
+    write(tmp_path / "data/a.txt", "a")
+    storage, name = object_store.ObjectStorage(), f"{web.url}/a.txt"
+    REQUESTER.rest()
+    storage.read(name)
+    REQUESTER._child._process.send_signal(signal.SIGSTOP)
+    assert storage.read(name)[0] == b"a"

@@ -15,15 +15,17 @@ from prefetchd.data.storage.interface import Unreachable
 _STATUS = re.compile(r"status code: (\d{3})")
 _CODE = re.compile(r"<Code>(\w{1,60})</Code>")
 _RETRIES = re.compile(r"after (\d+) retries")
+NO_FILES = "Too many open files; raise ulimit -n"
 _CAUSES = {
-    "boto3 reads": "an AWS profile is read by boto3, which is not installed",
-    "config profile": "the AWS profile does not exist",
+    "too many open files": NO_FILES,
+    "boto3 reads": "an AWS profile is read by boto3, which is not installed; pip install boto3",
+    "config profile": "the AWS profile does not exist; check AWS_PROFILE",
     "range request not supported": "the server does not answer requests for a range",
     "redirect without location": "the bucket is in another region; set AWS_REGION to its own",
     "redirect": "the server's redirects lead nowhere",
     "api/token|computemetadata|identity/oauth2|token request": "no credentials were found",
     "dns error|name or service|name resolution": "the host's name is unknown",
-    "certificate": "the server's certificate is not trusted",
+    "certificate": "the server's certificate is not trusted; name its authority in SSL_CERT_FILE",
     "connection ?refused": "the connection was refused",
     "timed ?out|timeout\\b(?!:)": "the server did not answer in time",
     "connection ?reset|incompletemessage|brokenpipe": "the server reset the connection",

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -20,7 +21,10 @@ from typing import Any, TypeVar
 
 from prefetchd.data.storage.access import PROVIDERS, variables_for
 from prefetchd.data.storage.interface import Unreachable
+from prefetchd.data.storage.object_errors import NO_FILES
 from prefetchd.data.storage.requests import Url
+from prefetchd.system import linux
+from prefetchd.system.processes import is_stopped
 from prefetchd_client.wire.address import child_environment
 
 T = TypeVar("T")
@@ -52,6 +56,9 @@ class _Child:
             with theirs:
                 socket.send_fds(self._control, [b"+"], [theirs.fileno()])
         link.send(request)
+        while not link.poll(1):
+            if is_stopped(self._process.pid):
+                self._process.send_signal(signal.SIGCONT)
         answer = link.recv()
         self._idle.append(link)
         return answer
@@ -90,13 +97,16 @@ class Requester:
             try:
                 child = self._running()
                 answer: T | OSError = child.call(request, url, *arguments)
-            except (EOFError, OSError):
+            except (EOFError, OSError) as error:
+                if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                    raise Unreachable(errno.EIO, NO_FILES, url.name) from None
                 self.rest(child)
                 continue
             if isinstance(answer, OSError):
                 raise answer
             return answer
-        raise Unreachable(errno.EIO, "The process that makes requests keeps dying", url.name)
+        why = "The process that makes requests keeps dying; the daemon's log may say why"
+        raise Unreachable(errno.EIO, why, url.name)
 
     def rest(self, only: _Child | None = None) -> None:
         """End the child. The next request starts another."""
@@ -125,6 +135,8 @@ REQUESTER = Requester()
 
 def serve() -> None:
     """The child's side."""
+    linux.wake_with_parents_death()
+    linux.set_process_name("prefetchd-fetch")
     control = socket.socket(fileno=0)
     control.settimeout(1)
     busy: set[Connection] = set()
