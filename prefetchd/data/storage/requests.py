@@ -36,6 +36,7 @@ _RETRIES: RetryConfig = {
     },
 }
 _BODY_TRIES = 3
+_KEYS_LAST = timedelta(minutes=10)  # All that botocore promises. By default obstore assumes 30.
 
 _stores: dict[tuple[str, str, bool], ObjectStore] = {}
 _making = threading.Lock()
@@ -183,7 +184,7 @@ def _identity(scheme: str) -> dict[str, Any]:
             from obstore.auth.boto3 import Boto3CredentialProvider
 
             if (session := boto3.Session()).get_credentials():
-                return {"credential_provider": Boto3CredentialProvider(session)}
+                return {"credential_provider": Boto3CredentialProvider(session, ttl=_KEYS_LAST)}
         elif given:
             raise ImportError("boto3 reads profiles")
     return {"skip_signature": True} if _metadata_is_disabled() else {}
