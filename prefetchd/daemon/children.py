@@ -61,7 +61,7 @@ class ChildProcesses:
         """Each leads a process group, so what it started goes with it."""
         if pid in self._watched:
             self.dying.add(pid)
-            if start_time(pid) not in (0, self._watched[pid]):
+            if len({start_time(pid), self._watched[pid]} - {0}) > 1:  # 0 is unknown.
                 return
         if pid in self.on_exit:
             kill_group(pid)

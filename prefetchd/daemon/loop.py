@@ -103,10 +103,12 @@ class LoopChannel:
             self.channel.close()
 
     def _write(self, write: Callback) -> None:
-        try:  # noqa: SIM105 - contextlib.suppress is slow, and this runs for every batch
+        try:
             write()
         except EOFError:
             pass  # The reading side reports it.
+        except OSError:  # Out of descriptors. The peer must not wait for what it will never get.
+            self.channel.socket.shutdown(socket.SHUT_WR)
         if self._writing != bool(self.channel.backlog):
             self._writing = not self._writing
             self._loop.watch_writes(self.channel.fileno(), self._writing)

@@ -243,22 +243,22 @@ class Daemon:
     def _perform(self, effect: fx.Effect) -> None:
         match effect:
             case fx.Run(worker, work, place):
-                space, fds = self._space(place)
-                self._pool.run(worker, m.Task(work, space), fds)
-            case fx.Deliver(client, job, place, size, depth, seconds):
+                if self._open_spill(worker, place):
+                    space, fds = self._space(place)
+                    self._pool.run(worker, m.Task(work, space), fds)
+            case fx.Deliver(client, job, place, size, depth):
                 if session := self._clients.sessions.get(client):
-                    if isinstance(place, Block):
-                        self._clients.post(
-                            session, m.Ready(job, place.offset, size, depth, seconds)
-                        )
-                        self._warn_if_cramped(size)
+                    space, fds = self._space(place)
+                    assert space is not None
+                    ready = m.Ready(job, space.offset, size, depth)
+                    if fds:
+                        self._clients.tell(session, ready, fds)
                     else:
-                        spill = self._spills[place.id].fileno()
-                        self._clients.tell(
-                            session, m.Ready(job, None, size, depth, seconds), [spill]
-                        )
+                        self._clients.post(session, ready)
+                        self._warn_if_cramped(size)
             case fx.Grant(worker, place):
-                self._pool.answer(worker, *self._space(place))
+                if self._open_spill(worker, place):
+                    self._pool.answer(worker, *self._space(place))
             case fx.Spawn(worker, dataset):
                 self._pool.spawn(
                     worker,
@@ -281,6 +281,22 @@ class Daemon:
             return None, []
         if isinstance(place, Block):
             return m.Space(place.offset, place.size), []
+        return m.Space(None, place.size), [self._spills[place.id].fileno()]
+
+    def _open_spill(self, worker: int, place: fx.Place | None) -> bool:
+        """If the place is one. Returns False if the system refuses, which fails the batch."""
+        if not isinstance(place, fx.Spill):
+            return True
+        try:
+            self._spills[place.id] = create_memory("prefetchd-spill", place.size)
+        except OSError as error:
+            message = (
+                f"A batch found no room in the ring, and could not spill: {error.strerror}. Give "
+                "prefetchd a larger --ring, or raise its ulimit -n."
+            )
+            if worker in self._scheduler.workers:
+                self._scheduler.evict(worker, Failure("daemon", message))
+            return False
         self._scheduler.count("spills")
         self._clients.announce(
             "spills",
@@ -288,8 +304,7 @@ class Daemon:
             f"slow ({self._scheduler.counters['spills']} so far). Give prefetchd a larger --ring.",
         )
         self._enforcer.due = self._now
-        file = self._spills[place.id] = create_memory("prefetchd-spill", place.size)
-        return m.Space(None, place.size), [file.fileno()]
+        return True
 
     def _warn_if_cramped(self, size: int) -> None:
         """A loop holds two batches for a moment, so prefetch needs a share of three."""

@@ -42,7 +42,8 @@ class ProcessTree:
         return strays
 
     def _look(self, doubted: Collection[int]) -> None:
-        with os.scandir("/proc") as entries:
+        living = {}  # Out of descriptors, it finds none this time.
+        with contextlib.suppress(OSError), os.scandir("/proc") as entries:
             living = {int(entry.name): entry.inode() for entry in entries if entry.name.isdecimal()}
         known, self._parents, self._children = self._parents, {}, defaultdict(list)
         for pid, inode in living.items():

@@ -1,4 +1,7 @@
-"""What /proc says of a process. Every file of a dead one reads as empty."""
+"""What /proc says of a process.
+
+Every file of a dead one reads as empty. So does any file while this process is out of descriptors.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +16,13 @@ class ProcFile:
     """Reads one file again and again, since opening it costs more than reading it."""
 
     def __init__(self, pid: int, name: str) -> None:
-        try:
-            self._fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-            weakref.finalize(self, os.close, self._fd).atexit = False
-        except OSError:
-            self._fd = -1
+        self._path, self._fd = f"/proc/{pid}/{name}", -1
 
     def read(self) -> bytes:
         try:
+            if self._fd < 0:
+                self._fd = os.open(self._path, os.O_RDONLY)
+                weakref.finalize(self, os.close, self._fd).atexit = False
             return os.pread(self._fd, 2**10, 0)
         except OSError:
             return b""
@@ -58,9 +60,14 @@ def is_stopped(pid: int) -> bool:
 
 
 def exit_status(pid: int, started: int) -> int | None:
-    """None while any of its threads lives. Once it has been reaped, it counts as killed."""
+    """None while any of its threads may live. Once it has been reaped, it counts as killed.
+
+    `started` is 0 if its start time could not be read.
+    """
     fields = _stat(pid)
-    if not fields or int(fields[19]) != started:
+    if not fields and os.path.exists(f"/proc/{pid}"):
+        return None
+    if not fields or started not in (0, int(fields[19])):
         return int(signal.SIGKILL)
     ended = fields[0] in b"ZX" and int(fields[17]) <= 1
     return sum(map(int, fields[49:50])) if ended else None

@@ -60,12 +60,12 @@ def test_deep_nesting_and_absurd_lengths_are_refused(data):
         m.from_client(data)
 
 
-@given(st.integers(0, 2**62), st.binary(), st.floats(allow_nan=False))
-def test_the_fast_encoder_gives_the_same_bytes(number, data, seconds):
+@given(st.integers(0, 2**62), st.binary())
+def test_the_fast_encoder_gives_the_same_bytes(number, data):
     for message in (
         m.Pull([m.Request(number, 1, data, 2)], [number], None),
         m.Task(data, m.Space(number, 1)),
-        m.Ready(number, None, 1, 2, seconds),
+        m.Ready(number, None, 1, 2),
         m.Done(number),
     ):
         assert m.encode([message]) == b"\x91" + m.encode(message)

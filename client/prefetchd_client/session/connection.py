@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 import weakref
@@ -13,8 +14,11 @@ import zmq
 from prefetchd_client.session.launch import Target, reach, refusal
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Channel, Files
+from prefetchd_client.wire.errors import PrefetchError
 from prefetchd_client.wire.sides import release
 from prefetchd_client.wire.system import namespace, peer_uid
+
+_DESCRIPTORS = 16  # More than connecting takes.
 
 
 class ConnectionLost(Exception):
@@ -42,10 +46,30 @@ def _close_in_child() -> None:
 os.register_at_fork(after_in_child=_close_in_child)
 
 
+@functools.cache
+def _context(pid: int) -> zmq.Context[zmq.Socket[bytes]]:
+    """One for each process. The program may set options on `Context.instance()`, or destroy it."""
+    return zmq.Context()
+
+
+def _check_descriptors(rank: int) -> None:
+    """ZeroMQ aborts the process if it runs out of them while it starts its threads."""
+    try:
+        with contextlib.ExitStack() as taken:
+            for _ in range(_DESCRIPTORS):
+                taken.callback(os.close, os.open("/", os.O_PATH))
+    except OSError as error:
+        raise PrefetchError(
+            f"Rank {rank} cannot connect to the daemon: {error.strerror}. Raise ulimit -n, or "
+            "close files that the program no longer needs."
+        ) from None
+
+
 class Connection:
     """Sends a client's messages to the daemon, and receives its answers."""
 
     def __init__(self, target: Target, rank: int) -> None:
+        _check_descriptors(rank)
         hello = m.Hello(m.VERSION, rank, tuple(os.sched_getaffinity(0)), release(), os.getpid())
         greeting = reach(target, hello, m.Welcome)
         self.ring_file = greeting.files[0]
@@ -61,7 +85,7 @@ class Connection:
         self._channel, self._address = greeting.channel, greeting.address
         self._channel.socket.setblocking(False)
         self._pid = os.getpid()
-        self._dealer: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        self._dealer: zmq.Socket[bytes] = _context(self._pid).socket(zmq.DEALER)
         self._dealer.setsockopt(zmq.ROUTING_ID, greeting.answer.token)
         self._dealer.setsockopt(zmq.LINGER, 0)
         self._dealer.setsockopt(zmq.SNDHWM, 0)

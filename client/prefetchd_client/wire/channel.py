@@ -55,24 +55,32 @@ class Channel:
         """Raises EOFError if the peer is gone. The caller keeps its descriptors."""
         body = encode(message)
         frame = memoryview(_HEADER.pack(len(body), len(fds)) + body)
-        self._outbox.append((frame, [io.FileIO(os.dup(fd)) for fd in fds] if fds else []))
-        self.flush()
+        if not self._outbox and (sent := self._write(frame, fds)):
+            frame, fds = frame[sent:], ()
+        if frame:  # Only a message that must wait needs descriptors of its own.
+            self._outbox.append((frame, [io.FileIO(os.dup(fd)) for fd in fds]))
+            self.flush()
 
     def flush(self) -> None:
         while self._outbox:
             frame, files = self._outbox[0]
-            try:
-                sent = self.socket.sendmsg([frame], _rights(files) if files else (), _NO_SIGNAL)
-            except BlockingIOError:
+            if not (sent := self._write(frame, [file.fileno() for file in files])):
                 return
-            except (BrokenPipeError, ConnectionResetError):
-                self._discard_outbox()
-                raise EOFError from None
             _close(files)
             if sent == len(frame):
                 self._outbox.popleft()
             else:
                 self._outbox[0] = (frame[sent:], [])
+
+    def _write(self, frame: memoryview, fds: Sequence[int]) -> int:
+        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds))] if fds else ()
+        try:
+            return self.socket.sendmsg([frame], rights, _NO_SIGNAL)
+        except BlockingIOError:
+            return 0
+        except (BrokenPipeError, ConnectionResetError):
+            self._discard_outbox()
+            raise EOFError from None
 
     def receive(self) -> tuple[Message, Files]:
         """Wait for the next message on a blocking socket. Raises EOFError at the end."""
@@ -111,7 +119,7 @@ class Channel:
         if len(self._bytes) < end:
             return None
         if count > len(self._files):
-            raise ProtocolError("a message without its descriptors (are too many files open?)")
+            raise ProtocolError("a message without its descriptors (is ulimit -n too low?)")
         message = self._decode(bytes(self._bytes[_HEADER.size : end]))
         del self._bytes[:end]
         return message, [self._files.popleft() for _ in range(count)] if count else []
@@ -129,10 +137,6 @@ class Channel:
     def _discard_outbox(self) -> None:
         while self._outbox:
             _close(self._outbox.popleft()[1])
-
-
-def _rights(files: Files) -> list[tuple[int, int, array.array[int]]]:
-    return [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [f.fileno() for f in files]))]
 
 
 def _close(files: Sequence[io.FileIO]) -> None:

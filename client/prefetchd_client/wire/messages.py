@@ -200,7 +200,6 @@ class Ready(Message, frozen=True):
     offset: Count | None
     size: Count
     depth: Count
-    seconds: float
 
 
 class NotReady(Message, frozen=True):
