@@ -217,7 +217,7 @@ class ClientSockets:
         if (uid := peer_uid(sock)) not in (0, os.geteuid()):
             return f"it serves only uid {os.geteuid()} and root, and this client is uid {uid}"
         if len(self.sessions) >= MAX_CLIENTS:
-            return f"it already has {MAX_CLIENTS} clients, which is its limit"
+            return f"it already has {MAX_CLIENTS} clients, which is its limit; close some loaders"
         if sock.fileno() > file_limit() - _LAST_FILES:  # The lowest free number is always used.
             return f"it has nearly all of the {file_limit()} open files that it may (ulimit -Hn)"
         return None

@@ -209,12 +209,13 @@ class WorkerPool:
         self.observer.gone(process.id)
         with process.status_file:
             entry = read_worker_status(process.status_file)
-        template, advice = process.template, ""
+        template, advice = process.template, " Pass in_process=True to debug it in the rank."
         if template:
             template.link.send(m.Reap(process.id))
         if process.stuck_at is not None:
             how = f"made no progress in {self._timeout:g} s (--sample-timeout) and was ended"
-            advice = _FORK_ADVICE if template and template.rank else ""
+            advice = " Mend what the stack shows, or raise --sample-timeout."
+            advice += _FORK_ADVICE if template and template.rank else ""
         blameless = template is not None and template.link.closed  # It went with its template.
         if not blameless and (process.killed_at is None or process.stuck_at is not None):
             self._scheduler.count("lost workers")

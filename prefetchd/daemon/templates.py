@@ -162,7 +162,7 @@ class Templates:
             elif now - template.activity[1] > timeout:
                 message = (
                     f"Loading {template.name} has used no CPU for {timeout:g} s (ten times "
-                    "--sample-timeout), so it seems to be stuck."
+                    "--sample-timeout), so it seems to be stuck. Check its storage, or raise that."
                 )
                 self.refuse(template, Failure("data", message))
 

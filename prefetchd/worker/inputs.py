@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from prefetchd.data.storage.stamps import Stamp, all_unchanged, stamp
+from prefetchd_client.wire.sides import module_files
 
 _MAX_PATHS = 10_000
 _EVENTS = ("open", "os.listdir", "os.scandir")
@@ -30,9 +31,7 @@ class Inputs:
 
     def __exit__(self, *_: object) -> None:
         self._listening = False
-        # Some modules make up any attribute that they are asked for, so look in their dicts.
-        files = (getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values()))
-        paths = self._paths | {file for file in files if isinstance(file, str)}
+        paths = self._paths | set(module_files())
         self._stamps = [stamp(p) for p in paths if not p.startswith(("/proc/", "/sys/", "/dev/"))]
 
     def unchanged(self) -> bool:

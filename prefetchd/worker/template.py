@@ -15,13 +15,14 @@ from prefetchd.system import linux
 from prefetchd.system.inheritance import detach_stdin
 from prefetchd.system.process_tree import kill_group
 from prefetchd.worker.forking import WorkerForker
-from prefetchd.worker.uplink import Uplink, flush_output
+from prefetchd.worker.uplink import Uplink
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Channel, Files
 from prefetchd_client.wire.errors import DataError, Failure
 from prefetchd_client.wire.ring import map_memory
 from prefetchd_client.wire.settings import ModuleSettings
 from prefetchd_client.wire.sides import imported_code, python_version
+from prefetchd_client.wire.system import flush_output
 
 _REPORT_EVERY = 0.1
 
@@ -59,7 +60,7 @@ def _check_python(runtime: m.Runtime | None) -> None:
     if runtime and runtime.python != python_version():
         raise DataError(
             f"{runtime.executable} is Python {runtime.python} for the rank, but Python "
-            f"{python_version()} for the daemon."
+            f"{python_version()} for the daemon. Give both the same Python at that path."
         )
 
 

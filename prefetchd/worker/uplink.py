@@ -70,12 +70,3 @@ class _Forwarded(io.RawIOBase):
             if not self._uplink.offer(m.Printed(part.decode(errors="replace"), self._fd == 2)):
                 os.write(self._fd, part)
         return len(data)
-
-
-def flush_output() -> None:
-    """A worker ends by SIGKILL, so nothing may wait in a buffer."""
-    for stream in (sys.stdout, sys.stderr):
-        try:  # noqa: SIM105 - contextlib.suppress is slow, and this runs for every batch
-            stream.flush()
-        except (AttributeError, OSError, ValueError):
-            pass

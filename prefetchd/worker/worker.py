@@ -13,12 +13,13 @@ from prefetchd.producer import Producer
 from prefetchd.system.memory import rss_anon
 from prefetchd.system.worker_status import WorkerStatus
 from prefetchd.worker.failures import failure_of
-from prefetchd.worker.uplink import Uplink, flush_output
+from prefetchd.worker.uplink import Uplink
 from prefetchd_client.wire import layout
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Files
 from prefetchd_client.wire.errors import Failure
 from prefetchd_client.wire.ring import map_memory
+from prefetchd_client.wire.system import flush_output
 
 
 class _Dropped(BaseException):

@@ -13,7 +13,6 @@ import math
 import os
 import signal
 import socket
-import sys
 import threading
 import warnings
 import weakref
@@ -24,6 +23,7 @@ from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Channel
 from prefetchd_client.wire.datasets import UserCode
 from prefetchd_client.wire.service import service_entry
+from prefetchd_client.wire.system import flush_output
 from prefetchd_client.wire.walk import all_subclasses
 
 log = logging.getLogger("prefetchd")
@@ -84,9 +84,7 @@ class ForkedDataset(ServedObjects):
     def _fork(self) -> None:
         run = service_entry("forked", "run_template")
         ours, theirs = socket.socketpair()
-        for stream in (sys.stdout, sys.stderr):  # Or the fork would write it all again.
-            with contextlib.suppress(AttributeError, OSError, ValueError):
-                stream.flush()
+        flush_output()
         collecting = gc.isenabled()
         gc.disable()  # In the fork, a collection would copy pages and run the rank's finalizers.
         try:

@@ -46,7 +46,7 @@ class Lazy:
     def __len__(self) -> int:
         """Before any client has opened it, this has the node's daemon build it just to ask."""
         if self._size is None:
-            with contextlib.closing(new_session(Target.of(None, 30.0))) as session, session.lock:
+            with contextlib.closing(new_session(Target.of(None))) as session, session.lock:
                 served = serve_code(UserCode(repr(self), self.build, lazy=True), session)
                 self._size = OpenDataset(session, served).served.info.size
         if self._size is None:

@@ -193,7 +193,8 @@ class LaneQueue(PrefetchQueue):
         if not any(lane.number for lane in self._place.lanes):
             name, rank = self.dataset.served.spec.name, self._plan.setup.rank
             raise DataError(
-                f"{name} gives rank {rank} no batch, so it cannot fill steps_per_epoch."
+                f"{name} gives rank {rank} no batch, so it cannot fill steps_per_epoch. "
+                "Check how it is divided among the ranks, and drop_last."
             )
         self._place = self._place.next_pass()
 

@@ -28,6 +28,7 @@ from prefetchd_client.wire.system import peer_uid
 
 log = logging.getLogger("prefetchd")
 
+CONNECT_TIMEOUT = 30.0
 _LINGER = 5.0
 _RETRY_EVERY = 0.02
 _MENTION_AFTER = 1.0
@@ -45,7 +46,9 @@ class Target:
     timeout: float
 
     @classmethod
-    def of(cls, directory: str | os.PathLike[str] | None, timeout: float) -> Target:
+    def of(
+        cls, directory: str | os.PathLike[str] | None, timeout: float = CONNECT_TIMEOUT
+    ) -> Target:
         named = directory or os.environ.get("PREFETCHD_SOCKET")
         return cls(Path(named).absolute() if named else default_directory(), not named, timeout)
 

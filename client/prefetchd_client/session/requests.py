@@ -172,7 +172,10 @@ class DaemonSession:
             self._requests[request.job] = self._unsent[request.job] = request
         if (answer := self._persisting(lambda: self._collect(request, deadline, what))) is None:
             rank = current_world()[0]
-            raise Stalled(f"Rank {rank} timed out after {timeout:g} s, waiting for {what()}.")
+            raise Stalled(
+                f"Rank {rank} timed out after {timeout:g} s, waiting for {what()}. "
+                "`prefetchd status` shows why. If that is as it should be, raise timeout=."
+            )
         return answer
 
     def _persisting(self, action: Callable[[], T]) -> T:
@@ -233,7 +236,7 @@ class DaemonSession:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise PrefetchError("This PrefetchClient is closed.")
+            raise PrefetchError("This PrefetchClient is closed. Make a new one to go on.")
 
     def _connect(self) -> tuple[Connection, Leases]:
         """A connection on which every handle is open."""

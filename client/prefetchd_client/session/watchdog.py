@@ -36,7 +36,8 @@ class WaitWatchdog:
         if self._unanswered:
             self._say("the daemon does not answer")
         if self._unanswered >= MAX_UNANSWERED:
-            raise Stalled(self._sentence("the daemon is alive but does not answer. Is it stopped?"))
+            why = "the daemon is alive but does not answer. Is it stopped? Continue or kill it."
+            raise Stalled(self._sentence(why))
         self._unanswered += 1
         connection.tell(m.Explain(self._job))
 

@@ -41,11 +41,14 @@ def python_version() -> str:
     return "{}.{}".format(*sys.version_info)
 
 
-def imported_code() -> Fingerprints:
+def module_files() -> list[str]:
     # Some modules make up any attribute that they are asked for, and lazy ones load at a touch.
     files = (inspect.getattr_static(m, "__file__", None) for m in list(sys.modules.values()))
-    paths = (file for file in files if isinstance(file, str) and os.path.isabs(file))
-    return {path: mark for path in paths if (mark := _fingerprint(path)) is not None}
+    return [file for file in files if isinstance(file, str) and os.path.isabs(file)]
+
+
+def imported_code() -> Fingerprints:
+    return {path: mark for path in module_files() if (mark := _fingerprint(path)) is not None}
 
 
 def check_same_code(theirs: Fingerprints, spec: Spec) -> None:

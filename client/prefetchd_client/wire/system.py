@@ -7,6 +7,7 @@ import mmap
 import os
 import socket
 import struct
+import sys
 from typing import Literal
 
 PAGE = mmap.PAGESIZE
@@ -41,3 +42,12 @@ def namespace(kind: Literal["mnt", "pid"]) -> int:
         return os.stat(f"/proc/self/ns/{kind}").st_ino
     except OSError:
         return 0
+
+
+def flush_output() -> None:
+    """A fork would write a buffer's text again, and a worker's SIGKILL would lose it."""
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105 - contextlib.suppress is slow, and this runs for every batch
+            stream.flush()
+        except (AttributeError, OSError, ValueError):
+            pass

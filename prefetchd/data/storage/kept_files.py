@@ -16,7 +16,8 @@ _WORTH_KEEPING = 1e-3  # Seconds that a read took.
 
 
 def changed(name: str) -> OSError:
-    return OSError(errno.ESTALE, "It changed while it was read", name)
+    why = "It changed while it was read; start again once it is written"
+    return OSError(errno.ESTALE, why, name)
 
 
 class Counted(Layer):
