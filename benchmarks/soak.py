@@ -1,96 +1,93 @@
-"""Clients of three kinds come and go, some by kill -9, while the service's memory is sampled."""
+"""Runs every kind of job on one daemon while other clients come and go, and samples the memory.
+
+The jobs are those of tests/chaos, so each batch is checked too. Some visitors leak, and some are
+killed.
+"""
 
 import argparse
-import itertools
-import multiprocessing
 import random
+import shutil
 import statistics
+import tempfile
 import time
+from pathlib import Path
 
-import numpy as np
-import torch
-
-from benchmarks.harness import MIB, daemon, sampled
-from prefetchd import ImageData, Lazy, PrefetchClient, recipes
 from prefetchd.cli.bench.footprint import footprint
 from prefetchd_client.session.status import read_status
+from tests.chaos.jobs import JOBS
+from tests.chaos.node import Node, Rank
 
+MIB = 2**20
 BUDGET = 1536 * MIB
-CONTEXT = multiprocessing.get_context("forkserver")
+RESIDENTS = "local", "remote", "pickled", "forked", "stream", "plain"
+_SAMPLE_EVERY = 2.0
 
 
-class Leaky:
-    def __init__(self):
-        self.hoard = []
+class Soak:
+    """`samples` are the service's: the daemon's tree, and the templates that ranks have forked."""
 
-    def __len__(self):
-        return 500
+    def __init__(self, node):
+        self._node, self._rng = node, random.Random(0)
+        self.samples = []
 
-    def __getitem__(self, index):
-        self.hoard.append(np.ones(MIB, np.uint8))
-        return torch.rand(3, 128, 128), index
+    def churn(self, seconds):
+        node, rng = self._node, self._rng
+        for _ in self._sampling(seconds):
+            if node.visitors and rng.random() < 0.1:
+                node.kill(rng.choice(node.visitors))
+            if len(node.visitors) < 2:
+                weights = [0.1 if job == "leaky" else 1 for job in JOBS]  # It imports torch.
+                (job,) = rng.choices(list(JOBS), weights)
+                node.visit(job, 100 if job == "leaky" else rng.randint(1, 20))
+        for rank in node.visitors:
+            node.kill(rank)
 
+    def calm(self, seconds):
+        """The mean with no visitor, of the service and of the ranks. Forks come and go by epoch."""
+        self._node.await_batches(2)
+        ranks = [rank.pid for rank in self._node.ranks]
+        both = [(own, footprint(*self._roots(), *ranks)) for own in self._sampling(seconds)]
+        return [statistics.mean(column) for column in zip(*both, strict=True)]
 
-def visit(kind, coco, socket, steps):
-    torch.set_num_threads(1)
-    datasets = {
-        "boxes": ImageData(coco, recipes.letterbox(320)),
-        "crops": ImageData(coco, recipes.classify_train(224)),
-        "leaky": Lazy(Leaky),
-    }
-    with PrefetchClient(datasets[kind], 16, True, socket=socket) as loader:
-        for _ in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), steps):
-            time.sleep(0.02)
+    def _roots(self):
+        return [pid for pid, role in self._node.service().items() if role in ("daemon", "template")]
 
-
-def churn(rng, coco, socket, seconds):
-    """Returns the number of clients that came."""
-    visitors, came, end = [], 0, time.monotonic() + seconds
-    while time.monotonic() < end:
-        time.sleep(rng.uniform(0.2, 1))
-        if visitors and rng.random() < 0.1:
-            rng.choice(visitors).kill()
-        assert all(visitor.exitcode in (None, 0, -9) for visitor in visitors), "a client failed"
-        visitors = [visitor for visitor in visitors if visitor.is_alive()]
-        if len(visitors) < 3:
-            arguments = rng.choice(["boxes", "crops", "leaky"]), coco, socket, rng.randint(1, 60)
-            visitors.append(CONTEXT.Process(target=visit, args=arguments))
-            visitors[-1].start()
-            came += 1
-    for visitor in visitors:
-        visitor.join()
-    return came
+    def _sampling(self, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self.samples.append(footprint(*self._roots()))
+            yield self.samples[-1]
+            time.sleep(self._rng.uniform(0.5, 1.5) * _SAMPLE_EVERY)
+            self._node.tick()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("coco", help="a COCO file or its folder")
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--minutes", type=float, default=60)
+    parser.add_argument("--parts", type=int, default=10, help="the first is the warm-up")
     options = parser.parse_args()
-    CONTEXT.set_forkserver_preload(["torch", "prefetchd_client.datasets.pickled"])
-    rng, calm, came = random.Random(0), [], 0
-    flags = "--memory", str(BUDGET), "--ring", "128M", "--workers", "2"
-    with daemon(*flags) as (socket, pid), sampled(lambda: footprint(pid)) as samples:
-        # One client stays throughout, so that its template and workers age with the daemon.
-        data = ImageData(options.coco, recipes.letterbox(320))
-        resident = PrefetchClient(data, 16, True, socket=socket)
-        for part in range(11):  # The first is the warm-up.
-            came += churn(rng, options.coco, socket, 6 * options.minutes)
-            quiet_until = time.monotonic() + 12  # The ring gives back idle pages within 10 s.
-            while time.monotonic() < quiet_until:
-                for _ in resident:
-                    pass
-            time.sleep(1)
-            calm.append(statistics.median(samples[-5:]))
-            parts = {name: round(n / MIB, 1) for name, n in read_status(socket).memory.items()}
-            print(
-                f"{part * options.minutes / 10:4.0f} min: {calm[-1] / MIB:.1f} MiB {parts}",
-                flush=True,
-            )
-        counters = read_status(socket).counters
-    print(f"{came} clients came and went: {counters}")
-    print(f"It ended {calm[-1] / calm[0] - 1:+.1%} from its warm memory")
-    print(f"The highest of {len(samples)} samples: {max(samples) / MIB:.0f} of {BUDGET // MIB} MiB")
+    folder, seconds = Path(tempfile.mkdtemp(prefix="soak-")), 60 * options.minutes / options.parts
+    print(f"If it fails, the logs stay in {folder}", flush=True)
+    with Node(folder, JOBS, 0.5, {"memory": BUDGET, "ring": "32M", "workers": 4}) as node:
+        soak, calms, begun = Soak(node), [], time.monotonic()
+        for job in RESIDENTS:
+            node.start(Rank(job))
+        for part in range(1, options.parts + 1):
+            soak.churn(begun + (part - 0.2) * seconds - time.monotonic())
+            calms.append(soak.calm(0.2 * seconds))
+            service, whole = (size / MIB for size in calms[-1])
+            minutes = (time.monotonic() - begun) / 60
+            print(f"{minutes:4.0f} min: {service:.1f} MiB, {whole:.1f} with the ranks", flush=True)
+        status = read_status(timeout=60)
+        node.check_that_nothing_is_left()
+    shutil.rmtree(folder)
+    print(f"One daemon for {status.uptime / 60:.0f} min: {status.counters}")
+    print(f"{node.visits} clients came and went. All {node.batches.total()} batches were right")
+    service, whole = (last / warm - 1 for last, warm in zip(calms[-1], calms[0], strict=True))
+    print(f"It ended {service:+.1%} from its warm memory, and {whole:+.1%} with the ranks")
+    peak = max(soak.samples)
+    print(f"The highest of {len(soak.samples)} samples: {peak / MIB:.0f} of {BUDGET // MIB} MiB")
+    assert peak <= BUDGET, "the service passed its budget"
 
 
 if __name__ == "__main__":

@@ -1,0 +1,289 @@
+"""One node: its ranks, the daemon that they start, and the checks that nothing hangs or is left.
+
+This process forks the ranks, since new ones would spend the run importing torch. It adopts every
+orphan, so all that it looks at or signals is its own descendant.
+"""
+
+import contextlib
+import gc
+import os
+import pickle
+import re
+import shutil
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from prefetchd.system import linux
+from prefetchd.system.process_tree import processes
+from prefetchd.system.processes import parent_of, read_proc
+from prefetchd_client.session.connection import Connection
+from prefetchd_client.session.launch import Target
+from prefetchd_client.wire import messages as m
+from prefetchd_client.wire.address import cache_directory, default_directory
+from tests.chaos import jobs
+from tests.chaos.bucket import FaultyBucket
+
+HANG = 240.0
+"""Seconds of one wait. It is far above any recovery, even on a loaded machine."""
+
+_NAMES = {
+    b"prefetchd-tmpl": "template",
+    b"prefetchd-work": "worker",
+    b"prefetchd-fetch": "requester",
+    b"prefetchd-jit": "compiler",
+}
+
+
+@dataclass(eq=False)
+class Rank:
+    """A resident starts again from its checkpoint whenever it ends. A visitor has `steps`."""
+
+    job: str
+    steps: int | None = None
+    checkpoint: jobs.Checkpoint = field(default_factory=jobs.Checkpoint)
+    pid: int = 0
+    link: socket.socket | None = None
+    heard_at: float = field(default_factory=time.monotonic)
+    error: str = ""
+    killed: bool = False
+    warm: bool = False  # Whether this process of it has had a batch.
+
+
+class Node:
+    """A context manager. Call `tick` often: it raises if a rank is wrong, fails or hangs.
+
+    `excuses` are patterns of the errors that faults may cause. `errors` counts them.
+    """
+
+    def __init__(self, folder, kinds, pace, options, excuses=()):
+        self.folder, self._kinds, self._pace, self._excuses = folder, kinds, pace, excuses
+        self._options = options | {"disk_cache": "1M", "cache": "1M", "cache_dir": folder}
+        self.ranks, self.batches, self.errors, self.visits = [], Counter(), Counter(), 0
+        self._exits, self._roles, self._bucket_pid = {}, {}, 0
+
+    def __enter__(self):
+        linux.adopt_orphans()
+        try:
+            self._prepare()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        while processes.kill_strays(()):
+            self._reap()
+            time.sleep(0.05)
+
+    def _prepare(self):
+        usual_cache = cache_directory()
+        for name in list(os.environ):
+            if name.startswith(("PREFETCHD_", "AWS_", "SLURM_")):
+                del os.environ[name]
+        os.environ.update(XDG_RUNTIME_DIR=str(self.folder), XDG_CACHE_HOME=str(self.folder))
+        # Under a limit on file size, older Pythons leave truncated .pyc files.
+        os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
+        for kernels in usual_cache.glob("*/*.kernels"):  # Or the daemon compiles them.
+            (folder := cache_directory() / kernels.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(kernels, folder)
+        self.socket, self.data = default_directory(), self.folder / "data"
+        jobs.make_data(self.data)
+        self.bucket = FaultyBucket(self.data)
+        self._bucket_pid = self._fork(self.bucket.serve_forever)
+        os.environ.update(self.bucket.variables())
+        os.environ.update({f"PREFETCHD_{k.upper()}": str(v) for k, v in self._options.items()})
+        self._right, self._idle = self._in_fork(self._references)
+
+    def _references(self):
+        with self._idle_client():
+            idle = self._holdings()
+        local = {*self._kinds, "local"} - {"remote"}
+        right = {job: jobs.right_fingerprints(job, self.data) for job in local}
+        return right | {"remote": right["local"]}, idle
+
+    # Ranks
+
+    def start(self, rank):
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        ours.setblocking(False)
+
+        def train():
+            ours.close()
+            arguments = self._right[rank.job], rank.checkpoint, rank.steps, self._pace, theirs
+            try:
+                jobs.train(rank.job, self.data, *arguments)
+            except Exception as error:
+                theirs.send(pickle.dumps(f"{type(error).__name__}: {error}"[:20_000]))
+                raise
+
+        with theirs:
+            rank.pid, rank.link = self._fork(train), ours
+        rank.error, rank.killed, rank.warm = "", False, False
+        self.ranks.append(rank)
+
+    def visit(self, job, steps):
+        self.visits += 1
+        self.start(Rank(job, steps))
+
+    @property
+    def visitors(self):
+        return [rank for rank in self.ranks if rank.steps]
+
+    def kill(self, rank):
+        rank.killed = True
+        if rank.pid not in self._exits:
+            os.kill(rank.pid, signal.SIGKILL)
+
+    def tick(self):
+        self._reap()
+        for rank in self.ranks[:]:
+            self._hear(rank)
+            if rank.pid in self._exits:
+                self._ended(rank, self._exits[rank.pid])
+            waited = time.monotonic() - rank.heard_at
+            assert waited < HANG, f"a {rank.job} rank has hung: {self.describe()}"
+        self._exits.clear()
+
+    def run_until(self, condition):
+        while not condition():
+            time.sleep(0.05)
+            self.tick()
+
+    def await_batches(self, count):
+        """Until each resident has had that many more, and the visitors have gone."""
+        goals = {rank: rank.checkpoint.steps + count for rank in self.ranks if not rank.steps}
+        self.run_until(
+            lambda: not self.visitors and all(r.checkpoint.steps >= n for r, n in goals.items())
+        )
+
+    def _hear(self, rank):
+        with contextlib.suppress(BlockingIOError):
+            while data := rank.link.recv(2**17):
+                if isinstance(said := pickle.loads(data), str):
+                    rank.error = said
+                else:
+                    rank.checkpoint, rank.heard_at, rank.warm = said, time.monotonic(), True
+                    self.batches[rank.job] += 1
+
+    def _ended(self, rank, code):
+        self.ranks.remove(rank)
+        rank.link.close()
+        if rank.error:
+            excuse = next((e for e in self._excuses if re.search(e, rank.error)), None)
+            assert excuse, f"a {rank.job} rank failed with {rank.error}"
+            self.errors[excuse] += 1
+        else:
+            assert rank.killed or (rank.steps and not code), f"a {rank.job} rank ended with {code}"
+        if not rank.steps:
+            self.start(rank)
+
+    # Processes
+
+    def service(self):
+        """The pids of all but the ranks and the bucket, each with its role."""
+        others = {self._bucket_pid, *(rank.pid for rank in self.ranks)}
+        pids = (pid for pid in processes.descendants(os.getpid()) if pid not in others)
+        self._roles = {pid: self._role(pid) for pid in pids}
+        return self._roles
+
+    def rank_above(self, pid):
+        """The rank that forked this template, or this worker's."""
+        parents = parent_of(pid), parent_of(parent_of(pid))
+        if self._roles.get(parents[0]) == "daemon":
+            return None
+        return next((rank for rank in self.ranks if rank.pid in parents), None)
+
+    def describe(self):
+        def state(pid):
+            return read_proc(pid, "stat").rpartition(b")")[2][1:2].decode()
+
+        roles = self.service() | {rank.pid: f"{rank.job} rank" for rank in self.ranks}
+        return [f"{role} {p} of {parent_of(p)} ({state(p)})" for p, role in roles.items()]
+
+    def _role(self, pid):
+        if role := _NAMES.get(read_proc(pid, "comm").strip()):
+            return role
+        # A child that the daemon spawns has its command until the exec.
+        own, parents = (b"--socket" in read_proc(p, "cmdline") for p in (pid, parent_of(pid)))
+        return "daemon" if own and not parents else "starting or ending"
+
+    def _fork(self, function):
+        sys.stdout.flush()
+        gc.freeze()
+        parent = os.getpid()
+        if pid := os.fork():
+            return pid
+        try:
+            linux.die_with_parent(parent)
+            for rank in self.ranks:
+                rank.link.close()
+            log = os.open(self.folder / "ranks.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+            for fd in (1, 2):
+                os.dup2(log, fd)
+            function()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _in_fork(self, function):
+        """ZeroMQ and the loaders leave threads, which this process must not have when it forks."""
+        result = self.folder / "result"
+        pid = self._fork(lambda: result.write_bytes(pickle.dumps(function())))
+        while pid not in self._exits:
+            time.sleep(0.05)
+            self._reap()
+        assert not self._exits.pop(pid), (self.folder / "ranks.log").read_text()[-3000:]
+        return pickle.loads(result.read_bytes())
+
+    def _reap(self):
+        with contextlib.suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                self._exits[found[0]] = os.waitstatus_to_exitcode(found[1])
+
+    # What is left
+
+    def check_that_nothing_is_left(self):
+        """Once the ranks are killed, the daemon is as new. Once it has left, there is nothing."""
+        with self._idle_client():
+            for rank in self.ranks:
+                self.kill(rank)
+            self.ranks.clear()
+            self._await_none(lambda: self._holdings() - self._idle, "the daemon still holds")
+        self._await_none(self.describe, "these outlived the ranks")
+
+    def _await_none(self, leftovers, complaint):
+        deadline = time.monotonic() + HANG
+        while left := leftovers():
+            assert time.monotonic() < deadline, f"{complaint} {left}"
+            time.sleep(0.1)
+            self._reap()
+
+    @contextlib.contextmanager
+    def _idle_client(self):
+        """Keeps the daemon from leaving. After one answer, both its sockets are connected."""
+        connection = Connection(Target.of(None, HANG), 0)
+        with contextlib.closing(connection):
+            connection.post(m.Explain(None))
+            while not any(isinstance(said, m.Explained) for said, _ in connection.receive(1)):
+                pass
+            yield
+            connection.tell(m.NoLinger())
+
+    def _holdings(self):
+        """The service's processes and the daemon's descriptors, counted by kind."""
+        roles = self.service()
+        held = Counter(role for role in roles.values() if role != "compiler")
+        for pid in (pid for pid, role in roles.items() if role == "daemon"):
+            with contextlib.suppress(OSError):
+                for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                    link = re.sub(r"\d+", "N", os.readlink(descriptor))
+                    held["log" if "daemon.log" in link else link] += 1
+        return held
