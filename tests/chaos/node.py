@@ -221,6 +221,7 @@ class Node:
             return pid
         try:
             linux.die_with_parent(parent)
+            os.setpgid(0, 0)  # A stopped member can bring a SIGHUP on its whole group.
             for rank in self.ranks:
                 rank.link.close()
             log = os.open(self.folder / "ranks.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
