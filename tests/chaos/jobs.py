@@ -92,8 +92,9 @@ def fingerprint(batch):
     return hashlib.sha256(b"".join(t.contiguous().numpy().tobytes() for t in tensors)).digest()
 
 
-def _batches(loader, first_epoch):
+def _batches(loader, first_epoch, before_epoch=lambda: None):
     for epoch in itertools.count(first_epoch):
+        before_epoch()
         loader.set_epoch(epoch % EPOCHS)
         yield from loader
 
@@ -114,13 +115,22 @@ class Checkpoint:
     state: dict | None = None
 
 
-def train(job, data: Path, right, start: Checkpoint, steps, pace, link):
-    """Checks each batch on receipt and again before letting it go, and sends a checkpoint."""
+def train(job, data: Path, right, start: Checkpoint, steps, pace, resting, link):
+    """Checks each batch on receipt and again before letting it go, and sends a checkpoint.
+
+    While `resting` is set it begins no epoch, and sends None.
+    """
+
+    def rest():
+        while resting.value:
+            link.send(pickle.dumps(None))
+            time.sleep(0.5)
+
     torch.set_num_threads(1)
     loader, held = JOBS[job](data), None
     if start.state:
         loader.load_state_dict(start.state)
-    batches = _batches(loader, start.state["epoch"] if start.state else 0)
+    batches = _batches(loader, start.state["epoch"] if start.state else 0, rest)
     for step, batch in enumerate(itertools.islice(batches, steps), start.steps):
         assert fingerprint(batch) == right[step % len(right)], f"step {step} is wrong"
         time.sleep(pace)

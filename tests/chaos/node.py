@@ -6,6 +6,7 @@ orphan, so all that it looks at or signals is its own descendant.
 
 import contextlib
 import gc
+import multiprocessing
 import os
 import pickle
 import re
@@ -52,6 +53,7 @@ class Rank:
     heard_at: float = field(default_factory=time.monotonic)
     error: str = ""
     killed: bool = False
+    at_rest: bool = False
     warm: bool = False  # Whether this process of it has had a batch.
 
 
@@ -66,6 +68,7 @@ class Node:
         self._options = options | {"disk_cache": "1M", "cache": "1M", "cache_dir": folder}
         self.ranks, self.batches, self.errors, self.visits = [], Counter(), Counter(), 0
         self._exits, self._roles, self._bucket_pid = {}, {}, 0
+        self._resting = multiprocessing.RawValue("b")
 
     def __enter__(self):
         linux.adopt_orphans()
@@ -99,6 +102,7 @@ class Node:
         os.environ.update(self.bucket.variables())
         os.environ.update({f"PREFETCHD_{k.upper()}": str(v) for k, v in self._options.items()})
         self._right, self._idle = self._in_fork(self._references)
+        self._await_none(self.describe, "these outlived an idle client:")
 
     def _references(self):
         with self._idle_client():
@@ -115,9 +119,9 @@ class Node:
 
         def train():
             ours.close()
-            arguments = self._right[rank.job], rank.checkpoint, rank.steps, self._pace, theirs
+            arguments = self._right[rank.job], rank.checkpoint, rank.steps, self._pace
             try:
-                jobs.train(rank.job, self.data, *arguments)
+                jobs.train(rank.job, self.data, *arguments, self._resting, theirs)
             except Exception as error:
                 theirs.send(pickle.dumps(f"{type(error).__name__}: {error}"[:20_000]))
                 raise
@@ -162,10 +166,23 @@ class Node:
             lambda: not self.visitors and all(r.checkpoint.steps >= n for r, n in goals.items())
         )
 
+    @contextlib.contextmanager
+    def at_rest(self):
+        """Each rank is between two epochs, so that the same processes live each time."""
+        self.await_batches(1)
+        self._resting.value = True
+        self.run_until(lambda: all(rank.at_rest for rank in self.ranks))
+        yield
+        self._resting.value = False
+
     def _hear(self, rank):
         with contextlib.suppress(BlockingIOError):
             while data := rank.link.recv(2**17):
-                if isinstance(said := pickle.loads(data), str):
+                said = pickle.loads(data)
+                rank.at_rest = said is None
+                if rank.at_rest:
+                    rank.heard_at = time.monotonic()
+                elif isinstance(said, str):
                     rank.error = said
                 else:
                     rank.checkpoint, rank.heard_at, rank.warm = said, time.monotonic(), True
