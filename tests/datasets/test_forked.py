@@ -1,6 +1,7 @@
 """A Dataset behaves as under DataLoader, and where it cannot, the client says so."""
 
 import functools
+import gc
 import multiprocessing
 import os
 import pickle
@@ -353,3 +354,16 @@ def test_a_template_that_is_stopped_at_any_moment_goes_on_and_ends(monkeypatch, 
     monkeypatch.setattr(template, "os", os if owner is template else owner)
     (pid,) = PrefetchClient(Computed(1, lambda _: os.getppid()), None)
     wait_until(lambda: is_gone(pid))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_past_epochs_take_none_of_the_ranks_memory(stream):
+    """A full collection may be hours away, and each epoch's list of classes is half a MiB."""
+    dataset, before = toys.NoisyStream(Noisy(2)) if stream else Noisy(2), set(forked._templates)
+    gc.disable()
+    try:
+        with PrefetchClient(dataset, num_workers=1) as loader:
+            assert [len(list(loader)) for _ in range(4)] == [2] * 4
+            assert len(set(forked._templates) - before) <= 1
+    finally:
+        gc.enable()

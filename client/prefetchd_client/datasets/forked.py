@@ -38,7 +38,7 @@ class ForkedDataset(ServedObjects):
 
     def __init__(self, code: UserCode) -> None:
         super().__init__(all_subclasses(object))  # A fork has each of them, under the same number.
-        self.code, self.sent = code, self
+        self.code = code
         self.spec = m.Spec("forked", code.name, os.urandom(16))
         self._control: Channel | None = None
         self._pid = 0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from prefetchd_client.errors import SampleError
 from prefetchd_client.session.requests import Sendable
 from prefetchd_client.wire.datasets import DatasetInfo, decode_info
@@ -13,8 +15,12 @@ class ServedObjects(ObjectCodec):
     """A user's Dataset as a `Served`. Subclasses say how it reaches the workers."""
 
     spec: Spec
-    sent: Sendable
     info: DatasetInfo
+
+    @property
+    def sent(self) -> Sendable:
+        """Not an attribute: that cycle would keep each epoch's until a full collection."""
+        return cast(Sendable, self)
 
     def opened(self, info: bytes) -> None:
         self.info = decode_info(info)

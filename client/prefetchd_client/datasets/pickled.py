@@ -40,7 +40,6 @@ class PickledDataset(ServedObjects):
             (m, name): getattr(sys.modules[m], name) for m, name in _PILLOW if m in sys.modules
         }
         payload, name = Payload(code, torch.get_default_dtype(), pillow), code.name
-        self.sent = self
         self.file, digest, known = _save(payload, name)
         super().__init__(known)
         self.spec = Spec(
