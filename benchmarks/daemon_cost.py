@@ -39,6 +39,7 @@ def reading(socket, pid):
 
 def measure(folder, ranks, workers, rounds):
     with daemon("--workers", str(workers), "--memory", "2G") as (socket, pid):
+        read_status(socket, 30)
         clients = [SPAWN.Process(target=take_batches, args=(socket, folder)) for _ in range(ranks)]
         for client in clients:
             client.start()
