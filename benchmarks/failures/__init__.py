@@ -1,0 +1,1 @@
+"""Five reported failures of data loading, each as a small training program."""
