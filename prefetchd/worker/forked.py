@@ -9,7 +9,6 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Sequence
 from typing import NoReturn
 
 import torch
@@ -23,6 +22,7 @@ from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.channel import Channel
 from prefetchd_client.wire.datasets import UserCode
 from prefetchd_client.wire.errors import Failure
+from prefetchd_client.wire.objects import ObjectCodec
 from prefetchd_client.wire.ring import map_memory
 
 _GRACE = 2.0
@@ -32,9 +32,12 @@ _RANKS_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, s
 
 
 def run_template(
-    code: UserCode, known: Sequence[object], rank: socket.socket, ranks_end: socket.socket
+    code: UserCode, codec: ObjectCodec, rank: socket.socket, ranks_end: socket.socket
 ) -> NoReturn:
-    """Runs in the fork, and leaves by `_exit`, so none of the rank's exit hooks run."""
+    """Runs in the fork, and leaves by `_exit`, so none of the rank's exit hooks run.
+
+    `codec` is the rank's own: making one here would copy the page of every class that it knows.
+    """
     try:
         gc.freeze()  # A collection would copy every object's page.
         gc.enable()
@@ -42,7 +45,7 @@ def run_template(
         _leave_the_rank()
         control = Channel(rank, m.to_child)
         control.send(m.Started(os.getpid(), 0))
-        _serve(code, known, control)
+        _serve(code, codec, control)
     except EOFError:
         pass
     except BaseException:
@@ -68,7 +71,7 @@ def _leave_the_rank() -> None:
     inheritance.reopen_read_only_files()
 
 
-def _serve(code: UserCode, known: Sequence[object], control: Channel) -> None:
+def _serve(code: UserCode, codec: ObjectCodec, control: Channel) -> None:
     uplink = Uplink(control)
     uplink.divert_warnings()
     producer: Producer | None = None
@@ -81,7 +84,7 @@ def _serve(code: UserCode, known: Sequence[object], control: Channel) -> None:
             _, (ring, cache) = daemon.receive()
             cache.close()
             try:
-                producer = producer or producer_for(code, known)
+                producer = producer or producer_for(code, codec)
             except Exception as error:
                 uplink.send(m.Failed(Failure.of(error, "data")))
                 continue

@@ -38,7 +38,7 @@ class InProcessDataset:
                 with io.FileIO(os.devnull) as no_cache:
                     self._producer = ImageProducer(spec.description, no_cache, report)
             else:
-                self._producer = producer_for(built(sent.code), sent.known)
+                self._producer = producer_for(built(sent.code), sent)
         self.info = self._producer.info
         self._workers: dict[int | None, _InProcessWorker] = {}
 
@@ -50,7 +50,7 @@ class InProcessDataset:
                 code = dataclasses.replace(
                     producer.code, dataset=copy.deepcopy(producer.code.dataset)
                 )
-                producer = producer_for(code, producer.codec.known)
+                producer = producer_for(code, producer.codec)
             self._workers[lane] = _InProcessWorker(producer)
         return self._workers[lane].compute(work)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 
@@ -15,14 +15,15 @@ from prefetchd.worker.lanes import StreamProducer
 from prefetchd.worker.user_code import built
 from prefetchd_client.wire.canonical import CanonicalUnpickler
 from prefetchd_client.wire.datasets import Payload, UserCode, decode_surroundings, is_stream
+from prefetchd_client.wire.objects import ObjectCodec
 from prefetchd_client.wire.settings import ModuleSettings, read_settings, watched_modules
 
 
 def producer_for(
-    code: UserCode, known: Sequence[object], fresh: Callable[[], bool] = lambda: True
+    code: UserCode, codec: ObjectCodec, fresh: Callable[[], bool] = lambda: True
 ) -> DatasetProducer | StreamProducer:
     kind = StreamProducer if is_stream(code.dataset) else DatasetProducer
-    return kind(code, known, fresh)
+    return kind(code, codec, fresh)
 
 
 def load_pickled(
@@ -37,7 +38,7 @@ def load_pickled(
         for (module, name), value in payload.pillow.items():
             setattr(importlib.import_module(module), name, value)
         settings = read_settings(watched_modules(payload.code.roots()))
-        producer = producer_for(built(payload.code), known, inputs.unchanged)
+        producer = producer_for(built(payload.code), ObjectCodec(known), inputs.unchanged)
     later = watched_modules(producer.code.roots()) - settings.keys()
     return producer, settings | read_settings(later)
 

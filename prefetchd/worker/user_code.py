@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -37,10 +37,9 @@ class UserProducer:
     """Holds a user's code in a template. `fresh` tells whether its files are unchanged."""
 
     def __init__(
-        self, code: UserCode, known: Sequence[object], fresh: Callable[[], bool] = lambda: True
+        self, code: UserCode, codec: ObjectCodec, fresh: Callable[[], bool] = lambda: True
     ) -> None:
-        self.code, self.fresh = code, fresh
-        self.codec = ObjectCodec(known)
+        self.code, self.codec, self.fresh = code, codec, fresh
         self.generators = Generators(code.roots())
         dataset = code.dataset
         self.info = encode(DatasetInfo(size_of(dataset), identity_of(dataset), is_stream(dataset)))

@@ -93,7 +93,7 @@ class ForkedDataset(ServedObjects):
                     warnings.simplefilter("ignore", DeprecationWarning)  # On forking with threads.
                     pid = os.fork()
                 if not pid:
-                    run(self.code, self.known, theirs, ours)
+                    run(self.code, self, theirs, ours)
         except OSError as error:
             ours.close()
             raise self._cannot_fork(error.strerror or "") from None
