@@ -8,6 +8,8 @@ Invariants:
   lane's place, so it stays however long it is idle, and does not count towards `most_workers`.
 - A job that a client waits for is delivered or rejected. It goes before all prefetch, except on
   the workers that sharing.py keeps for quicker batches.
+- A client has one batch prefetched, until it first waits where more could have helped. From then
+  on it has all that it requests.
 
 Anyone may read this package's state. Only its own methods write to it.
 """
@@ -76,7 +78,7 @@ class Scheduler:
 
     def held_back(self) -> int:
         """After a `step` that left workers free: the queued jobs that had no room in the ring."""
-        sized = (client for client in self.clients.values() if client.estimate)
+        sized = (c for c in self.clients.values() if c.estimate and not c.has_enough)
         queued = sum(len(client.queue) for client in sized if not self.must_yield(client))
         return queued + sum(not self.must_yield(job.client) for job in self._urgent)
 
@@ -116,9 +118,8 @@ class Scheduler:
         lane: int | None = None,
     ) -> None:
         owner = self.clients[client]
-        owner.jobs[job] = Job(
-            owner, job, dataset, work, samples, None if lane is None else (client, lane)
-        )
+        key, leading = None if lane is None else (client, lane), not (owner.queue or owner.running)
+        owner.jobs[job] = Job(owner, job, dataset, work, samples, key, leading)
         owner.queue.append(owner.jobs[job])
         if now - owner.last_request > IDLE_AFTER:
             self._next_review = now
@@ -132,6 +133,7 @@ class Scheduler:
         waited.client.awaited = waited
         if waited.waited_since is None:
             waited.waited_since = now
+            waited.client.ran_dry |= not waited.leading
             if waited.phase is Phase.QUEUED:
                 waited.client.queue.remove(waited)
                 self._enqueue(waited)
@@ -351,19 +353,22 @@ class Scheduler:
         if size is None:
             # A lane keeps a batch that finds no room, so starting it blindly wastes nothing.
             return bool(job.lane or not job.client.running) and self._can_staff(job)
-        if self._has_its_share(job) or not self.placer.place(job, size):
+        if self._can_wait(job) or not self.placer.place(job, size):
             return False
         if self._can_staff(job):
             return True
         self.placer.vacate(job)
         return False
 
-    def _has_its_share(self, job: Job) -> bool:
-        """A rank that is kept fed has no worker forked beyond its share, as each costs memory."""
+    def _can_wait(self, job: Job) -> bool:
+        """A rank that is kept fed gets no batch that it can spare, nor workers beyond its share."""
         client = job.client
-        if job.lane or client.awaited or client.running < -(-self.slots // self._active):
+        if job.lane or (client.awaited and client.ran_dry):
             return False
-        return not any(worker.dataset == job.dataset for worker in self._idle)
+        has_its_share = client.running >= -(-self.slots // self._active)
+        return client.has_enough or (
+            has_its_share and not any(worker.dataset == job.dataset for worker in self._idle)
+        )
 
     def _can_staff(self, job: Job) -> bool:
         """Whether a worker is idle or may be spawned. If not, make way for one."""

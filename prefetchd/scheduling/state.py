@@ -22,6 +22,8 @@ from prefetchd.scheduling.effects import Place
 LaneKey = tuple[int, int]
 """A lane of a stream: its client, and that client's number for it."""
 
+_ENOUGH = 3  # The batch that a rank uses, the one before, which it is yet to release, and the next.
+
 
 class Phase(Enum):
     QUEUED = auto()
@@ -39,6 +41,7 @@ class Job:
     work: bytes
     samples: int
     lane: LaneKey | None = None
+    leading: bool = False  # Requested with none under way, so no prefetch could hide a wait for it.
     phase: Phase = Phase.QUEUED
     place: Place | None = None
     size: int | None = None  # Known once a worker has asked for bytes.
@@ -63,6 +66,7 @@ class ClientState:
     estimate: int | None = None
     samples: int = 0  # Delivered.
     awaited: Job | None = None
+    ran_dry: bool = False  # Whether it has ever waited for a job that was not leading.
     most_workers: int = 0  # That the pool should grow to for it, or 0 for any number.
     batch_seconds: float = math.inf  # A worker's time for one. Slow, until one has been seen.
     _steps: deque[float] = field(default_factory=lambda: deque([0.0], maxlen=16))
@@ -70,6 +74,11 @@ class ClientState:
     _waited: float = 0.0
     _counted_at: float = 0.0
     _sizes: deque[int] = field(default_factory=lambda: deque(maxlen=32))
+
+    @property
+    def has_enough(self) -> bool:
+        """Whether more prefetch would only take memory, as far as its waits have shown."""
+        return not self.ran_dry and len(self.jobs) - len(self.queue) >= _ENOUGH
 
     def waited(self, now: float) -> float:
         """Seconds in all."""

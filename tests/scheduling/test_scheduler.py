@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -77,12 +78,30 @@ def test_hungry_clients_of_two_datasets_advance_equally():
 
 def test_a_paused_dataset_leaves_ring_for_a_newcomer():
     world = World(0, 64, 64 * MIB, 0)
-    SimulatedClient(world, 0, 0, 1000, lambda: MIB, pause=lambda: 1e9)
+    SimulatedClient(world, 0, 0, 10**6, lambda: MIB, pause=lambda: 1e9 * (world.now > 2))
     world.after(30, world.clients[0].leave)
     free = []
     world.after(29, lambda: free.append(sum(hole.size for hole in world.holes)))
     world.run()
     assert free == [16 * MIB]
+
+
+def test_a_rank_that_never_waits_holds_three_batches():
+    world = World(0, 16, 512 * MIB, 0, cost=lambda: 0.1)
+    rank = SimulatedClient(world, 0, 0, 1000, lambda: MIB, pause=lambda: 0.5)
+    world.after(0, rank.next)
+    world.run_until(10.3)
+    assert rank.rate(1, 10) == 2
+    assert (world.scheduler.clients[0].held, world.scheduler.held_back()) == (3 * MIB, 0)
+    assert world.forks == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_wait_deepens_prefetch_so_that_it_hides_later_slow_batches(seed):
+    world = World(seed, 16, 512 * MIB, 0, cost=lambda: world.rng.choice([0.05] * 9 + [1.5]))
+    rank = SimulatedClient(world, 0, 0, 200, lambda: MIB, pause=lambda: 0.1)
+    world.run()
+    assert sum(after - before > 0.11 for before, after in itertools.pairwise(rank.times)) == 1
 
 
 def test_pages_that_only_a_burst_used_are_given_back():
