@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks.failures.watcher import watch
 
+COMMAND = "python -m benchmarks.failures"
 SAMPLE = Path("../shared/data/coco")
 CPUS, TIMED_BATCHES = 2, 3
 FINISHED, KILLED, HUNG, NAMED = "Finished", "out of memory", "silent for", "SampleError"
@@ -108,25 +109,30 @@ def batch_seconds(module, paths):
 
 
 def enact(name, paths, verbose):
-    """Prints a row for each job, and yields whether it ended as expected."""
+    """Prints the case's row, and returns whether all its jobs ended as expected."""
     case, module = CASES[name], f"benchmarks.failures.{name}"
     program = [sys.executable, "-m", module, *paths, *case.flags.split()]
     program.append(f"--gpu-seconds={case.step and case.step * batch_seconds(module, paths)}")
     # In a cgroup the daemon would choose this budget itself.
     options = [f"--memory={case.limit // 2}M", *case.daemon_flags.split()]
     run = [sys.executable, "-m", "prefetchd", *options, "run", "--strict"]
-    for loader, before, jobs in ("DataLoader", [], case.theirs), ("prefetchd", run, case.ours):
+    cells, as_expected = [], True
+    for before, jobs in ([], case.theirs), (run, case.ours):
+        lines = []
         for job in jobs:
             outcome = watch([*before, *program, *job.flags.split()], case.limit, case.patience)
-            told = account(outcome)
-            print(f"| {name} | {case.limit} | {loader} | {job.flags} | {told} |", flush=True)
-            if verbose or job.expected not in told:
+            lines.append(f"`{job.flags}`: " * bool(job.flags) + account(outcome))
+            print(f"{name}, {'prefetchd' if before else 'DataLoader'}:", lines[-1], file=sys.stderr)
+            as_expected &= job.expected in lines[-1]
+            if verbose or job.expected not in lines[-1]:
                 print(f"Expected: {job.expected}. It printed:\n{outcome.output}", file=sys.stderr)
-            yield job.expected in told
+        cells.append("<br>".join(lines))
+    print(f"| {name} | {case.limit} | {' | '.join(cells)} | `{COMMAND} {name}` |", flush=True)
+    return as_expected
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.failures", description=__doc__)
+    parser = argparse.ArgumentParser(prog=COMMAND, description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(CASES)}")
     parser.add_argument(
         "--coco",
@@ -144,9 +150,9 @@ def main():
         parser.error(f"{missing[0]} does not exist. Name a dataset with --coco FILE PICTURES.")
     paths = list(map(str, options.coco))
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CPUS])
-    print("| Failure | The watcher's limit, MiB | Loader | Flags | What happened |")
+    print("| Failure | The watcher's limit, MiB | DataLoader | `prefetchd run` | Command |")
     print("|---" * 5 + "|", flush=True)
-    ends = [end for name in options.names or CASES for end in enact(name, paths, options.verbose)]
+    ends = [enact(name, paths, options.verbose) for name in options.names or CASES]
     sys.exit(0 if all(ends) else "Not every job ended as expected.")
 
 
