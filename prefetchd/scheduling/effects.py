@@ -53,7 +53,6 @@ class Deliver:
     place: Place
     size: int
     depth: int
-    seconds: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -226,9 +226,7 @@ class Scheduler:
         samples = job.samples if samples is None else samples
         job.client.samples += samples
         self.counters["samples"] += samples
-        self._effects.append(
-            Deliver(job.client.id, job.id, job.place, size, self.depth, now - job.started)
-        )
+        self._effects.append(Deliver(job.client.id, job.id, job.place, size, self.depth))
 
     def failed(self, worker: int, cause: object) -> None:
         if job := self._job_of(worker):

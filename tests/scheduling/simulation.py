@@ -151,7 +151,7 @@ class World:
             case fx.Grant(worker, place):
                 self.tasks[worker][2] = place
                 self.after(0.001, lambda: self._computed(worker))
-            case fx.Deliver(client, job, place, size, depth, _):
+            case fx.Deliver(client, job, place, size, depth):
                 assert size == self.sizes[client, job] <= place.size
                 assert (client, job) not in self.leases
                 self.leases[client, job] = place
