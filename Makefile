@@ -1,6 +1,8 @@
 # Each target makes the environment that it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# tests/conftest.py orders the files.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations 10
 
 .PHONY: demo test test-slow lint
 
@@ -8,11 +10,11 @@ demo: .venv/.installed
 	$(BIN)/prefetchd demo $(DATA)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST)
 
 # Needs micromamba on the PATH.
 test-slow: .venv/.installed-slow
-	$(BIN)/pytest -n 2 --dist loadfile --durations 10 tests/slow
+	$(PYTEST) --timeout 900 tests/slow
 
 # mypy reads Ultralytics, for the trainers that subclass its own.
 lint: .venv/.installed-slow

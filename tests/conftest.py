@@ -23,6 +23,13 @@ settings.load_profile("seeded")
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it asks PyPI for a newer version.
 # Idle threads of torch and NumPy would spin, on cores that other tests need.
 os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+LONG = {
+    "test_chaos.py",
+    "test_floors.py",
+    "test_frameworks.py",
+    "test_s3.py",
+    "test_ultralytics.py",
+}
 
 
 def pytest_sessionstart(session):
@@ -30,6 +37,11 @@ def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):
         for folder in ("prefetchd", "client", "benchmarks", "tests"):
             compileall.compile_dir(session.config.rootpath / folder, quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    """A long file that began last would leave the other cores idle."""
+    items.sort(key=lambda item: item.path.name not in LONG)
 
 
 def pytest_collection_finish():
@@ -71,6 +83,11 @@ def start_daemon(tmp_path):
 def daemon(tmp_path_factory, private_environment):
     with shared_daemon(tmp_path_factory.mktemp("shared")) as running:
         yield running
+
+
+@pytest.fixture
+def on_the_shared_daemon(daemon, monkeypatch):
+    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from tests import warm
 
 SHARED = Path(__file__).parents[2] / "shared"
 PREFETCHD = [sys.executable, "-m", "prefetchd"]
-PATIENCE = 120
+PATIENCE = 90
 """Seconds to wait for what must happen. Only a failing test waits so long."""
 
 
@@ -29,6 +29,16 @@ def wait_until(condition, timeout=PATIENCE):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return result
+
+
+def outlasting(error, action):
+    """The action's result, once it no longer raises this error."""
+
+    def attempt():
+        with contextlib.suppress(error):
+            return [action()]
+
+    return wait_until(attempt)[0]
 
 
 def is_gone(pid):
@@ -41,6 +51,21 @@ def is_gone(pid):
 def python(code, *arguments, **options):
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+
+
+def torchrun(*imported):
+    """Launches two ranks. If modules are named, it imports them once and forks the ranks."""
+    options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    if not imported:
+        return [sys.executable, "-m", "torch.distributed.run", *options]
+    code = f"import {', '.join(imported)}, torch.distributed.run; torch.distributed.run.main()"
+    return [sys.executable, "-c", code, *options, "--start-method=fork", "--run-path"]
+
+
+def succeed(command, cwd):
+    result = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+    assert result.returncode == 0, result.stderr
+    return result
 
 
 class RunningDaemon:

@@ -10,9 +10,7 @@ import subprocess
 import threading
 import time
 
-import pytest
-
-from prefetchd import ImageData, PrefetchClient, recipes
+from prefetchd import DaemonUnavailable, ImageData, PrefetchClient, recipes
 from prefetchd_client.session.status import read_status
 from tests.support import PREFETCHD, make_folders, picture, wait_until
 from tests.toys import Computed
@@ -20,7 +18,7 @@ from tests.toys import Computed
 
 def status(*arguments):
     command = [*PREFETCHD, "status", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 @contextlib.contextmanager
@@ -56,7 +54,7 @@ def settles_on(daemon, cause):
             since = time.monotonic()
         return time.monotonic() - since > 1.5 and found.advice
 
-    return wait_until(steady, timeout=40)
+    return wait_until(steady)
 
 
 def test_a_slow_trainer(start_daemon, coco):
@@ -146,7 +144,15 @@ def test_a_watcher_outlasts_the_daemon_and_restores_the_terminal(start_daemon):
         os.close(terminal)
 
 
-def test_looking_keeps_no_idle_daemon_alive(start_daemon):
-    daemon = start_daemon("--exit-when-idle", "1")
-    with pytest.raises(RuntimeError, match="is not running"):
-        wait_until(lambda: not read_status(daemon.directory, timeout=0))
+def test_looking_keeps_no_idle_daemon_alive(tmp_path):
+    def has_left():
+        with contextlib.suppress(DaemonUnavailable):
+            read_status(tmp_path, timeout=0)
+        return daemon.poll() is not None
+
+    daemon = subprocess.Popen([*PREFETCHD, "--socket", tmp_path, "--exit-when-idle", "1"])
+    try:
+        wait_until(has_left)
+    finally:
+        daemon.kill()
+    assert daemon.returncode == 0

@@ -8,12 +8,26 @@ import pytest
 import torch
 
 from prefetchd import ImageData, PrefetchClient, PrefetchError, recipes
-from tests.support import digest, in_ring, make_coco, make_folders, python, wait_until
+from tests.support import (
+    RunningDaemon,
+    digest,
+    in_ring,
+    make_coco,
+    make_folders,
+    python,
+    wait_until,
+)
 
 
 def loader_on(daemon, path, recipe=None, **options):
     data = ImageData(path, recipe or recipes.classify_train(96))
     return PrefetchClient(data, **{"batch_size": 4, "socket": daemon.directory, **options})
+
+
+@pytest.fixture(scope="module")
+def small_ring(tmp_path_factory):
+    with RunningDaemon(tmp_path_factory.mktemp("small") / "daemon", ["--ring", "1M"]) as daemon:
+        yield daemon
 
 
 def test_a_batch_has_its_documented_fields(daemon, coco):
@@ -103,11 +117,11 @@ def test_the_next_epoch_is_prefetched(start_daemon, coco):
 
 
 @pytest.mark.parametrize("size", [160, 250, 400])
-def test_list_completes_on_a_small_ring_with_every_batch_intact(start_daemon, daemon, coco, size):
+def test_list_completes_on_a_small_ring_with_every_batch_intact(small_ring, daemon, coco, size):
     """The ring holds three of these batches, one, or none."""
     with loader_on(daemon, coco, recipes.letterbox(size)) as loader:
         expected = [digest(batch) for batch in loader]
-    with loader_on(start_daemon("--ring", "1M"), coco, recipes.letterbox(size)) as loader:
+    with loader_on(small_ring, coco, recipes.letterbox(size)) as loader:
         kept = list(loader)
         assert [digest(batch) for batch in loader] == expected
     assert [digest(batch) for batch in kept] == expected
@@ -128,16 +142,15 @@ def test_a_plain_loop_gets_images_without_a_copy_and_small_arrays_copied(daemon,
         lambda images: memoryview(images.numpy()),
     ],
 )
-def test_any_view_keeps_its_bytes_even_after_close(start_daemon, coco, view):
-    daemon = start_daemon("--ring", "1M")
-    with loader_on(daemon, coco, seed=0) as loader:
-        kept = view(next(iter(loader)).images)
-        expected = np.asarray(kept).copy()
-        for batch in loader:
-            batch.images.zero_()
-    del loader, batch
-    gc.collect()
-    with loader_on(daemon, coco, seed=1) as other:
+def test_any_view_keeps_its_bytes_even_after_close(small_ring, coco, view):
+    with loader_on(small_ring, coco, seed=1) as other:
+        with loader_on(small_ring, coco, seed=0) as loader:
+            kept = view(next(iter(loader)).images)
+            expected = np.asarray(kept).copy()
+            for batch in loader:
+                batch.images.zero_()
+        del loader, batch
+        gc.collect()
         for batch in other:
             batch.images.zero_()
     assert np.array_equal(np.asarray(kept), expected)

@@ -3,8 +3,6 @@
 import itertools
 import json
 import random
-import subprocess
-import sys
 import threading
 from collections import Counter
 from pathlib import Path
@@ -14,8 +12,6 @@ import pytest
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Subset
-from torchvision.models import detection
-from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
 from prefetchd import DataError, ImageData, PrefetchClient, SampleError, ops, recipes
 from tests.data.drawn import marked, write_coco
@@ -29,40 +25,6 @@ def shared_daemon(daemon, monkeypatch):
 
 def digests(batches):
     return [digest(batch) for batch in batches]
-
-
-@pytest.mark.parametrize("task", ["mask", "keypoint"])
-def test_torchvisions_detectors_train_on_the_batches(tmp_path, task):
-    torch.manual_seed(0)
-    body = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 8, 8), torch.nn.ReLU())
-    small = {"min_size": 96, "max_size": 128, "box_batch_size_per_image": 16}
-    small["rpn_anchor_generator"] = detection.rpn.AnchorGenerator(((32,), (64,)), ((1.0,),) * 2)
-    backbone = BackboneWithFPN(body, {"1": "0"}, [8], 8)
-    if task == "mask":
-        data = ImageData(marked(tmp_path), recipes.mask_rcnn(96, scale=(0.8, 1.3)))
-        small["mask_head"] = detection.mask_rcnn.MaskRCNNHeads(8, [8], 1)
-        small["mask_predictor"] = detection.mask_rcnn.MaskRCNNPredictor(8, 8, 2)
-        small["box_predictor"] = detection.faster_rcnn.FastRCNNPredictor(1024, len(data.classes))
-        model = detection.MaskRCNN(backbone, **small)
-    else:
-        data = ImageData(marked(tmp_path), recipes.faster_rcnn((80, 96), 128), keypoints=True)
-        small["keypoint_head"] = detection.keypoint_rcnn.KeypointRCNNHeads(8, [8])
-        small["keypoint_predictor"] = detection.keypoint_rcnn.KeypointRCNNPredictor(8, 3)
-        model = detection.KeypointRCNN(backbone, len(data.classes), **small)
-    optimiser, own = torch.optim.Adam(model.parameters(), 2e-3), []
-    with PrefetchClient(data, 3, shuffle=True, seed=0) as loader:
-        for _ in range(8):
-            (batch,) = loader
-            losses = model(list(batch.images), batch.targets)
-            optimiser.zero_grad()
-            sum(losses.values()).backward()
-            optimiser.step()
-            own.append(losses[f"loss_{task}"].item())
-    assert 0 < own[-1] < own[0]
-    with torch.no_grad():
-        found = batch.to_original(model.eval()(list(batch.images)))[0]
-    assert (found["boxes"][:, 2:] <= batch.original_sizes[0].flip(0)).all()
-    assert task != "mask" or list(found["masks"].shape[2:]) == batch.original_sizes[0].tolist()
 
 
 @pytest.mark.parametrize("order", [{"shuffle": True}, {"sampler": range(36, -1, -1)}])
@@ -217,11 +179,6 @@ def test_a_function_is_an_op_and_is_seeded_for_each_sample(coco, monkeypatch):
     lock = threading.Lock()
     with pytest.raises(DataError, match=r"Cannot send .*a lock"):
         PrefetchClient(ImageData(coco, [lambda *sample: lock and sample]))
-
-
-def test_the_albumentations_example_runs(coco):
-    example = Path(__file__).parents[2] / "examples/with_albumentations.py"
-    assert "[8, 3, 320, 320]" in subprocess.check_output([sys.executable, example, coco], text=True)
 
 
 def test_numpy_output_needs_no_torch(tmp_path):

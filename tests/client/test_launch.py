@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from prefetchd import DaemonUnavailable, ImageData, PrefetchClient, recipes
+from prefetchd_client.session import launch
 from prefetchd_client.session.status import read_status
 from tests.support import is_gone, python, wait_until
 
@@ -34,7 +35,8 @@ def test_eight_racing_ranks_start_one_daemon_which_leaves_after_them(default_soc
     assert not list(default_socket.glob("*.sock"))
 
 
-def test_a_named_daemon_is_awaited_and_never_started(tmp_path, coco, caplog):
+def test_a_named_daemon_is_awaited_and_never_started(tmp_path, coco, caplog, monkeypatch):
+    monkeypatch.setattr(launch, "_MENTION_AFTER", 0)
     data = ImageData(coco, recipes.letterbox(64))
     with pytest.raises(DaemonUnavailable, match=f"prefetchd --socket {tmp_path}/absent"):
         PrefetchClient(data, socket=tmp_path / "absent", connect_timeout=1.5)

@@ -35,7 +35,7 @@ def test_after_kill_9_the_stream_goes_on_and_held_batches_stay(
         os.kill(status.pid if victim == "daemon" else status.templates[0], signal.SIGKILL)
         rest = [digest(batch) for batch in batches]
     assert [*map(digest, held), *rest] == expected
-    assert all(map(is_gone, status.templates + status.workers))
+    wait_until(lambda: all(map(is_gone, status.templates + status.workers)))
 
 
 def test_a_named_daemon_is_awaited_after_a_crash(start_daemon, coco, expected):
@@ -63,8 +63,8 @@ def test_data_that_changed_during_a_crash_is_not_mixed_in(start_daemon, tmp_path
 HOLDER = """
     import os, sys, time
     from prefetchd import ImageData, PrefetchClient, recipes
-    data = ImageData(sys.argv[1], recipes.classify_train(96))
-    batches = iter(PrefetchClient(data, 4, socket=sys.argv[2]))
+    data = ImageData(sys.argv[1], recipes.classify_train(96, arrays="numpy"))
+    batches = iter(PrefetchClient(data, 4, shard=True, socket=sys.argv[2]))
     batch = next(batches)
     print("holding", flush=True)
     os.fork()
@@ -131,9 +131,9 @@ def test_an_interrupt_that_loses_messages_loses_no_batch(daemon, coco, expected,
 def test_a_wait_for_a_stopped_daemon_is_logged_and_ends(
     start_daemon, coco, expected, monkeypatch, caplog
 ):
-    monkeypatch.setattr(watchdog, "EXPLAIN_EVERY", 0.2)
     daemon = start_daemon()
     with loader_on(coco, daemon.directory) as loader:
+        monkeypatch.setattr(watchdog, "EXPLAIN_EVERY", 0.2)
         daemon.process.send_signal(signal.SIGSTOP)
         batches = iter(loader)
         with pytest.raises(Stalled, match=r"Rank 0 .* samples \[0, 1, 2, 3\].*Is it stopped"):

@@ -4,9 +4,8 @@ import itertools
 import sys
 
 import pytest
-import torch
 
-from prefetchd import Batch, ImageData, PrefetchClient, recipes
+from prefetchd import ImageData, PrefetchClient, recipes
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -64,16 +63,3 @@ def test_padding_that_accelerate_would_count_brings_a_warning(ranks, monkeypatch
     assert seen(ranks(shuffle=False)) == list(range(37))
     with pytest.warns(match="38 samples of 37.*Trainer.*even=False"):
         iter(ranks(shuffle=False, even=True)[0])
-
-
-def test_a_frameworks_seeder_keeps_built_in_data_on_the_fast_path(ranks, monkeypatch):
-    from lightning.fabric.utilities.data import _auto_add_worker_init_fn
-
-    monkeypatch.setenv("PL_SEED_WORKERS", "1")
-    (loader, _), (plain, _) = ranks(group_by_aspect=True), ranks(group_by_aspect=True)
-    _auto_add_worker_init_fn(loader, 0)
-    assert type(batch := next(iter(loader))) is Batch
-    assert torch.equal(batch.images, next(iter(plain)).images)
-    assert ranks(group_by_aspect=True, worker_init_fn=loader.worker_init_fn)[0].worker_init_fn
-    with pytest.raises(ValueError, match="worker_init_fn"):
-        ranks(group_by_aspect=True, worker_init_fn=print)

@@ -5,19 +5,25 @@ import pickle
 import pytest
 
 from prefetchd import BudgetError, DataError, ImageData, PrefetchClient, SampleError, recipes
-from tests.support import digest, make_coco
+from tests.support import RunningDaemon, digest, make_coco
+
+
+@pytest.fixture(scope="module")
+def bystander(tmp_path_factory, coco):
+    flags, data = ["--workers", "2", "--memory", "256M"], ImageData(coco, recipes.letterbox(64))
+    with (
+        RunningDaemon(tmp_path_factory.mktemp("small") / "daemon", flags) as daemon,
+        PrefetchClient(data, 4, socket=daemon.directory) as loader,
+    ):
+        yield daemon.directory, loader, [digest(batch) for batch in loader]
 
 
 @pytest.fixture
-def socket(start_daemon, coco):
-    daemon = start_daemon("--workers", "2", "--memory", "256M")
-    with PrefetchClient(
-        ImageData(coco, recipes.letterbox(64)), 4, socket=daemon.directory
-    ) as other:
-        expected = [digest(batch) for batch in other]
-        batches = iter(other)
-        yield daemon.directory
-        assert [digest(batch) for batch in batches] == expected
+def socket(bystander):
+    directory, loader, expected = bystander
+    batches = iter(loader)
+    yield directory
+    assert [digest(batch) for batch in batches] == expected
 
 
 def test_a_missing_path(socket, tmp_path):

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from tests.support import PREFETCHD, digest, is_gone, make_coco, wait_until
+from tests.support import PREFETCHD, digest, is_gone, make_coco, outlasting, wait_until
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -28,7 +28,7 @@ def test_nothing_is_left_after_a_signal_and_the_next_daemon_starts(start_daemon,
 
 def test_a_second_daemon_is_refused_and_the_first_goes_on(daemon, coco):
     command = [*PREFETCHD, "--socket", daemon.directory]
-    second = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    second = subprocess.run(command, capture_output=True, text=True)
     assert second.returncode == 3
     assert "already serves" in second.stderr
     with PrefetchClient(ImageData(coco, []), socket=daemon.directory) as loader:
@@ -66,8 +66,12 @@ def test_the_kernels_compiler_outlasts_its_job_but_not_its_daemon(
     daemon = start_daemon()
     PrefetchClient(ImageData(coco, recipes.classify_train(32)), socket=daemon.directory).close()
     children = psutil.Process(daemon.process.pid).children
-    wait_until(lambda: [child.name() for child in children()] == ["prefetchd-jit"])
+
+    def names():
+        return [child.name() for child in children()]
+
+    wait_until(lambda: outlasting(psutil.NoSuchProcess, names) == ["prefetchd-jit"])
     (compiler,) = children()
     daemon.stop()
-    wait_until(lambda: is_gone(compiler.pid), 2)
+    wait_until(lambda: is_gone(compiler.pid))
     assert not list(tmp_path.rglob("*.kernels"))

@@ -26,9 +26,12 @@ def test_the_soft_limit_on_files_is_raised(start_daemon, coco, daemon):
 
 def test_at_the_hard_limit_on_files_fewer_workers_run(start_daemon):
     limited = start_daemon("--workers", "64", under=["prlimit", "--nofile=256"])
-    dataset = Computed(400, lambda index: time.sleep(0.1) or index)
+    dataset = Computed(10**5, lambda index: time.sleep(0.1) or index)
     with PrefetchClient(dataset, None, socket=limited.directory) as loader:
-        assert list(loader) == list(range(400))
+        for step, index in enumerate(loader):
+            assert index == step
+            if step >= 400 and len(limited.status().workers) > 16:
+                break
         assert 16 < len(limited.status().workers) < 64
     assert limited.log.count("only 256 open files") == 1
     assert "lost workers" not in limited.status().counters

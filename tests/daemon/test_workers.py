@@ -47,12 +47,14 @@ def test_a_sample_that_always_fails_is_named(socket, undisturbed, fault, cause):
 def test_a_slow_batch_that_makes_progress_passes_no_deadline_and_says_where_it_is(
     socket, monkeypatch, caplog
 ):
-    monkeypatch.setattr(watchdog, "EXPLAIN_EVERY", 1.0)
-    ((indices, _, _),) = PrefetchClient(Noisy(8, seconds=0.4), 8, socket=socket)
-    assert len(indices) == 8
+    monkeypatch.setattr(watchdog, "EXPLAIN_EVERY", 0.2)
+    monkeypatch.setattr(watchdog, "MAX_UNANSWERED", 999)
+    ((indices, _, _),) = PrefetchClient(Noisy(40, seconds=0.05), 40, socket=socket)
+    assert len(indices) == 40
     assert any("for samples [0, 1, 2" in line and "has been on" in line for line in caplog.messages)
 
 
-def test_a_load_that_is_stuck_ends_in_an_error(socket):
-    with pytest.raises(DataError, match="no CPU for 10 s"):
+def test_a_load_that_is_stuck_ends_in_an_error(start_daemon):
+    socket = start_daemon("--sample-timeout", "0.2").directory
+    with pytest.raises(DataError, match="no CPU for 2 s"):
         PrefetchClient(Lazy(Faulty(1, {0}, "hang").hang), socket=socket)

@@ -14,7 +14,7 @@ from prefetchd.data.storage.reader import Reader, visiting
 from prefetchd_client.wire.messages import Work
 from tests.data.datasets import boxes, read, voc, write, yolo
 from tests.data.test_storage import CASES, everything
-from tests.support import digest
+from tests.support import PATIENCE, digest
 
 
 class Mount(LocalDisk):
@@ -91,7 +91,7 @@ def test_a_batchs_images_and_their_partners_are_in_flight_together(mount, coco):
     mount.reads.clear(), mount.in_turn.clear()
     together, waits = threading.Event(), []
     mount.after_read = lambda _: (
-        together.set() if len(mount.reads) >= 8 else waits.append(together.wait(5))
+        together.set() if len(mount.reads) >= 8 else waits.append(together.wait(PATIENCE))
     )
     with visiting():
         assert digest(data._batch(work)) == expected

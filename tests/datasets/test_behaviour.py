@@ -14,7 +14,7 @@ from torch.utils import data
 from prefetchd import DataError, ImageData, Lazy, PrefetchClient, SampleError, Stalled, recipes
 from prefetchd_client.datasets.pickled import PickledDataset
 from prefetchd_client.wire.datasets import UserCode
-from tests.support import in_ring, python
+from tests.support import in_ring, outlasting, python, wait_until
 from tests.toys import Computed, Faulty, Listed, Noisy, assert_same
 
 SPAWN = {"multiprocessing_context": "spawn"}
@@ -199,18 +199,14 @@ def test_cheap_samples_that_draw_and_restore_the_state_are_still_seeded_one_by_o
     assert len(torch.cat(list(PrefetchClient(Computed(2000, sample), 100))).unique()) == 2000
 
 
-def test_a_timeout_raises_and_the_batch_can_still_be_had():
-    with PrefetchClient(Noisy(1, seconds=1.5), timeout=0.2) as loader:
+def test_a_timeout_raises_and_the_batch_can_still_be_had(tmp_path):
+    gate = tmp_path / "gate"
+    with PrefetchClient(Computed(1, lambda _: wait_until(gate.exists)), timeout=0.2) as loader:
         batches = iter(loader)
         with pytest.raises(Stalled, match=r"Rank 0 timed out after 0.2 s.*\[0\]"):
             next(batches)
-        for _ in range(100):
-            try:
-                assert next(batches)[0].tolist() == [0]
-                return
-            except Stalled:
-                pass
-    pytest.fail("the batch never came")
+        gate.touch()
+        assert outlasting(Stalled, lambda: next(batches)).tolist() == [True]
 
 
 def test_errors_in_samples_collation_and_worker_init_carry_their_traceback():
@@ -268,23 +264,26 @@ def test_memory_maps_travel_by_path_and_views_share_their_storage(tmp_path):
 
 def test_edited_code_and_data_reach_a_new_run_while_the_old_one_lives(tmp_path):
     code = """
+        import os, sys, torch
         from prefetchd import Lazy, PrefetchClient
-        import mine
-        loader = PrefetchClient(Lazy(mine.build), None, seed=0)
-        print(*loader, flush=True)
-        input()
+        ended, held = os.pipe()
+        for _ in sys.stdin:
+            if not os.fork():
+                import mine
+                loader = PrefetchClient(Lazy(mine.build), None, seed=0)
+                print(*loader, flush=True)
+                os.close(held), os.read(ended, 1), os._exit(0)
     """
-    runs = []
+    launcher = python(code, cwd=tmp_path, stdin=-1)
     for source, text in (("old", "1"), ("newer", "1"), ("newer", "22")):
         module = f"def build(): return ['{source}' + open('data.txt').read()]"
         for name, content in (("mine.py", module), ("data.txt", text)):
             file = tmp_path / name
             if not file.exists() or file.read_text() != content:
                 file.write_text(content)
-        runs.append(python(code, cwd=tmp_path, stdin=-1))
-        assert runs[-1].stdout.readline() == f"{source}{text}\n"
-    for run in runs:
-        run.communicate("\n")
+        print(file=launcher.stdin, flush=True)
+        assert launcher.stdout.readline() == f"{source}{text}\n"
+    launcher.communicate()
 
 
 def test_image_data_takes_samplers_and_user_code(coco):

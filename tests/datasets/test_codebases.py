@@ -8,11 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-import torchvision
 from PIL import Image
 from torch.utils import data
 from torchvision import tv_tensors
-from torchvision.transforms import v2
 
 from prefetchd import PrefetchClient
 from tests.toys import Computed, Listed, assert_same
@@ -137,32 +135,3 @@ def test_numpy_batches():
     dataset = Computed(4, lambda index: np.full((3, 99, 99), index, np.float32))
     reference = data.DataLoader(dataset, 2, collate_fn=np.stack)
     assert_same(list(PrefetchClient.wrap(reference)), list(reference))
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_coco_detection_with_v2_transforms_trains_a_detector(shared_data):
-    steps = [v2.ToImage(), v2.RandomHorizontalFlip(), v2.Resize(96), v2.ClampBoundingBoxes()]
-    steps += [v2.SanitizeBoundingBoxes(), v2.ToDtype(torch.float32, scale=True)]
-    dataset = torchvision.datasets.CocoDetection(
-        shared_data / "coco/images",
-        shared_data / "coco/annotations/instances.json",
-        transforms=v2.Compose(steps),
-    )
-    dataset = torchvision.datasets.wrap_dataset_for_transforms_v2(dataset)
-    torch.manual_seed(0)
-    model = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(
-        weights_backbone=None, min_size=96, max_size=160, box_batch_size_per_image=32
-    )
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-    losses = []
-    loader = PrefetchClient(
-        dataset, 2, sampler=[0, 1, 2, 3] * 5, collate_fn=lambda b: tuple(zip(*b, strict=True))
-    )
-    for images, targets in loader:
-        assert isinstance(targets[0]["boxes"], tv_tensors.BoundingBoxes)
-        loss = sum(model(images, targets).values())
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
-    assert sum(losses[-2:]) < sum(losses[:2])

@@ -1,20 +1,13 @@
-"""Real multi-rank jobs: torchrun, and the examples for Lightning and Accelerate."""
+"""Real multi-rank jobs: by torchrun, and by `mp.spawn`."""
 
 import re
-import subprocess
 import sys
 import textwrap
 
-import pytest
-
-from prefetchd import PrefetchClient
-from tests.toys import Listed
-
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-TORCHRUN += ["--local-addr=127.0.0.1", "--nproc-per-node=2"]
+from tests.support import succeed, torchrun
 
 SCRIPT = """
-    import enum, torch, torch.distributed as dist
+    import enum, os, torch, torch.distributed as dist
     from prefetchd import PrefetchClient
 
     class Kind(enum.Enum):
@@ -27,17 +20,14 @@ SCRIPT = """
         def __len__(self):
             return 8
         def __getitem__(self, index):
-            return Kind.A, sorted(self.words), index
+            return Kind.A, sorted(self.words), os.getppid()
 
     def templates_with(loader):
-        (kind, _, _), = next(iter(loader))
+        (kind, _, template), = next(iter(loader))
         assert kind is Kind.A
-        dist.barrier()
-        from prefetchd_client.session.status import read_status
-        count = len(read_status().templates)
-        dist.barrier()
+        dist.all_gather_object(templates := [0, 0], template)
         loader.close()
-        return count
+        return len(set(templates))
 
     dist.init_process_group("gloo")
     rank = dist.get_rank()
@@ -50,18 +40,10 @@ SCRIPT = """
 """
 
 
-def run(command, cwd):
-    result = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
-    assert result.returncode == 0, result.stderr
-    return result
-
-
-def test_equal_pickles_from_main_share_a_template_and_subsets_do_not(
-    tmp_path, start_daemon, monkeypatch
-):
-    monkeypatch.setenv("PREFETCHD_SOCKET", str(start_daemon().directory))
+def test_equal_pickles_from_main_share_a_template_and_subsets_do_not(tmp_path):
+    """Each rank is a new Python, whose sets have an order of their own."""
     (tmp_path / "train.py").write_text(textwrap.dedent(SCRIPT))
-    result = run([*TORCHRUN, "train.py"], tmp_path)
+    result = succeed([*torchrun(), "train.py"], tmp_path)
     assert result.stdout.splitlines() == ["templates 1 2"] * 2
     assert re.findall(r"different copies of (\w+).*Lazy", result.stderr) == ["Subset"]
 
@@ -84,22 +66,4 @@ def test_spawned_ranks_fork_by_default_and_keep_the_classes_of_their_script(tmp_
             torch.multiprocessing.spawn(rank)
     """
     (tmp_path / "train.py").write_text(textwrap.dedent(script))
-    assert run([sys.executable, "train.py"], tmp_path).stdout == "[True]\n[True]\nFalse\n"
-
-
-def test_a_framework_that_would_not_shard_it_brings_a_warning(monkeypatch):
-    import accelerate
-
-    loader = PrefetchClient(Listed([1, 2]))
-    assert accelerate.Accelerator(cpu=True).prepare(loader) is loader
-    monkeypatch.setenv("RANK", "0")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with loader, pytest.warns(match="shards only DataLoaders. Pass shard=True"):
-        iter(loader)
-
-
-def test_wrapping_a_loader_with_its_own_iter_brings_a_warning():
-    from accelerate.data_loader import DataLoaderShard
-
-    with pytest.warns(match="DataLoaderShard has its own __iter__"):
-        PrefetchClient.wrap(DataLoaderShard(Listed([1, 2])))
+    assert succeed([sys.executable, "train.py"], tmp_path).stdout == "[True]\n[True]\nFalse\n"

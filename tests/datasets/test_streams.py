@@ -21,8 +21,7 @@ from prefetchd import BudgetError, DataError, Lazy, PrefetchClient, SampleError,
 from prefetchd.worker import lanes
 from prefetchd_client.session.status import read_status
 from tests.daemon.test_budget import MIB, watched
-from tests.datasets.test_ranks import TORCHRUN, run
-from tests.support import wait_until
+from tests.support import outlasting, succeed, torchrun, wait_until
 from tests.toys import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -260,12 +259,15 @@ def test_a_lane_that_raises_or_stalls_is_named(start_daemon):
     with pytest.raises(ZeroDivisionError, match="Rank 0 could not load sample 3 of lane 1 of Fail"):
         next(batches)
     assert [batch[:, :2].tolist() for batch in batches] == [[[0, 4], [0, 5]]]
-    dataset.fault = lambda: time.sleep(60)
+    dataset.fault = lambda: time.sleep(3600)
     socket = start_daemon("--sample-timeout", "0.3").directory
     with pytest.raises(SampleError, match=r"sample 3 of lane 1 of Failing: .*no progress"):
         list(PrefetchClient(dataset, 2, num_workers=2, socket=socket))
+    batches = iter(PrefetchClient(dataset, 2, num_workers=2, timeout=0.2))
+    for _ in range(3):
+        outlasting(Stalled, lambda: next(batches))
     with pytest.raises(Stalled, match=r"Rank 0 timed out .* from sample 2 of lane 1"):
-        list(PrefetchClient(dataset, 2, num_workers=2, timeout=2))
+        next(batches)
 
 
 def test_lanes_that_give_the_same_samples_bring_one_warning():
@@ -338,7 +340,7 @@ RANKS = """
 
 def test_ranks_end_together_or_are_told_that_they_do_not(tmp_path):
     (tmp_path / "train.py").write_text(textwrap.dedent(RANKS))
-    result = run([*TORCHRUN, "train.py"], tmp_path)
+    result = succeed([*torchrun("torch"), "train.py"], tmp_path)
     assert sorted(map(json.loads, result.stdout.splitlines())) == [
         [[0, 2, 4]] * 3,
         [[1, 3, 5], [1, 3, 5], [1, 3, 5, 7, 9]],

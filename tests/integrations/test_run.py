@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support import PREFETCHD, is_gone, wait_until
+from tests.support import PATIENCE, PREFETCHD, is_gone, wait_until
 
 pytestmark = pytest.mark.usefixtures("default_socket")
 PIPES = {"stdin": -1, "stdout": -1, "stderr": -1, "text": True}
@@ -72,7 +72,7 @@ def test_another_python_without_prefetchd_works_as_before(tmp_path):
 
 LINGERING = """
 import signal, subprocess, sys, time
-subprocess.Popen(["sleep", "99"], start_new_session=True, stdout=-3, stderr=-3)
+subprocess.Popen(["sleep", "999"], start_new_session=True, stdout=-3, stderr=-3)
 try:
     print("ready", flush=True)
     input()
@@ -96,7 +96,7 @@ def test_no_ending_leaves_a_process(ending):
         send(process.pid, signal.SIGINT if ending == "interrupt" else signal.SIGKILL)
     assert process.wait() == (-signal.SIGKILL if "kill" in ending else 3)
     assert process.stdout.read() == ("one interrupt\n" if ending == "interrupt" else "")
-    wait_until(lambda: all(map(is_gone, below)), 0 if process.returncode == 3 else 4)
+    wait_until(lambda: all(map(is_gone, below)), 0 if process.returncode == 3 else PATIENCE)
 
 
 def test_ctrl_c_in_a_terminal_reaches_the_command_once():

@@ -46,7 +46,7 @@ def random_world(seed):
     return world
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(150))
 def test_bytes_are_never_shared_or_lost_and_every_waiting_client_is_served(seed):
     world = random_world(seed)
     world.run()

@@ -2,20 +2,21 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import torch
 
 PROGRAMS = Path(__file__).with_name("programs")
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
 def launch(folder, *command):
     """Returns each rank's results, and the standard error."""
     folder.mkdir()
     variables = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    # torchrun's --run-path leaves a program's own folder off the path.
+    variables["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [os.getenv("PYTHONPATH"), str(PROGRAMS)])
+    )
     done = subprocess.run(
         list(map(str, command)), cwd=folder, env=variables, capture_output=True, text=True
     )

@@ -1,4 +1,4 @@
-"""The examples for DDP, Lightning and Accelerate, each on two ranks."""
+"""The programs in examples/."""
 
 import re
 import sys
@@ -6,22 +6,23 @@ from pathlib import Path
 
 import pytest
 
-from tests.datasets.test_ranks import TORCHRUN, run
+from tests.support import succeed, torchrun
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+pytestmark = pytest.mark.usefixtures("on_the_shared_daemon")
 
 
 @pytest.mark.parametrize(
     "command",
     [
-        [*TORCHRUN, EXAMPLES / "ddp.py"],
+        [*torchrun(), EXAMPLES / "ddp.py"],
         [sys.executable, EXAMPLES / "with_lightning.py"],
-        [*TORCHRUN, EXAMPLES / "with_accelerate.py"],
+        [*torchrun("torch._dynamo"), EXAMPLES / "with_accelerate.py"],
     ],
     ids=["ddp", "lightning", "accelerate"],
 )
 def test_the_examples_shard_each_epoch_over_two_ranks(command, tmp_path):
-    result = run(command, tmp_path)
+    result = succeed(command, tmp_path)
     seen = {}
     for rank, epoch, indices in re.findall(r"rank (\d) epoch (\d) saw \[(.*?)\]", result.stdout):
         seen[int(rank), int(epoch)] = list(map(int, indices.split(",")))
@@ -30,3 +31,8 @@ def test_the_examples_shard_each_epoch_over_two_ranks(command, tmp_path):
     assert seen[0, 0] != seen[0, 1]
     assert "different copies" not in result.stderr
     assert "whole dataset" not in result.stderr
+
+
+def test_the_albumentations_example_runs(coco, tmp_path):
+    command = [sys.executable, EXAMPLES / "with_albumentations.py", coco]
+    assert "[8, 3, 320, 320]" in succeed(command, tmp_path).stdout

@@ -45,4 +45,4 @@ def test_installing_upgraded_nothing_and_added_no_second_opencv(oldest):
 
 
 def test_the_core_tests_pass(oldest):
-    oldest.pytest("-n", "2", "--dist", "loadfile", *LEFT_OUT, *CORE)
+    oldest.pytest(*LEFT_OUT, *CORE)

@@ -9,10 +9,8 @@ import pytest
 import yaml
 
 from benchmarks.data import laid_out
-from tests.slow.launching import PROGRAMS, TORCHRUN, launch
-from tests.support import PREFETCHD
-
-pytestmark = pytest.mark.timeout(600)
+from tests.slow.launching import PROGRAMS, launch
+from tests.support import PREFETCHD, torchrun
 
 
 @pytest.fixture
@@ -42,10 +40,17 @@ def both_ways(served, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("launcher", [TORCHRUN, [sys.executable]], ids=["torchrun", "spawn"])
-def test_ddp_by_epochs_and_by_detectron2s_endless_stream(both_ways, launcher):
+@pytest.fixture(scope="module")
+def plain_ddp(tmp_path_factory):
+    command = *torchrun("torch._dynamo"), PROGRAMS / "with_ddp.py"
+    return launch(tmp_path_factory.mktemp("ddp") / "plain", *command)[0]
+
+
+@pytest.mark.parametrize("launcher", [torchrun(), [sys.executable]], ids=["torchrun", "spawn"])
+def test_ddp_by_epochs_and_by_detectron2s_endless_stream(served, plain_ddp, launcher):
     samples = 2 * (48 + 2 * 10) + 2 * 40
-    first, second = both_ways(*launcher, PROGRAMS / "with_ddp.py", loaders=6, samples=samples)
+    first, second = served(*launcher, PROGRAMS / "with_ddp.py", loaders=6, samples=samples)
+    assert [first, second] == plain_ddp
     assert first["by_steps"] == second["by_steps"]
 
 
@@ -58,7 +63,8 @@ def test_lightning_with_ddp_persistent_workers_and_a_resume(both_ways):
 
 def test_hugging_faces_trainer_evaluates_each_sample_once_and_resumes_in_mid_epoch(both_ways):
     program = PROGRAMS / "with_transformers.py"
-    first, _ = both_ways(*TORCHRUN, program, loaders=15, samples=3 * 96 + 32 + 4 * 25)
+    launcher = torchrun("datasets", "transformers.trainer")
+    first, _ = both_ways(*launcher, program, loaders=15, samples=3 * 96 + 32 + 4 * 25)
     assert [metrics["count"] for _, metrics in first.values()] == [25] * 4
 
 

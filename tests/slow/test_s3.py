@@ -312,9 +312,9 @@ def test_a_process_that_has_read_a_url_may_fork_and_leaves_no_child(s3, url):
         print(psutil.Process().children()[0].pid, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
     """
-    same, child = python(code, url).communicate(timeout=60)[0].split()
+    same, child = python(code, url).communicate()[0].split()
     assert same == "True"
-    wait_until(lambda: is_gone(int(child)), timeout=5)
+    wait_until(lambda: is_gone(int(child)))
 
 
 def test_the_commands_take_urls(s3, url, tmp_path):

@@ -7,9 +7,9 @@ import pytest
 import webdataset
 
 from prefetchd import DataError, PrefetchClient
-from tests.slow.launching import PROGRAMS, TORCHRUN, launch
+from tests.slow.launching import PROGRAMS, launch
+from tests.support import torchrun
 
-pytestmark = pytest.mark.timeout(600)
 SHARDS, EACH = 8, 12
 
 
@@ -28,7 +28,8 @@ def shards(tmp_path_factory):
 @pytest.fixture(scope="module")
 def launches(shards, daemon):
     """The ranks of a whole run, and those of a new one from its checkpoints."""
-    command = "env", f"PREFETCHD_SOCKET={daemon.directory}", *TORCHRUN, PROGRAMS / "with_streams.py"
+    launcher = torchrun("datasets", "torch._dynamo", "webdataset")
+    command = "env", f"PREFETCHD_SOCKET={daemon.directory}", *launcher, PROGRAMS / "with_streams.py"
     return [launch(shards / name, *command, shards)[0] for name in ("whole", "resumed")]
 
 

@@ -3,8 +3,6 @@
 import csv
 import json
 import logging
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +22,7 @@ from prefetchd.integrations import ultralytics as trainers
 from prefetchd.integrations.ultralytics.dataset import TrainingSet
 from prefetchd.integrations.ultralytics.loader import TrainingLoader
 from prefetchd.integrations.ultralytics.settings import check_settings, recipe_for
+from tests.support import succeed, torchrun
 
 TRAINERS = {
     "detect": (trainers.DetectionTrainer, ["Detect", ["nc"]]),
@@ -142,11 +141,7 @@ def test_two_ranks_share_each_epoch(tmp_path):
     model, data = write_task(tmp_path, "detect")
     (tmp_path / "rank.py").write_text(RANK)
     options = SMALL | {"model": model, "data": data, "project": str(tmp_path), "exist_ok": True}
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run(
-        [sys.executable, *launch, "rank.py", json.dumps(options)], cwd=tmp_path, check=True
-    )
+    succeed([*torchrun("torchvision"), "rank.py", json.dumps(options)], tmp_path)
     seen = [json.loads((tmp_path / f"seen{rank}.json").read_text()) for rank in range(2)]
     files = [[f for own in seen for e, fs, _ in own if e == epoch for f in fs] for epoch in (0, 1)]
     assert sorted(files[0]) == sorted(files[1]) == sorted(map(str, tmp_path.glob("images/*")))

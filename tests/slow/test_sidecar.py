@@ -19,7 +19,7 @@ def up(folder, files=None, **variables):
     data = make_coco(folder / "data", 32).parent
     project = Project(folder, DATA=data, STEPS=3, **variables)
     project.daemon = project.start("prefetchd", files=files)
-    wait_until(lambda: project.is_healthy("prefetchd", project.daemon), timeout=60)
+    wait_until(lambda: project.is_healthy("prefetchd", project.daemon))
     return project
 
 

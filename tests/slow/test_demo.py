@@ -1,3 +1,5 @@
+"""`prefetchd demo`, which trains on two ranks."""
+
 import re
 import subprocess
 
