@@ -76,7 +76,17 @@ class RunningDaemon:
         with self._log.open("a") as log:
             command = [*under, *program, "--socket", directory, *flags]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
-        self.status()
+        try:
+            while not self._answers():
+                assert self.process.poll() is None, self.log
+                time.sleep(0.02)
+        except BaseException:  # Such as the test's timeout.
+            self.stop()
+            raise
+
+    def _answers(self):
+        with contextlib.suppress(DaemonUnavailable):
+            return read_status(self.directory, timeout=0)
 
     def __enter__(self):
         return self
