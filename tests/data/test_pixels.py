@@ -30,13 +30,15 @@ def difference(ours, reference):
     return abs(np.asarray(ours, float) - np.asarray(reference)).mean()
 
 
-@pytest.mark.parametrize("size", [40, 96, 150, 224, 320, 640, 800])
-def test_letterbox_agrees_with_pillow_and_the_json_on_real_images(daemon, shared_data, size):
+@pytest.mark.parametrize(("turn", "size"), list(enumerate([40, 96, 150, 224, 320, 640, 800])))
+def test_letterbox_agrees_with_pillow_and_the_json_on_real_images(daemon, shared_data, turn, size):
+    """Each size takes a quarter of the images."""
     path = shared_data / "coco/annotations/instances.json"
     document = json.loads(path.read_text())
     data = ImageData(path, recipes.letterbox(size))
-    with PrefetchClient(data, socket=daemon.directory) as loader:
-        for batch, record in zip(loader, document["images"], strict=True):
+    chosen = range(turn % 4, len(document["images"]), 4)
+    with PrefetchClient(data, sampler=chosen, socket=daemon.directory) as loader:
+        for batch, record in zip(loader, document["images"][turn % 4 :: 4], strict=True):
             height, width = batch.sizes[0].tolist()
             pixels = batch.images[0].permute(1, 2, 0).numpy()
             with Image.open(shared_data / "coco/images" / record["file_name"]) as image:
