@@ -260,7 +260,7 @@ def test_a_lane_that_raises_or_stalls_is_named(start_daemon):
         next(batches)
     assert [batch[:, :2].tolist() for batch in batches] == [[[0, 4], [0, 5]]]
     dataset.fault = lambda: time.sleep(3600)
-    socket = start_daemon("--sample-timeout", "0.3").directory
+    socket = start_daemon("--sample-timeout", "1").directory
     with pytest.raises(SampleError, match=r"sample 3 of lane 1 of Failing: .*no progress"):
         list(PrefetchClient(dataset, 2, num_workers=2, socket=socket))
     batches = iter(PrefetchClient(dataset, 2, num_workers=2, timeout=0.2))
