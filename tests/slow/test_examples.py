@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("on_the_shared_daemon")
     [
         [*torchrun(), EXAMPLES / "ddp.py"],
         [sys.executable, EXAMPLES / "with_lightning.py"],
-        [*torchrun("torch._dynamo"), EXAMPLES / "with_accelerate.py"],
+        [*torchrun(), EXAMPLES / "with_accelerate.py"],
     ],
     ids=["ddp", "lightning", "accelerate"],
 )
