@@ -55,7 +55,7 @@ CASES = {
         "--workers 4 --steps 4",
         [Job("--ranks 1", FINISHED), Job("--ranks 2", KILLED)],
         [Job("--ranks 2", FINISHED)],
-        step=3,
+        step=8,  # Long enough for every worker to fill its queue.
         daemon_flags="--memory 768M --ring 320M",
     ),
     "efficientdet": Case(
