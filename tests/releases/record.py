@@ -18,7 +18,7 @@ import prefetchd
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.cli import app
 from tests.support import make_coco
-from tests.toys import Noisy
+from tests.toys import Noisy, NoisyStream
 
 
 def public_objects():
@@ -70,6 +70,7 @@ def loaders(folder):
             noisy, 2, sampler=data.DistributedSampler(noisy, 2, 1), seed=0
         ),
         "generator": lambda: PrefetchClient(noisy, 3, True, generator=generator()),
+        "stream": lambda: PrefetchClient(NoisyStream(Noisy(20)), 3, num_workers=2, seed=5),
     }
 
 

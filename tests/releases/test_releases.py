@@ -25,11 +25,12 @@ def test_names_arguments_defaults_and_flags_are_all_still_there(file):
 @each_release
 def test_checkpoints_resume_with_the_same_samples_and_draws(file, tmp_path, daemon, monkeypatch):
     monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
-    saved = json.loads(file.read_text())
-    for name, make in record.loaders(tmp_path).items():
-        with make() as loader:
-            loader.load_state_dict(saved[f"checkpoint: {name}"]["state"])
-            assert record.take(loader, 5) == saved[f"checkpoint: {name}"]["then"], name
+    loaders = record.loaders(tmp_path)
+    for name, saved in json.loads(file.read_text()).items():
+        if name.startswith("checkpoint"):
+            with loaders[name.removeprefix("checkpoint: ")]() as loader:
+                loader.load_state_dict(saved["state"])
+                assert record.take(loader, 5) == saved["then"], name
 
 
 @pytest.mark.parametrize(
