@@ -16,7 +16,7 @@ from typing import Protocol
 import zmq
 
 from prefetchd.daemon.loop import EventLoop, LoopChannel
-from prefetchd.system.limits import file_limit
+from prefetchd.system.limits import file_limit, free_files
 from prefetchd_client.wire import messages as m
 from prefetchd_client.wire.address import (
     Address,
@@ -86,6 +86,10 @@ class ClientSockets:
     @property
     def open_sessions(self) -> Collection[ClientSession]:
         return self._by_token.values()
+
+    def has_spare_files(self) -> bool:
+        """ZeroMQ aborts if it has no descriptor for a connection, and each client may owe one."""
+        return free_files() >= _LAST_FILES + len(self.sessions)
 
     def _bind(self, directory: Path) -> None:
         if directory == default_directory():
@@ -218,7 +222,7 @@ class ClientSockets:
             return f"it serves only uid {os.geteuid()} and root, and this client is uid {uid}"
         if len(self.sessions) >= MAX_CLIENTS:
             return f"it already has {MAX_CLIENTS} clients, which is its limit; close some loaders"
-        if sock.fileno() > file_limit() - _LAST_FILES:  # The lowest free number is always used.
+        if not self.has_spare_files():
             return f"it has nearly all of the {file_limit()} open files that it may (ulimit -Hn)"
         return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import logging
 import os
@@ -86,6 +87,8 @@ class WorkerPool:
         taken = {process.number for process in siblings if process.killed_at is None}
         number = next(number for number in count() if number not in taken)
         try:
+            if not self._clients.has_spare_files():
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             status_file, (ours, theirs) = create_status_file(), socket.socketpair()
         except OSError as error:
             how = f"could not be given its files ({error.strerror}; see ulimit -n)"

@@ -40,6 +40,15 @@ def file_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
+def free_files() -> int:
+    """How many more descriptors this process may open."""
+    limit = file_limit()
+    try:  # The listing's own is among them.
+        return limit + 1 - sum(int(fd) < limit for fd in os.listdir("/proc/self/fd"))
+    except OSError:
+        return 0
+
+
 def _groups(controller: str, root: Path) -> Iterator[Path]:
     """Our cgroup's directories, v1 or v2, and their ancestors', since any may set the limit.
 

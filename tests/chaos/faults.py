@@ -6,7 +6,7 @@ import random
 import resource
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, islice
 
 import psutil
 
@@ -153,7 +153,9 @@ class Faults:
         if harm == "exhaust":
             taken = {int(fd) for fd in os.listdir(f"/proc/{victim.pid}/fd")}
             free = (fd for fd in count() if fd not in taken)
-            self._starved[victim.pid] = [next(free) for _ in range(self._rng.randint(1, 4))][-1]
+            # The daemon keeps a reserve for ZeroMQ, which a limit lowered from outside could take.
+            left = self._rng.randrange(4) + 16 * (kind == "daemon")
+            self._starved[victim.pid] = next(islice(free, left, None))
             self._end_later(victim.pid, lambda: self._starved.pop(victim.pid))
             self._impose_limits()
         elif harm == "stop":

@@ -1,8 +1,10 @@
 """Running out of file descriptors ends in an error that says so, and passes when they are back."""
 
 import contextlib
+import os
 import resource
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -12,6 +14,7 @@ from prefetchd import PrefetchClient, PrefetchError
 from prefetchd.system.processes import exit_status, start_time
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target
+from prefetchd_client.wire.address import Address
 from tests.toys import Noisy, assert_same
 
 
@@ -37,6 +40,23 @@ def test_the_daemon_fails_a_batch_that_cannot_spill_and_goes_on(start_daemon):
                 list(batches)
     with PrefetchClient(dataset, seed=0, socket=limited.directory) as loader:
         assert_same(next(iter(loader)), first)
+
+
+def test_the_daemon_admits_no_client_that_zeromq_could_not_accept(start_daemon):
+    """What little is free has a low number, which does not show that the rest is taken."""
+    limited = start_daemon()
+    pid, target = limited.process.pid, Target.of(limited.directory, 120)
+    with contextlib.ExitStack() as held:
+        peers = [held.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(40)]
+        with contextlib.closing(Address(limited.directory)) as address:
+            for peer in peers:
+                peer.connect(address.lifeline)
+        limited.status()
+        limit = max(map(int, os.listdir(f"/proc/{pid}/fd"))) + 1
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, limit))
+        peers[0].close()
+        with pytest.raises(PrefetchError, match="ulimit -Hn"):
+            Connection(target, 0)
 
 
 def test_a_process_that_cannot_be_read_is_not_taken_for_dead():
