@@ -1,8 +1,10 @@
 """Total memory over time and against the number of ranks, for trainers that the loader can feed."""
 
 import argparse
+import gc
 import itertools
 import os
+import re
 import time
 from pathlib import Path
 
@@ -18,13 +20,31 @@ STEPS, PAUSE = 32, 0.25
 """For all ranks together."""
 
 
+def own_the_imports(meet):
+    """Copies the pages of all Python objects, and returns the bytes that this took.
+
+    A rank that torchrun starts has its own from the first, so they are no part of loading's memory.
+    """
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+    meet.wait()
+    rollup = Path("/proc/self/smaps_rollup").read_text()
+    return 1024 * int(re.search(r"Private_Dirty: +(\d+)", rollup)[1])
+
+
 def train(rank, world, meet, make, top):
+    """Returns when it began, and what it held before that."""
+    owned = own_the_imports(meet)
+    meet.wait()
+    begun = time.perf_counter()
     batches = iter(loader := make(top, BATCH, rank, world))
     for _batch in itertools.islice(batches, STEPS // world):
         meet.wait()
         time.sleep(PAUSE * world)
     meet.wait()
     del loader
+    return begun, owned
 
 
 def measure(make, top, world):
@@ -32,14 +52,14 @@ def measure(make, top, world):
     loaders.preload(make)
     bare, parts = footprint(os.getpid()), []
     with service(make in (loaders.built_in, loaders.own_dataset)) as socket:
-        begun = time.perf_counter()
 
         def reading():
             parts.append(read_status(socket).memory if socket else {})
-            return time.perf_counter() - begun, footprint(os.getpid()) - bare
+            return time.perf_counter(), footprint(os.getpid()) - bare
 
         with sampled(reading, every=0.25) as samples:
-            run_ranks(world, train, make, top)
+            starts, owned = zip(*run_ranks(world, train, make, top), strict=True)
+    samples = [(at - min(starts), size - sum(owned)) for at, size in samples if at > min(starts)]
     return samples, max(parts, key=lambda own: sum(own.values()))
 
 
