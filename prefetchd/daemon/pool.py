@@ -28,6 +28,8 @@ _FORK_ADVICE = (
     " If it waits for a lock or a thread, note that no thread of the rank survives a fork: pass "
     'multiprocessing_context="spawn", or start that thread in worker_init_fn.'
 )
+_FORK_TIME = 5.0
+"""The least that a worker is given to start, however short --sample-timeout is."""
 _STACK_GRACE = 1.0
 _LEAVING_TAKES = 2.0
 _UNKILLABLE_AFTER = 10.0
@@ -147,7 +149,7 @@ class WorkerPool:
                 slot = read_worker_status(process.status_file).slot
                 if slot != process.slot:
                     process.slot, process.since = slot, now
-                elif now - process.since > self._timeout:
+                elif now - process.since > max(self._timeout, 0 if process.pid else _FORK_TIME):
                     self._give_up_on(process)
 
     def _give_up_on(self, process: WorkerProcess) -> None:
@@ -222,9 +224,8 @@ class WorkerPool:
         blameless = template is not None and template.link.closed  # It went with its template.
         if not blameless and (process.killed_at is None or process.stuck_at is not None):
             self._scheduler.count("lost workers")
-            log.warning(
-                "Worker %s %s%s", process.pid, how, f", on {entry.file}" if entry.file else ""
-            )
+            who = f"Worker {process.pid}" if process.pid else "A new worker"
+            log.warning("%s %s%s", who, how, f", on {entry.file}" if entry.file else "")
         message = f"it was tried again and again, and each time its worker {how}.{advice}"
         failure = Failure("sample", message, entry.slot, entry.file, entry.stacks)
         self._scheduler.worker_exited(process.id, failure, entry.slot, blameless)

@@ -1,4 +1,5 @@
 import mmap
+import os
 import time
 
 import numpy as np
@@ -14,7 +15,9 @@ MIB = 2**20
 
 
 def watched(daemon):
-    return sampled(lambda: footprint(daemon.process.pid), every=0.05)
+    """A forked Dataset's template and workers are children of this process, as the daemon is."""
+    others = footprint(os.getpid()) - footprint(daemon.process.pid)
+    return sampled(lambda: footprint(os.getpid()) - others, every=0.05)
 
 
 @pytest.mark.parametrize("workers", ["2", "8"])
