@@ -35,7 +35,9 @@ $(BIN)/pip:
 	touch $@ .venv/.installed
 
 # Ultralytics asks for opencv-python, which would overwrite cv2. The extra has the rest of its needs.
+# pip would compile on one core. Some packages hold files that no Python can compile.
 .venv/.installed-slow: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[slow]'
-	$(BIN)/pip install --no-deps ultralytics
+	$(BIN)/pip install --no-compile -e '.[slow]'
+	$(BIN)/pip install --no-compile --no-deps ultralytics
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests?/|cfnlint' .venv/lib || true
 	touch $@ .venv/.installed-dev .venv/.installed

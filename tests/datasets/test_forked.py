@@ -166,10 +166,11 @@ def test_errors_keep_their_type():
             super().__init__(two + arguments)
 
     def fail(index):
-        raise [FileNotFoundError(2, "gone", "a.jpg"), Own("a", "b"), StopIteration()][index]
+        raise [FileNotFoundError(2, "gone", "a.jpg"), Own("a", "b"), StopIteration()][index % 3]
 
-    batches = iter(PrefetchClient(Computed(3, fail)))
-    for kind, text in ((FileNotFoundError, "a.jpg"), (Own, "'ab'"), (SampleError, "StopIteration")):
+    batches = iter(PrefetchClient(Computed(6, fail)))
+    expected = (FileNotFoundError, "a.jpg"), (Own, "'ab'"), (SampleError, "StopIteration")
+    for kind, text in 2 * expected:
         with pytest.raises(kind, match=f"^Rank 0 could not load sample .*{text}") as caught:
             next(batches)
         assert isinstance(caught.value, SampleError)

@@ -1,4 +1,4 @@
-"""Tests that need frameworks, conda, the dependency floors or an S3 server: `make test-slow`.
+"""Tests that are long, or need frameworks, conda, the floors or an S3 server: `make test-slow`.
 
 A missing tool is a failure here, never a skip.
 """

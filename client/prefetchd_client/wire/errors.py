@@ -55,7 +55,9 @@ class Failure(Struct, frozen=True, array_like=True):
             what = f"the batch {some(indices)}" if self.slot is None else f"sample {index!r}"
             what = (where or what) + (f" ({self.file})" if self.file else "")
             message = f"Rank {rank} could not load {what}: {self.message}{trace}"
-            loaded = {_name(kind): kind for kind in all_subclasses(Exception)}
+            # An earlier error's class has its original's name, and must not be taken for it.
+            originals = (k for k in all_subclasses(Exception) if not issubclass(k, SampleError))
+            loaded = {_name(kind): kind for kind in originals}
             kinds = [loaded[name] for name in self.types if name in loaded]
             return SampleError.of_types(kinds, message, index, self.file, self.trace)
         types = {"data": DataError, "budget": BudgetError, "daemon": DaemonUnavailable}

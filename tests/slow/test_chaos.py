@@ -8,5 +8,5 @@ import pytest
 @pytest.mark.timeout(900)
 def test_each_kind_of_fault_changes_no_byte_hangs_nothing_and_leaves_nothing():
     command = [sys.executable, "-m", "tests.chaos", "--faults", "0"]
-    printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
     assert "batches were right, nothing hung, and nothing is left" in printed

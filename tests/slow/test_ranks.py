@@ -4,7 +4,11 @@ import re
 import sys
 import textwrap
 
+import pytest
+
 from tests.support import succeed, torchrun
+
+pytestmark = pytest.mark.usefixtures("on_the_shared_daemon")
 
 SCRIPT = """
     import enum, os, torch, torch.distributed as dist
