@@ -209,7 +209,7 @@ def main():
     choices = f"By default {', '.join(ROWS)}. There are also {', '.join(ON_REQUEST)}"
     parser.add_argument("rows", nargs="*", type=named(known), help=choices)
     parser.add_argument("--coco", type=Path, default=SAMPLE, help="a COCO file or its folder")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3, help="timed in each turn")
     parser.add_argument("--images", type=int, default=624, help="the dataset's length")
     parser.add_argument("--cpu", action="store_true", help="go by CPU time, on a busy machine")

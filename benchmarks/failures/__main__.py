@@ -59,7 +59,7 @@ CASES = {
         daemon_flags="--memory 768M --ring 320M",
     ),
     "efficientdet": Case(
-        1920,
+        2304,
         "--workers 6 --steps 24",
         [Job("--ranks 2", FINISHED), Job("--ranks 3", KILLED)],
         [Job("--ranks 3", FINISHED), Job("--ranks 3 --recipe", FINISHED)],
