@@ -51,7 +51,7 @@ def main():
         print(run.stdout, flush=True)
         if run.returncode:
             failed.append(name)
-        else:
+        elif run.stdout.strip():  # One that lacks its peer prints nothing.
             before, _, after = re.split(f"<!-- /?{name} -->", PAGE.read_text())
             table = f"<!-- {name} -->\n\n{run.stdout.strip()}\n\n<!-- /{name} -->"
             PAGE.write_text(before + table + after)

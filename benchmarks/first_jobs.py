@@ -1,4 +1,4 @@
-"""Three 5-second jobs of crops from an empty cache, each with the daemon that it starts itself."""
+"""Three 5-second jobs of crops from an empty cache. The first starts the daemon."""
 
 import argparse
 import os

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import multiprocessing
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
+
+from prefetchd_client.wire.address import cache_directory
 
 CPUS = len(os.sched_getaffinity(0))
 MIB = 2**20
@@ -29,7 +33,24 @@ def named(choices):
 
 
 def compile_kernels():
+    """Or the compiler's time and memory would be measured too."""
     subprocess.run([sys.executable, "-m", "prefetchd.data.kernels"], check=True)
+
+
+@contextlib.contextmanager
+def empty_cache():
+    """Until it ends, prefetchd's cache folder is a new one that holds only the compiled kernels."""
+    compile_kernels()
+    before = cache_directory()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, XDG_CACHE_HOME=folder),
+    ):
+        for file in before.rglob("*.kernels"):
+            copy = cache_directory() / file.relative_to(before)
+            copy.parent.mkdir(0o700, parents=True, exist_ok=True)
+            shutil.copy(file, copy)
+        yield
 
 
 def in_fresh_process(function, *arguments):

@@ -3,12 +3,11 @@
 import argparse
 import itertools
 import os
-import tempfile
 from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import MIB, daemon, in_fresh_process, sampled
+from benchmarks.harness import MIB, daemon, empty_cache, in_fresh_process, sampled
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.cli.bench.footprint import footprint
 from prefetchd.system.memory import pss_anon
@@ -24,7 +23,7 @@ def measure(path, images, steps):
 
     torch.set_num_threads(1)
     with (
-        tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"],
+        empty_cache(),
         daemon("--workers", "1", "--memory", "2G", "--ring", "64M") as (socket, pid),
     ):
         read_status(socket)

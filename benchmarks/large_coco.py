@@ -6,10 +6,9 @@ import io
 import itertools
 import os
 import statistics
-import tempfile
 import time
 
-from benchmarks.harness import MIB, SPAWN, daemon, interleave, ratio, sampled
+from benchmarks.harness import MIB, SPAWN, daemon, empty_cache, interleave, ratio, sampled
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.cli.bench.footprint import footprint
 from prefetchd.system.memory import pss_anon
@@ -30,7 +29,7 @@ def pycocotools_seconds(path):
 def prefetchd_seconds(path, images):
     """Until `len(loader)` is known: with no index, then with one. Each starts a template."""
     seconds = []
-    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"], daemon() as (socket, _):
+    with empty_cache(), daemon() as (socket, _):
         read_status(socket)
         for _ in range(2):
             begun = time.perf_counter()
@@ -54,10 +53,7 @@ def rank(number, options, socket, start):
 
 def peak_memory(options):
     """From before the index exists until the last step."""
-    with (
-        tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"],
-        daemon("--ring", "192M") as (socket, pid),
-    ):
+    with empty_cache(), daemon("--ring", "192M") as (socket, pid):
         start = SPAWN.Barrier(RANKS + 1)
         ranks = [SPAWN.Process(target=rank, args=(n, options, socket, start)) for n in range(RANKS)]
         for process in ranks:

@@ -11,12 +11,13 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 from torchvision import datasets
-from torchvision.io import decode_image
 from torchvision.transforms import v2
 
 from benchmarks import peers
 from benchmarks.data import annotation_file
+from benchmarks.failures.training import collate
 from benchmarks.harness import CPUS
+from benchmarks.tuned import decoded
 from prefetchd import ImageData, PrefetchClient, recipes
 
 SIZE = 640
@@ -25,7 +26,7 @@ BUILT_IN, OWN = "prefetchd, `ImageData`", "prefetchd, the tuned Dataset"
 
 
 class Letterboxed(datasets.CocoDetection):
-    """The usual one decodes with Pillow and gives float32. The tuned one gives uint8."""
+    """The usual one decodes with Pillow and gives float32. The tuned one does as tuned.py says."""
 
     def __init__(self, top, tuned):
         with contextlib.redirect_stdout(io.StringIO()):
@@ -35,7 +36,7 @@ class Letterboxed(datasets.CocoDetection):
     def __getitem__(self, index):
         image_id = self.ids[index]
         if self.tuned:
-            image = decode_image(self.root / self.coco.imgs[image_id]["file_name"], "RGB")
+            image = decoded(self.root / self.coco.imgs[image_id]["file_name"])
         else:
             image = self._load_image(image_id)
         scale = SIZE / max(v2.functional.get_size(image))
@@ -46,13 +47,9 @@ class Letterboxed(datasets.CocoDetection):
         boxes = torch.tensor([own["bbox"] for own in objects]).reshape(-1, 4) * scale
         boxes[:, 2:] += boxes[:, :2]
         labels = torch.tensor([own["category_id"] for own in objects], dtype=torch.int64)
-        image = image if self.tuned else v2.functional.pil_to_tensor(image) / 255
-        return image, {"boxes": boxes, "labels": labels}
-
-
-def collate(samples):
-    images, targets = zip(*samples, strict=True)
-    return torch.utils.data.default_collate(images), list(targets)
+        if self.tuned:
+            return image, {"boxes": boxes.numpy(), "labels": labels.numpy()}
+        return v2.functional.pil_to_tensor(image) / 255, {"boxes": boxes, "labels": labels}
 
 
 def _data_loader(dataset, batch_size, rank, world, **options):

@@ -16,7 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.data import laid_out
-from benchmarks.harness import compile_kernels, daemon, ratio, rotated
+from benchmarks.harness import compile_kernels, daemon, empty_cache, ratio, rotated
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd_client.session.status import read_status
 
@@ -79,9 +79,9 @@ def rate(path, variables, workload, seconds):
 def openings(path, variables):
     """Seconds to open the dataset as YOLO, which has a file for each image: first, and again."""
     seconds = []
-    with tempfile.TemporaryDirectory() as cache:
+    with empty_cache():
         for _ in range(2):
-            with served(variables | {"XDG_CACHE_HOME": cache}) as socket:
+            with served(variables) as socket:
                 data, begun = ImageData(path, [], format="yolo"), time.perf_counter()
                 with PrefetchClient(data, 1, socket=socket) as loader:
                     assert len(loader) == IMAGES

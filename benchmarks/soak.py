@@ -85,7 +85,7 @@ def main():
     shutil.rmtree(folder)
     print(f"One daemon for {status.uptime / 60:.0f} min: {status.counters}")
     print(f"{node.visits} clients came and went. All {node.batches.total()} batches were right")
-    print(f"It ended {calms[-1] / calms[0] - 1:+.1%} from its warm memory")
+    print(f"It ended {calms[-1] / calms[0] - 1:+.1%} from its warm memory. The target is 3%")
     peak = max(soak.samples)
     print(f"The highest of {len(soak.samples)} samples: {peak / MIB:.0f} of {BUDGET // MIB} MiB")
     assert peak <= BUDGET, "the service passed its budget"

@@ -6,7 +6,6 @@ import functools
 import itertools
 import os
 import random
-import shutil
 import statistics
 import sys
 import tempfile
@@ -20,28 +19,11 @@ import torch
 
 from benchmarks import peers, tuned
 from benchmarks.data import SAMPLE, annotation_file, files_in, laid_out, long_order
-from benchmarks.harness import CPUS, compile_kernels, daemon, endless, named, ratio
+from benchmarks.harness import CPUS, daemon, empty_cache, endless, named, ratio
 from benchmarks.turns import alternate
 from benchmarks.workloads import WORKLOADS, BareWorker, draw_work
 from prefetchd import PrefetchClient
 from prefetchd.system import linux
-from prefetchd_client.wire.address import cache_directory
-
-
-@contextlib.contextmanager
-def empty_cache():
-    """Until it ends, prefetchd's cache folder is a new one that holds only the compiled kernels."""
-    before, variable = cache_directory(), os.environ.get("XDG_CACHE_HOME", "")
-    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
-        for file in before.rglob("*.kernels"):
-            copy = cache_directory() / file.relative_to(before)
-            copy.parent.mkdir(0o700, parents=True, exist_ok=True)
-            shutil.copy(file, copy)
-        try:
-            compile_kernels()  # Only if none were copied.
-            yield
-        finally:
-            os.environ["XDG_CACHE_HOME"] = variable
 
 
 @contextlib.contextmanager
@@ -215,7 +197,6 @@ def main():
     parser.add_argument("--cpu", action="store_true", help="go by CPU time, on a busy machine")
     options = parser.parse_args()
     rows = [row for row in map(known.get, options.rows or ROWS) if peers.present(row.peer.module)]
-    compile_kernels()
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     heads = "Work", "Images/s", "Against", "Its images/s", "Ratio", "Target", "Decoding alone"

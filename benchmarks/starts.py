@@ -1,14 +1,12 @@
 """One rank: the time to the first batch, and the wait as a later epoch starts."""
 
 import argparse
-import os
 import statistics
-import tempfile
 import time
 
 from benchmarks import loaders
 from benchmarks.data import laid_out
-from benchmarks.harness import interleave
+from benchmarks.harness import empty_cache, interleave
 from benchmarks.ranks import run_ranks, service
 
 BATCH, SHORT_EPOCH, PAUSE = 8, 5, 0.4
@@ -36,7 +34,7 @@ def measure(make, long, short):
     loaders.preload(make)
     (long / "labels.cache").unlink(missing_ok=True)
     ours = make in (loaders.built_in, loaders.own_dataset)
-    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"], service(ours):
+    with empty_cache(), service(ours):
         return *run_ranks(1, first_batch, make, long), *run_ranks(1, epoch_wait, make, short)
 
 

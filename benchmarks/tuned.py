@@ -95,7 +95,7 @@ def semantic(top, batch_size):
 
 
 def _crop(file):
-    image = _decoded(file)
+    image = decoded(file)
     image = _resized(F.crop_image(image, *_crop_window(*image.shape[1:])), [224, 224])
     return F.horizontal_flip_image(image) if random.random() < 0.5 else image
 
@@ -145,7 +145,7 @@ def _detr_sample(record):
 
 def _segmented(top, record):
     """Scale, crop until no class has 75%, flip, and distort the colours."""
-    image = _decoded(record["file"])
+    image = decoded(record["file"])
     factor = random.randint(256, 1024) / min(image.shape[1:])
     size = [round(side * factor) for side in image.shape[1:]]
     stored = Image.open(top / f"maps/{record['id']}.png")
@@ -186,13 +186,13 @@ def _records(top):
     return records
 
 
-def _decoded(file):
+def decoded(file):
     pixels = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR_RGB)
     return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
 def _flipped(record):
-    image, boxes = _decoded(record["file"]), record["boxes"].copy()
+    image, boxes = decoded(record["file"]), record["boxes"].copy()
     if flip := random.random() < 0.5:
         image, boxes[:, ::2] = F.horizontal_flip_image(image), image.shape[2] - boxes[:, 2::-2]
     return image, boxes, flip

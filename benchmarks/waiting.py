@@ -34,7 +34,7 @@ def training(kind, rank):
     def step(batch):
         images, targets = batch
         images = images.to(device, non_blocking=True)
-        targets = [{k: v.to(device, non_blocking=True) for k, v in t.items()} for t in targets]
+        targets = [{k: torch.as_tensor(v, device=device) for k, v in t.items()} for t in targets]
         with torch.autocast(kind, torch.bfloat16, enabled=kind == "cuda"):
             losses = model(list(images if images.is_floating_point() else images / 255), targets)
         optimiser.zero_grad()

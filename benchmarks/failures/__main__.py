@@ -12,10 +12,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.data import SAMPLE
 from benchmarks.failures.watcher import watch
+from benchmarks.harness import compile_kernels
 
 COMMAND = "python -m benchmarks.failures"
-SAMPLE = Path("../shared/data/coco")
 CPUS, TIMED_BATCHES = 2, 3
 FINISHED, KILLED, HUNG, NAMED = "Finished", "out of memory", "silent for", "SampleError"
 
@@ -148,6 +149,7 @@ def main():
         parser.error(f"There is no {min(unknown)}. Choose from {', '.join(CASES)}.")
     if missing := [path for path in options.coco if not path.exists()]:
         parser.error(f"{missing[0]} does not exist. Name a dataset with --coco FILE PICTURES.")
+    compile_kernels()
     paths = list(map(str, options.coco))
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CPUS])
     print("| Failure | The watcher's limit, MiB | DataLoader | `prefetchd run` | Command |")
