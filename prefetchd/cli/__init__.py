@@ -21,6 +21,9 @@ def _explaining(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def explained(**options: object) -> None:
+        for name in ("path", "images", "label_maps"):
+            if options.get(name) == "":  # As an unset shell variable gives.
+                raise typer.BadParameter(f"{name} is empty.")
         try:
             command(**options)
         except PrefetchError as error:

@@ -9,8 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from prefetchd.daemon.logs import LogFormat
-
 Images = Annotated[str | None, typer.Option(metavar="DIR", help="The folder of PATH's images.")]
 Format = Annotated[
     str | None,
@@ -33,8 +31,11 @@ _DATASET = (
     *("label_maps", "oriented", "max_value"),
 )
 _KEYWORD = re.compile(rf"(?<= )({'|'.join(_DATASET)})=(True|(?=[\w'\"]))?")
-_DAEMON = "socket", "workers", "memory", "ring", "cache", "sample_timeout", "disk_cache", "metrics"
-_FOLDERS = "cache_dir", "disk_cache_dir"
+_FOLDERS = "socket", "cache_dir", "disk_cache_dir"
+_DAEMON = (
+    *("workers", "memory", "ring", "cache", "disk_cache", "sample_timeout", "metrics"),
+    *("log_format", *_FOLDERS),
+)
 
 
 def dataset_options(context: typer.Context) -> dict[str, Any]:
@@ -52,12 +53,17 @@ def with_flags(message: str, options: Container[str]) -> str:
     return _KEYWORD.sub(flag, message)
 
 
+def daemon_options(context: typer.Context) -> dict[str, str]:
+    """Those that were given, as in `prefetchd --cache 2G bench`, or as variables."""
+    root, options = context.find_root(), {}
+    for name in _DAEMON:
+        if (source := root.get_parameter_source(name)) and source.name != "DEFAULT":
+            value = root.params[name]
+            # A daemon that a client starts has another working directory.
+            options[name] = str(Path(value).absolute() if name in _FOLDERS else value)
+    return options
+
+
 def daemon_variables(context: typer.Context) -> dict[str, str]:
-    """The options before the command, as in `prefetchd --cache 2G bench`, for a new daemon."""
-    given = context.find_root().params
-    values = {name: given[name] for name in _DAEMON if given[name] is not None}
-    log_format = LogFormat(given["log_format"])
-    values |= {} if log_format is LogFormat.TEXT else {"log_format": log_format.value}
-    # A daemon that a client starts has another working directory.
-    values |= {name: Path(given[name]).absolute() for name in _FOLDERS if given[name]}
-    return {f"PREFETCHD_{name.upper()}": str(value) for name, value in values.items()}
+    """The same, as a new daemon's environment."""
+    return {f"PREFETCHD_{name.upper()}": value for name, value in daemon_options(context).items()}

@@ -42,9 +42,7 @@ def as_screen(status: Status | DaemonUnavailable) -> RenderableType:
     lines.add_row("Cache", _cache(status))
     lines.add_row("Storage", _storage(status))
     lines.add_row("Bottleneck", Text.assemble(name, " ", status.bottleneck.advice))
-    # `prefetchd run` is a client too, which loads nothing.
-    ranks = [rank for rank in status.ranks if rank.datasets or rank.samples]
-    return Group(lines, "", _ranks(ranks)) if ranks else lines
+    return Group(lines, "", _ranks(status.ranks)) if status.ranks else lines
 
 
 def _part_of(part: int, whole: int) -> str:

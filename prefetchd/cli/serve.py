@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from prefetchd import __version__
+from prefetchd.cli._options import daemon_options
 from prefetchd.daemon.logs import LogFormat, start_logging
 from prefetchd.daemon.settings import DEFAULT_SAMPLE_TIMEOUT, Endpoint, Settings
 from prefetchd_client.wire.address import EXIT_ALREADY_SERVING
@@ -110,7 +112,7 @@ def serve(
             socket, *sizes, sample_timeout, exit_when_idle, metrics, *on_disk
         )
         os.environ.update(settings.on_disk.variables())
-        Daemon(settings).run()
+        Daemon(replace(settings, given=daemon_options(context))).run()
     except PrefetchError as error:
         log.error("%s", error)
         raise typer.Exit(EXIT_ALREADY_SERVING if isinstance(error, AlreadyServing) else 1) from None

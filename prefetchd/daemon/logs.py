@@ -14,6 +14,9 @@ class LogFormat(str, Enum):
     TEXT = "text"
     JSON = "json"
 
+    def __str__(self) -> str:
+        return self.value
+
 
 def start_logging(format: LogFormat) -> None:
     handler = logging.StreamHandler()

@@ -50,6 +50,7 @@ class Settings:
     exit_when_idle: float | None  # Set for a daemon that a client started.
     metrics: Endpoint | None
     on_disk: DiskCaches = field(default_factory=DiskCaches)
+    given: dict[str, str] = field(default_factory=dict)  # The options that the user set, by name.
 
     def memory_flag(self, more: int) -> str:
         """The option that gives the processes `more`. By default the ring takes a quarter."""

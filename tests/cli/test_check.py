@@ -103,3 +103,11 @@ def test_label_maps_are_read_and_their_values_counted(tmp_path):
 def test_an_error_names_the_commands_own_options(tmp_path):
     path = coco(tmp_path, images=[IMAGE | {"file_name": "gone.jpg"}])
     assert "Name their folder with --images." in check(path).output
+
+
+@pytest.mark.parametrize("command", ["check", "preview", "bench", "demo"])
+@pytest.mark.parametrize("arguments", [[""], ["data", "--images", ""]])
+def test_an_empty_path_is_a_mistake_of_usage(command, arguments):
+    result = CliRunner().invoke(app, [command, *arguments], catch_exceptions=False)
+    assert result.exit_code == 2
+    assert "is empty" in result.output

@@ -78,7 +78,7 @@ def test_slow_storage(start_daemon):
     """A worker that sleeps in a sample looks just like one that waits for a read."""
     daemon = start_daemon("--workers", "1")
     with training(daemon, Computed(1000, lambda index: time.sleep(0.1) or index), 1):
-        assert "faster storage, or try --workers" in settles_on(daemon, "storage")
+        assert "faster storage, or leave out --workers" in settles_on(daemon, "storage")
 
 
 def test_a_small_ring(start_daemon, coco):

@@ -47,11 +47,28 @@ def test_input_options_and_status_pass_through(daemon):
     out, err = process.communicate("typed\n")
     assert (out, process.returncode) == ("typed --strict\n", 7)
     assert "--memory has no effect" in err
-    assert "No loader was served" in err
+    assert "No DataLoader was served" in err
     assert run("sh", "-c", "kill -SEGV $$").wait() == -signal.SIGSEGV
     missing = run("no-such-command")
     assert missing.communicate()[1].startswith("prefetchd: cannot run no-such-command: No such")
     assert missing.returncode == 127
+
+
+def test_only_options_that_a_running_daemon_lacks_are_mentioned(start_daemon):
+    daemon = start_daemon("--workers", "3", "--memory", "1G", "--log-format", "json")
+    same = ["--socket", daemon.directory, "--workers=3", "--memory=1024M", "--log-format=json"]
+    assert "no effect" not in run("true", options=same).communicate()[1]
+    err = run("true", options=[*same, "--sample-timeout=9", "--disk-cache=1G"]).communicate()[1]
+    assert "so --disk-cache or --sample-timeout has no effect" in err
+
+
+def test_run_is_a_client_and_no_rank(start_daemon):
+    daemon = start_daemon()
+    process = run("sh", "-c", "echo ready; read line", options=["--socket", daemon.directory])
+    assert process.stdout.readline() == "ready\n"
+    status = daemon.status()
+    process.communicate("\n")
+    assert (status.clients, status.ranks) == (1, [])
 
 
 def test_a_python_without_torch_is_as_it_was_and_keeps_its_own_sitecustomize(tmp_path, monkeypatch):

@@ -238,6 +238,7 @@ class Status(Message, frozen=True):
     release: str
     pid: int
     uptime: float
+    options: dict[str, str]
     window: float  # The seconds that rates are taken over.
     bottleneck: Bottleneck
     budget: int

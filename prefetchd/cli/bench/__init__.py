@@ -46,8 +46,7 @@ def bench(
     workers = max(ranks, workers or int(options.get("PREFETCHD_WORKERS", 0)) or usable_cpus())
     trial = Trial(data._origin, len(data), boxes, size, batch_size, ranks, workers, seconds)
     print(report.describe(trial), file=sys.stderr)
-    if not boxes:  # Or each run would begin to compile, and be charged the CPU and the memory.
-        compile_ahead()
+    compile_ahead()  # Or each run would begin to compile, and be charged the CPU and the memory.
     # prefetchd goes first: it explains a bad file, and a cold page cache is then its loss.
     trials = [trial, replace(trial, loader="DataLoader")]
     results: dict[str, list[runner.Result]] = {each.loader: [] for each in trials}

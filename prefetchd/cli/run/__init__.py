@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from prefetchd.cli._options import daemon_variables
+from prefetchd.cli._options import daemon_options, daemon_variables
 
 PARSING = {"allow_interspersed_args": False}  # The command's own options are not ours.
 
@@ -29,9 +29,7 @@ def run(
     from prefetchd.integrations.environment import InstallOptions
 
     os.environ.update(daemon_variables(context))
-    if socket := os.environ.get("PREFETCHD_SOCKET"):  # The command may change its directory.
-        os.environ["PREFETCHD_SOCKET"] = os.path.abspath(socket)
-    watch = RunWatch(context.find_root().params)
+    watch = RunWatch(daemon_options(context))
     variables = InstallOptions(strict, all_loaders).variables(os.environ) | watch.variables
     running = GuardedCommand(command, os.environ | variables)
     while (status := running.poll()) is None:

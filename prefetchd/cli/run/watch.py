@@ -10,7 +10,6 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from prefetchd.integrations.reporting import ADDRESS, LoaderReport, decode_report
 from prefetchd.system.processes import exit_status, parent_of, start_time
@@ -32,8 +31,8 @@ _DAEMON_LEAVES_IN = 5.0
 class RunWatch:
     """A client that asks for no batch. It collects the loaders' reports and the daemon's status."""
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        """`given` are the daemon's options on the command line."""
+    def __init__(self, given: Mapping[str, str]) -> None:
+        """`given` are the daemon's options that the user gave this run."""
         self._connection: Connection | None = Connection(
             Target.of(None, Options.connect_timeout), rank=0
         )
@@ -77,8 +76,8 @@ class RunWatch:
         if not served:
             return [
                 *lines,
-                "No loader was served. That takes a DataLoader with num_workers above 0 (or "
-                "--all-loaders), in a Python that has prefetchd and keeps PYTHONPATH.",
+                "No DataLoader was served. That takes num_workers above 0 (or --all-loaders), in a "
+                "Python that has prefetchd and keeps PYTHONPATH. A PrefetchClient is not counted.",
             ]
         names = ", ".join(dict.fromkeys(one_line(report.name) for report in served))
         waited = sum(r.wait_seconds for r in served) / sum(r.seconds for r in served)
@@ -117,11 +116,13 @@ class RunWatch:
             self._causes[status.bottleneck.cause] += 1
             self._bottlenecks[status.bottleneck.cause] = status.bottleneck
 
-    def _mention_other_options(self, given: Mapping[str, Any]) -> None:
+    def _mention_other_options(self, given: Mapping[str, str]) -> None:
         status = self._status
-        actual = {"memory": status.budget, "ring": status.ring, "workers": status.slots}
-        other = [f"--{name}" for name, own in actual.items() if given[name] not in (None, own)]
-        if other and not self._daemon:
+        if other := [
+            f"--{name.replace('_', '-')}"
+            for name, value in given.items()
+            if name != "socket" and status.options.get(name) != printable(value)
+        ]:
             log.warning(
                 "prefetchd: A daemon is running already, with a budget of %s, so %s has no effect. "
                 "Stop it first, or start another and name it with --socket.",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,11 +9,10 @@ from prefetchd_client.wire.report import Bottleneck, CacheStatus, StorageStatus,
 from prefetchd_client.wire.text import size_flag
 
 CAUSES = ("none", "trainer", "cpu", "storage", "ring", "memory")
+FULL = 0.9  # Of a cache.
 _FED = 0.05  # A rank that waits less of its time than this is kept fed.
 _SATURATED = 0.85
-_FULL = 0.9
 _NOTABLE = 0.2  # Of the pool.
-_MOST_WORKERS_PER_CPU = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class Evidence:
     could_cache: bool = False  # Built-in data is in use, and the cache is off or full.
     storage: StorageStatus | None = None
     cache: CacheStatus | None = None
+    fixed_pool: bool = False  # By --workers. Otherwise it grows by itself.
 
 
 def diagnose(seen: Evidence) -> Bottleneck:
@@ -56,8 +55,9 @@ def diagnose(seen: Evidence) -> Bottleneck:
         )
     if seen.workers["no_memory"] > _NOTABLE * pool:
         return Bottleneck("memory", f"{waits}, and the budget has shrunk the pool. Raise --memory.")
-    enough = seen.cpus * min(_MOST_WORKERS_PER_CPU, (computing + blocked) / max(computing, 1e-9))
-    more = f"try --workers {math.ceil(enough)}" if enough > pool + 0.5 else None
+    enough = seen.cpus * (computing + blocked) / max(computing, 1e-9)
+    held_back = seen.fixed_pool and enough > pool + 0.5
+    more = "leave out --workers, so that the pool can grow" if held_back else None
     if blocked > computing:
         cure = _disk_cache_advice(seen.storage) or more or cache or "read fewer, larger files"
         return Bottleneck(
@@ -69,7 +69,7 @@ def diagnose(seen: Evidence) -> Bottleneck:
         return Bottleneck(
             "cpu",
             f"{waits} while workers are unused, as at an epoch's start or behind one slow batch. "
-            "Try persistent_workers=True, or larger batches.",
+            "Try persistent_workers=True, a higher num_workers, or larger batches.",
         )
     if more:
         return Bottleneck("cpu", f"{waits}, and there are more CPUs than busy workers: {more}.")
@@ -91,6 +91,6 @@ def _disk_cache_advice(storage: StorageStatus | None) -> str | None:
         return None
     if not storage.disk_cache:
         return "keep the files on local disk with --disk-cache"
-    if storage.disk_cache_used >= _FULL * storage.disk_cache:
+    if storage.disk_cache_used >= FULL * storage.disk_cache:
         return "raise --disk-cache"
     return "wait for the disk cache to fill" if storage.misses > storage.hits else None

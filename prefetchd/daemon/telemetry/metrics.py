@@ -42,7 +42,7 @@ class Metrics(Collector):
         yield _gauge("memory_bytes", "Memory that cannot be reclaimed.", status.memory, "part")
         yield _gauge("ring_bytes", "--ring.", status.ring)
         yield _gauge("ring_leased_bytes", "Bytes of the ring that hold batches.", status.leased)
-        yield _gauge("clients", "Connected loaders.", status.clients)
+        yield _gauge("clients", "Connected loaders, and each prefetchd run.", status.clients)
         yield _gauge("datasets", "Datasets that are open.", len(status.templates))
         yield _gauge("workers", "Worker processes.", len(status.workers))
         yield _gauge("slots", "Batches that may be computed at once.", status.slots)

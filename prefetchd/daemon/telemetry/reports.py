@@ -11,7 +11,7 @@ from prefetchd.daemon.clients import ClientSession
 from prefetchd.daemon.enforcer import BudgetEnforcer
 from prefetchd.daemon.pool import WorkerPool
 from prefetchd.daemon.settings import Settings
-from prefetchd.daemon.telemetry.bottleneck import Evidence, diagnose
+from prefetchd.daemon.telemetry.bottleneck import FULL, Evidence, diagnose
 from prefetchd.daemon.telemetry.monitor import ActivityMonitor
 from prefetchd.daemon.templates import Templates
 from prefetchd.scheduling.scheduler import Scheduler
@@ -22,9 +22,9 @@ from prefetchd_client.wire.messages import Status
 from prefetchd_client.wire.report import CacheStatus, RankStatus, StorageStatus
 from prefetchd_client.wire.ring import touched_bytes
 from prefetchd_client.wire.sides import release
+from prefetchd_client.wire.text import printable
 
 _MAX_NAME = 1000
-_FULL = 0.9
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class StatusReporter:
             self.templates.by_id.values(),
         )
         ranks = [self._rank(s, now) for s in sorted(sessions, key=lambda s: (s.rank, s.id))]
+        ranks = [rank for rank in ranks if rank.datasets or rank.samples]  # `run` loads nothing.
         asking = (rank for rank in ranks if rank.samples_per_second or rank.waiting)
         counts = read_counts(self.cache)
         size = settings.cache or settings.on_disk.cache
@@ -58,9 +59,10 @@ class StatusReporter:
             usable_cpus(),
             settings.ring,
             loading=any(template.info is None for template in templates),
-            could_cache=cache.used >= _FULL * cache.size and any(t.built_in for t in templates),
+            could_cache=cache.used >= FULL * cache.size and any(t.built_in for t in templates),
             storage=storage,
             cache=cache,
+            fixed_pool=bool(settings.workers),
         )
         shared = {
             "ring": touched_bytes(self.ring),
@@ -72,6 +74,7 @@ class StatusReporter:
             release=release(),
             pid=os.getpid(),
             uptime=now,
+            options={name: printable(value) for name, value in settings.given.items()},
             window=self.monitor.window(now),
             bottleneck=diagnose(evidence),
             budget=settings.memory,
@@ -87,7 +90,7 @@ class StatusReporter:
             workers_by_state=dict(evidence.workers),
             worker_seconds=self.monitor.worker_seconds,
             counters={name: count for name, count in counters.items() if count},
-            clients=len(ranks),
+            clients=len(sessions),
             ranks=ranks,
         )
 

@@ -1,4 +1,4 @@
-"""`python -m prefetchd.data.seek` is another name for `python -m prefetchd.data.kernels`."""
+"""`python -m prefetchd.data.seek` is `python -m prefetchd.data.kernels` by its first name."""
 
 from prefetchd.data.kernels.__main__ import main
 
