@@ -32,7 +32,8 @@ def test_after_kill_9_the_stream_goes_on_and_held_batches_stay(
         batches = iter(loader)
         held = [next(batches), next(batches)]
         status = read_status()
-        os.kill(status.pid if victim == "daemon" else status.templates[0], signal.SIGKILL)
+        os.kill(pid := status.pid if victim == "daemon" else status.templates[0], signal.SIGKILL)
+        wait_until(lambda: is_gone(pid))  # Or the epoch may end before it does.
         rest = [digest(batch) for batch in batches]
     assert [*map(digest, held), *rest] == expected
     wait_until(lambda: all(map(is_gone, status.templates + status.workers)))

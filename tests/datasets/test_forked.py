@@ -260,6 +260,7 @@ def test_no_byte_changes_when_a_process_is_killed(default_socket, monkeypatch, c
         status = read_status()
         pids = {"worker": status.workers[0], "template": status.templates[0], "daemon": status.pid}
         os.kill(pids[victim], signal.SIGKILL)
+        wait_until(lambda: is_gone(pids[victim]))  # Or the epoch may end before it does.
         assert_same([*seen, *batches], expected)
     assert ("forks another" in caplog.text) == (victim == "template")
     wait_until(lambda: all(map(is_gone, status.templates + status.workers)))
