@@ -38,6 +38,7 @@ class Case:
     theirs: list[Job]
     ours: list[Job]
     step: float = 0.0  # The GPU's time for a batch, over one process's time to load it.
+    saving: float = 0.0  # The pause for a checkpoint, likewise.
     daemon_flags: str = ""
     patience: int = 600  # Seconds of silence that count as a hang.
 
@@ -60,11 +61,12 @@ CASES = {
         daemon_flags="--memory 768M --ring 320M",
     ),
     "efficientdet": Case(
-        2304,
+        2816,
         "--workers 6 --steps 24",
         [Job("--ranks 2", FINISHED), Job("--ranks 3", KILLED)],
         [Job("--ranks 3", FINISHED), Job("--ranks 3 --recipe", FINISHED)],
         step=0.5,
+        saving=40,
     ),
     "detectron": Case(1536, "--workers 4 --steps 1000", [Job("", KILLED)], [Job("", FINISHED)]),
     "simpledet": Case(
@@ -113,7 +115,8 @@ def enact(name, paths, verbose):
     """Prints the case's row, and returns whether all its jobs ended as expected."""
     case, module = CASES[name], f"benchmarks.failures.{name}"
     program = [sys.executable, "-m", module, *paths, *case.flags.split()]
-    program.append(f"--gpu-seconds={case.step and case.step * batch_seconds(module, paths)}")
+    unit = case.step and batch_seconds(module, paths)
+    program += [f"--gpu-seconds={case.step * unit}", f"--saving-seconds={case.saving * unit}"]
     # In a cgroup the daemon would choose this budget itself.
     options = [f"--memory={case.limit // 2}M", *case.daemon_flags.split()]
     run = [sys.executable, "-m", "prefetchd", *options, "run", "--strict"]

@@ -25,6 +25,7 @@ def arguments(words=None):
     parser.add_argument("--workers", type=int, default=4, help="each rank's num_workers")
     parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--gpu-seconds", type=float, default=0.0, help="for each step")
+    parser.add_argument("--saving-seconds", type=float, default=0.0, help="after the last step")
     parser.add_argument("--recipe", action="store_true", help="use prefetchd's, not the Dataset")
     parser.add_argument("--once", action="store_true", help="see simpledet.py")
     return parser.parse_args(words)
@@ -102,5 +103,7 @@ def _train_rank(rank, _world, meet, make_loader, options, epochs):
             ends.append(time.perf_counter())
             if rank == 0:
                 print(f"epoch {epoch + 1}, step {step + 1} of {steps}", flush=True)
+            if step + 1 == steps:
+                time.sleep(options.saving_seconds)  # The workers go on, and fill their queues.
     if rank == 0:
         print(f"GPU busy: {options.gpu_seconds * (len(ends) - 1) / (ends[-1] - ends[0]):.0%}")
