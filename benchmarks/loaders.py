@@ -18,11 +18,11 @@ from benchmarks.data import annotation_file
 from benchmarks.failures.training import collate
 from benchmarks.harness import CPUS
 from benchmarks.tuned import decoded
-from prefetchd import ImageData, PrefetchClient, recipes
+from prefetchd import ImageData, Lazy, PrefetchClient, recipes
 
 SIZE = 640
 USUAL, TUNED = "DataLoader, usual", "DataLoader, tuned"
-BUILT_IN, OWN = "prefetchd, `ImageData`", "prefetchd, the tuned Dataset"
+BUILT_IN = "prefetchd, `ImageData`"
 
 
 class Letterboxed(datasets.CocoDetection):
@@ -73,11 +73,24 @@ def built_in(top, batch_size, rank, world, **options):
     return PrefetchClient(data, batch_size, True, shard=(rank, world), **options)
 
 
-def own_dataset(top, batch_size, rank, world, **options):
-    dataset, options = Letterboxed(top, True), options | {"persistent_workers": True}
-    return PrefetchClient(
-        dataset, batch_size, True, collate_fn=collate, shard=(rank, world), **options
-    )
+def _client(dataset, batch_size, rank, world, **options):
+    options |= {"collate_fn": collate, "persistent_workers": True}
+    return PrefetchClient(dataset, batch_size, True, shard=(rank, world), **options)
+
+
+def own_dataset(top, *shape, **options):
+    return _client(Letterboxed(top, True), *shape, **options)
+
+
+def lazy_dataset(top, *shape, **options):
+    return _client(Lazy(Letterboxed, top, True), *shape, **options)
+
+
+OURS = {
+    BUILT_IN: built_in,
+    "prefetchd, the tuned Dataset": own_dataset,
+    "prefetchd, through `Lazy`": lazy_dataset,
+}
 
 
 class _Epochs:
@@ -127,11 +140,10 @@ def _share(world):
 
 
 def contestants():
-    ours = {BUILT_IN: built_in, OWN: own_dataset}
     theirs = {"DALI on the CPU": ("nvidia.dali", dali), "YOLOX's loader": ("yolox", yolox)}
     theirs["Ultralytics' loader"] = "ultralytics", ultralytics
     present = {name: make for name, (module, make) in theirs.items() if peers.present(module)}
-    return {USUAL: usual, TUNED: tuned} | present | ours
+    return {USUAL: usual, TUNED: tuned} | present | OURS
 
 
 def preload(make):

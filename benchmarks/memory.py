@@ -51,7 +51,7 @@ def measure(make, top, world):
     """(seconds, bytes) beyond the bare ranks', and at its largest the service's memory by part."""
     loaders.preload(make)
     bare, parts = footprint(os.getpid()), []
-    with service(make in (loaders.built_in, loaders.own_dataset)) as socket:
+    with service(make in loaders.OURS.values()) as socket:
 
         def reading():
             parts.append(read_status(socket).memory if socket else {})

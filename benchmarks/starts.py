@@ -33,7 +33,7 @@ def measure(make, long, short):
     """Nothing is kept from an earlier run: neither prefetchd's index nor Ultralytics' labels."""
     loaders.preload(make)
     (long / "labels.cache").unlink(missing_ok=True)
-    ours = make in (loaders.built_in, loaders.own_dataset)
+    ours = make in loaders.OURS.values()
     with empty_cache(), service(ours):
         return *run_ranks(1, first_batch, make, long), *run_ranks(1, epoch_wait, make, short)
 

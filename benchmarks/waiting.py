@@ -48,7 +48,7 @@ def training(kind, rank):
 def lock_step(rank, world, meet, make, top, make_step, options):
     """Seconds waited, images seen, and the start and end, of all epochs but the first."""
     torch.set_num_threads(1)
-    ours = make in (loaders.built_in, loaders.own_dataset)
+    ours = make in loaders.OURS.values()
     device = {"device": f"{options.model}:{rank}"} if options.model and ours else {}
     loader, step = make(top, options.batch, rank, world, **device), make_step(rank)
     if options.model == "cuda" and not ours:
@@ -75,7 +75,7 @@ def measure(make, top, make_step, options):
     """Images/s, the most that a rank waited as a share of the time, and the GPUs' utilisation."""
     reading = utilisation if options.model == "cuda" else lambda: (0, 0)
     with (
-        service(make in (loaders.built_in, loaders.own_dataset)),
+        service(make in loaders.OURS.values()),
         sampled(reading, every=0.5) as readings,
     ):
         results = run_ranks(options.ranks, lock_step, make, top, make_step, options)
