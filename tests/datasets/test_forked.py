@@ -43,7 +43,9 @@ def both(dataset, **options):
 @pytest.fixture
 def configured(tmp_path, monkeypatch):
     """A dataset that reads settings from a module, which the script has changed."""
-    (tmp_path / "settings.py").write_text("size = 8\nclass cfg:\n    crop = {'low': 1}\nsame = 3")
+    unchanged = "same = 3\nregistry = {object(): ['keyed by an address']}"
+    settings = f"size = 8\nclass cfg:\n    crop = {{'low': 1}}\n{unchanged}"
+    (tmp_path / "settings.py").write_text(settings)
     reader = "import settings\ndef read(_): return settings.size, settings.cfg.crop['low']"
     (tmp_path / "reader.py").write_text(reader)
     monkeypatch.syspath_prepend(tmp_path)

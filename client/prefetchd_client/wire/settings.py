@@ -73,6 +73,10 @@ def _values(module: str, names: dict[str, object]) -> Iterator[tuple[str, int]]:
                 size = len(value) if kind in (dict, list) and isinstance(value, dict | list) else 0
                 yield path, zlib.crc32(f"{kind.__name__} {size}".encode())
                 if kind.__module__.partition(".")[0] not in _OPAQUE:
-                    steps = children(value)
-                    below += [(path + s, own) for s, own in steps if s and s[:3] != ".__"]
+                    below += [(path + s, own) for s, own in children(value) if _is_followed(s)]
         level = below
+
+
+def _is_followed(step: str) -> bool:
+    """Not Python's own attributes, nor a key that shows as an address, which is one process's."""
+    return bool(step) and not step.startswith(".__") and " at 0x" not in step
