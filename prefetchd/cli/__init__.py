@@ -17,7 +17,7 @@ from prefetchd_client.wire.errors import PrefetchError
 
 
 def _explaining(command: Callable[..., None]) -> Callable[..., None]:
-    """Has a command's errors name its own options."""
+    """Refuses an empty path for every command, and has its errors name its own options."""
 
     @functools.wraps(command)
     def explained(**options: object) -> None:
