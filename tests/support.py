@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -13,7 +14,9 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from benchmarks.harness import sampled
 from prefetchd import DaemonUnavailable
+from prefetchd.cli.bench.footprint import footprint
 from prefetchd_client.session.status import read_status
 from tests import warm
 
@@ -109,6 +112,12 @@ class RunningDaemon:
     def stop_at(directory):
         with contextlib.suppress(DaemonUnavailable, psutil.NoSuchProcess):
             psutil.Process(read_status(directory, timeout=0).pid).kill()
+
+
+def watched(daemon):
+    """A forked Dataset's template and workers are children of this process, as the daemon is."""
+    others = footprint(os.getpid()) - footprint(daemon.process.pid)
+    return sampled(lambda: footprint(os.getpid()) - others, every=0.05)
 
 
 def shared_daemon(folder, *imported):

@@ -18,8 +18,10 @@ from prefetchd.system.processes import ProcFile, page_faults, read_proc, start_t
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _LOOK_FOR_SUBPROCESSES = 0.1
 _FIELD = re.compile(rb"(\w+):\s+(\d+) kB")
-_ANONYMOUS = re.compile(rb"\nAnonymous: +(\d+)")
-_SHARED = re.compile(rb" rw-s .* /(?:dev/zero|dev/shm/|memfd:|SYSV).*\n(?:.*\n)*?Rss: +(\d+)")
+_MAPPING = re.compile(
+    rb"\n([0-9a-f]+)-([0-9a-f]+)( .*)(?s:.*?)\nRss: +(\d+)(?s:.*?)\nAnonymous: +(\d+)"
+)
+_SHARED = re.compile(rb" rw-s .* /(?:dev/zero|dev/shm/|memfd:|SYSV)")
 
 
 @cache
@@ -82,9 +84,13 @@ def _coarse(pid: int, statm: bytes) -> tuple[int, int]:
 
 @lru_cache(maxsize=1024)
 def _sum_smaps(pid: int, *_version: int) -> tuple[int, int]:
-    smaps = read_proc(pid, "smaps")
-    anonymous, shared = (sum(map(int, kind.findall(smaps))) for kind in (_ANONYMOUS, _SHARED))
-    return anonymous * 1024, shared * 1024
+    """The file is read in pieces, and a mapping that grows between two of them is listed again."""
+    listed: list[tuple[int, int, int]] = []  # Each mapping's end, and its KiB of either kind.
+    for start, end, kind, rss, anonymous in _MAPPING.findall(b"\n" + read_proc(pid, "smaps")):
+        while listed and listed[-1][0] > int(start, 16):
+            listed.pop()
+        listed.append((int(end, 16), int(anonymous), int(rss) if _SHARED.match(kind) else 0))
+    return sum(kib for _, kib, _ in listed) * 1024, sum(kib for _, _, kib in listed) * 1024
 
 
 class MemoryGauge:

@@ -1,23 +1,14 @@
 import mmap
-import os
 import time
 
 import numpy as np
 import pytest
 
-from benchmarks.harness import sampled
 from prefetchd import BudgetError, ImageData, Lazy, PrefetchClient, SampleError, recipes
-from prefetchd.cli.bench.footprint import footprint
-from tests.support import is_gone, python, wait_until
+from tests.support import is_gone, python, wait_until, watched
 from tests.toys import Computed, Faulty, Leaky, Listed
 
 MIB = 2**20
-
-
-def watched(daemon):
-    """A forked Dataset's template and workers are children of this process, as the daemon is."""
-    others = footprint(os.getpid()) - footprint(daemon.process.pid)
-    return sampled(lambda: footprint(os.getpid()) - others, every=0.05)
 
 
 @pytest.mark.parametrize("workers", ["2", "8"])

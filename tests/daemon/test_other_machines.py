@@ -6,13 +6,12 @@ import tempfile
 import numpy as np
 import pytest
 
-from benchmarks.harness import sampled
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.cli.bench.footprint import footprint
+from prefetchd.system import memory
 from prefetchd_client.wire.address import default_directory
 from prefetchd_client.wire.system import map_private_pages
 from tests.daemon.machines import simulate
-from tests.support import digest, python
+from tests.support import digest, python, watched
 from tests.toys import Leaky
 
 MIB = 2**20
@@ -62,13 +61,36 @@ def test_without_a_reading_a_process_is_measured_less_its_ring(monkeypatch, tmp_
     assert python(code).communicate()[0] == f"{missing} 4 4 8\n"
 
 
+@pytest.mark.parametrize(
+    ("spans", "anonymous"),
+    [
+        ([(1, 2), (2, 5), (7, 8)], 5),
+        ([(1, 2), (2, 5), (2, 6), (7, 8)], 6),  # It grew while the file was read.
+        ([(1, 2), (3, 5), (1, 6), (7, 8)], 6),  # Two merged.
+    ],
+)
+def test_a_mapping_that_is_listed_again_counts_once(monkeypatch, spans, anonymous):
+    def mapping(start, end, kind, own):
+        sizes = f"Size: 9 kB\nRss: {(end - start) * 1024} kB\nPss: 9 kB\nAnonymous: {own * 1024} kB"
+        return f"{start * MIB:x}-{end * MIB:x} {kind}\n{sizes}\nVmFlags: rd wr\n"
+
+    private = [mapping(a, b, "rw-p 00000000 00:00 0 [heap]", b - a) for a, b in spans]
+    shared = [mapping(10, end, "rw-s 00000000 00:01 7 /dev/zero (deleted)", 0) for end in (12, 13)]
+    files = {"smaps": "".join(private + shared), "statm": "9 9"}
+    monkeypatch.setattr(memory, "read_proc", lambda _, name: files[name].encode())
+    monkeypatch.setattr(memory, "missing_readings", lambda: READINGS)
+    memory._sum_smaps.cache_clear()
+    assert memory.rss_anon(1) == anonymous * MIB
+    assert memory.rss_unreclaimable(1) == (anonymous + 3) * MIB
+
+
 def test_under_gvisor_a_leak_stays_inside_the_budget(start_daemon, monkeypatch, tmp_path):
     simulate(monkeypatch, tmp_path, f"gvisor('MADV_REMOVE', *{READINGS})")
     daemon = start_daemon("--memory", "1G", "--workers", "2")
-    loader = PrefetchClient(Leaky(250, 4 * MIB), 10, socket=daemon.directory)
-    with sampled(lambda: footprint(daemon.process.pid)) as samples, loader:
-        assert [index for batch in loader for index in batch.tolist()] == list(range(250))
-    assert max(samples) <= 1024 * MIB
+    loader = PrefetchClient(Leaky(600, 4 * MIB), 10, socket=daemon.directory)
+    with watched(daemon) as samples, loader:
+        assert [index for batch in loader for index in batch.tolist()] == list(range(600))
+    assert 256 * MIB < max(samples) <= 1024 * MIB
     assert daemon.status().counters["replaced workers"]
     daemon.process.terminate()
     assert daemon.process.wait() == 0
