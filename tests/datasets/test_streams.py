@@ -20,8 +20,8 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from prefetchd import BudgetError, DataError, Lazy, PrefetchClient, SampleError, Stalled
 from prefetchd.worker import lanes
 from prefetchd_client.session.status import read_status
-from tests.daemon.test_budget import MIB, watched
-from tests.support import outlasting, succeed, torchrun, wait_until
+from tests.daemon.test_budget import MIB
+from tests.support import outlasting, succeed, torchrun, wait_until, watched
 from tests.toys import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
