@@ -20,7 +20,8 @@ from prefetchd.cli.bench.footprint import footprint
 from prefetchd_client.session.status import read_status
 from tests import warm
 
-SHARED = Path(__file__).parents[2] / "shared"
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
 PREFETCHD = [sys.executable, "-m", "prefetchd"]
 PATIENCE = 90
 """Seconds to wait for what must happen. Only a failing test waits so long."""

@@ -7,7 +7,6 @@ import re
 import shutil
 import sys
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,10 +22,9 @@ from prefetchd.data.ops.op import Draw
 from prefetchd.data.scene import Scene, Shot
 from prefetchd.data.storage import STORAGES
 from tests.releases.record import public_objects
-from tests.support import make_coco, picture
+from tests.support import ROOT, make_coco, picture
 
-TOP = Path(__file__).parents[1]
-PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 COCO = "coco/annotations/instances_val2017.json"
 
 
@@ -97,7 +95,7 @@ def names(files, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if examples(p) and p.parent != TOP], ids=lambda p: p.stem
+    "page", [p for p in PAGES if examples(p) and p.parent != ROOT], ids=lambda p: p.stem
 )
 def test_a_pages_examples_run(page, names):
     run(page, names)
@@ -106,12 +104,12 @@ def test_a_pages_examples_run(page, names):
 def test_the_readmes_examples_run_on_a_daemon(names, daemon, monkeypatch):
     monkeypatch.delenv("PREFETCHD_IN_PROCESS")
     monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
-    run(TOP / "README.md", names)
+    run(ROOT / "README.md", names)
 
 
 def test_what_contributors_are_shown_works(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "contributed", module := types.ModuleType("contributed"))
-    run(TOP / "CONTRIBUTING.md", vars(module))
+    run(ROOT / "CONTRIBUTING.md", vars(module))
     scene = module.Transpose().apply(Scene.of(None, 40, 30), Draw(0))
     assert (scene.width, scene.height, scene.matrix.map([(1, 2)])) == (30, 40, [(2, 1)])
     monkeypatch.setitem(sources.FORMATS, "csv", module.find)

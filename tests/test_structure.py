@@ -12,8 +12,8 @@ import pytest
 import prefetchd_client
 from prefetchd import PrefetchClient
 from tests.releases.record import parameters, public_objects
+from tests.support import ROOT
 
-TOP = Path(__file__).parents[1]
 CLIENT = Path(prefetchd_client.__file__).parent
 
 
@@ -26,7 +26,7 @@ def test_help_is_enough(name):
 
 
 def test_no_two_classes_share_a_name():
-    files = [*TOP.glob("prefetchd/**/*.py"), *CLIENT.rglob("*.py")]
+    files = [*ROOT.glob("prefetchd/**/*.py"), *CLIENT.rglob("*.py")]
     nodes = (node for file in files for node in ast.parse(file.read_text()).body)
     names = collections.Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []

@@ -17,10 +17,7 @@ from prefetchd import DataError, ImageData, PrefetchClient, SampleError, ops, re
 from tests.data.drawn import marked, write_coco
 from tests.support import digest, make_coco, python
 
-
-@pytest.fixture(autouse=True)
-def shared_daemon(daemon, monkeypatch):
-    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
+pytestmark = pytest.mark.usefixtures("on_the_shared_daemon")
 
 
 def digests(batches):

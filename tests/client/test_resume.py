@@ -14,10 +14,7 @@ from prefetchd_client.order.steps import Cursor
 from tests.support import digest, make_coco, make_folders
 from tests.toys import Faulty, Noisy, assert_same
 
-
-@pytest.fixture(autouse=True)
-def use_the_shared_daemon(daemon, monkeypatch):
-    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
+pytestmark = pytest.mark.usefixtures("on_the_shared_daemon")
 
 
 def saved(loader):

@@ -11,6 +11,7 @@ from prefetchd.data.origin import describe
 
 IMAGE = {"id": 1, "file_name": "a.jpg", "width": 100, "height": 80}
 BOX = {"image_id": 1, "category_id": 1, "bbox": [10, 10, 20, 30]}
+ROW = "0 0.5 0.5 0.2 0.25"
 
 
 def read(path, **options):
@@ -43,7 +44,7 @@ def coco(folder, content=None, name="a.json", **changes):
     return write(folder / name, content if isinstance(content, bytes) else json.dumps(content))
 
 
-def yolo(folder, labels="0 0.5 0.5 0.2 0.25", name="a", **options):
+def yolo(folder, labels=ROW, name="a", **options):
     image(folder / f"images/{name}.jpg", **options)
     write(folder / f"labels/{name}.txt", labels)
     return folder

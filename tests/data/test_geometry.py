@@ -9,52 +9,9 @@ from PIL import Image
 
 from prefetchd import ops, recipes
 from prefetchd.data.images.image_file import ImageFile
+from tests.data.chains import blends, chains, deep_inside, eroded, mosaics, moves, seeds, tints
 from tests.data.drawn import batch_of, in_numpy, marked, pixels_of, write_coco
 from tests.data.eager import step_by_step
-
-sizes = st.tuples(st.integers(90, 170), st.integers(90, 170))
-partners = st.sampled_from(["dataset", "batch"])
-seeds = st.integers(0, 2**32)
-moves = st.one_of(
-    *(
-        st.builds(op, sizes)
-        for op in (ops.Resize, ops.Fit, ops.Cover, ops.CenterCrop, ops.Pad, ops.RandomCrop)
-    ),
-    st.builds(ops.RandomResizedCrop, sizes, st.just((0.4, 1.0))),
-    st.builds(ops.ScaleJitter, sizes, st.just((0.7, 1.5))),
-    st.builds(ops.ShortSide, st.just((90, 140)), st.just(200)),
-    st.builds(ops.Flip, st.just(0.7), st.booleans()),
-    st.builds(
-        ops.RandomAffine,
-        st.sampled_from([0, 10, 180]),
-        st.just((0.8, 1.4)),
-        st.sampled_from([0, 8]),
-        st.just(0.2),
-        st.none() | sizes,
-        st.sampled_from(["centre", "centre", "corner"]),
-    ),
-)
-mosaics = st.builds(ops.Mosaic, sizes, partners)
-blends = st.builds(ops.Overlay, st.just((0.8, 1.4)), partners=partners) | st.builds(
-    ops.MixUp, st.just(1000), partners
-)
-tints = st.sampled_from([ops.HSV(each=1), ops.Grayscale(), ops.ColorJitter(0.3, 0, 0.3, 0.05)])
-
-
-@st.composite
-def chains(draw, *special):
-    """Up to three moves, with up to one of each special kind among them."""
-    extra = [op for kind in special for op in draw(st.lists(kind, max_size=1))]
-    return draw(st.permutations(draw(st.lists(moves, max_size=3)) + extra))
-
-
-def eroded(mask, reach):
-    return cv2.erode(mask.astype(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)) > 0
-
-
-def deep_inside(mask):
-    """Three pixels from its edge, and from the image's, past which its neighbours are unknown."""
-    return eroded(np.pad(mask, 3), 3)[3:-3, 3:-3]
 
 
 @pytest.fixture(scope="module")
@@ -76,14 +33,13 @@ def test_masks_boxes_and_keypoints_stay_on_their_pixels(rectangles, chain, seed)
         x, y, width, height = cv2.boundingRect(mask)
         if width:
             np.testing.assert_allclose(box, [x, y, x + width, y + height], atol=1.01)
-        inner = eroded(np.pad(mask, 2), 2)[2:-2, 2:-2]
+        inner = deep_inside(mask, 2)
         for u, v, seen in points:
             assert seen == 2 or u == v == seen == 0
             spot = min(int(v), mask.shape[0] - 1), min(int(u), mask.shape[1] - 1)
             assert not (seen and inner[spot]) or pixels[(*spot, 1)] > full / 2
-        if points[
-            :, 2
-        ].all():  # A mirrored face would turn the other way, had its eyes not swapped.
+        # A mirrored face would turn the other way, had its eyes not swapped.
+        if points[:, 2].all():
             (a, b), (c, d) = points[1:, :2] - points[0, :2]
             assert a * d - b * c > 0
 
@@ -136,7 +92,7 @@ def test_tiles_meet_without_a_seam(white, mosaic, after, seed):
     reference = step_by_step(data, [0, 1, 2], seed)
     ours = pixels_of(batch_of(data, [0, 1, 2], seed))[: reference.height, : reference.width]
     assert np.isin(ours, (0, 255)).all()
-    inside = eroded(np.pad(reference.pixels[..., 0] == 255, 2), 2)[2:-2, 2:-2]
+    inside = deep_inside(reference.pixels[..., 0] == 255, 2)
     assert (ours[inside] == 255).all()
 
 

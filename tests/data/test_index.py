@@ -9,12 +9,6 @@ from tests.data.datasets import read
 from tests.support import make_coco, make_folders, picture, python
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache/prefetchd"
-
-
 def test_the_index_is_built_once_by_racing_processes(cache, coco):
     code = """
         import sys

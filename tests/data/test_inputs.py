@@ -10,6 +10,7 @@ from prefetchd_client.wire.errors import DataError
 from tests.data import writers
 from tests.data.datasets import (
     BOX,
+    ROW,
     boxes,
     coco,
     encoded,
@@ -25,7 +26,6 @@ from tests.data.datasets import (
 )
 
 RIGHT = [[40, 30, 60, 50]]
-ROW = "0 0.5 0.5 0.2 0.25"
 RECTANGLE = {"label": "cat", "shape_type": "rectangle", "points": [[40, 30], [60, 50]]}
 CVAT = (
     '<annotations><version>1.1</version><image name="a.jpg" width="100" height="80">'

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import prefetchd
-from tests.support import picture, python
+from tests.support import ROOT, picture, python
 
 KINDS = """
 import numpy as np
@@ -102,7 +102,7 @@ def test_a_kind_is_one_file_and_one_line(tmp_path):
             file.write(f"from . import new\n{line}\n")
     picture(40, 30).save(tmp_path / "a.png")
     (tmp_path / "a.arrows").touch()
-    env = os.environ | {"PYTHONPATH": f"{tmp_path}:{Path(__file__).parents[2]}"}
+    env = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
     assert python(USE, cwd=tmp_path, env=env).communicate()[0].splitlines() == [
         "[[0.0, 50.0]] [[52.0, 12.0]]",
         "[[30.0, 25.0]] [4.0, 6.0] False",

@@ -26,8 +26,8 @@ from prefetchd import (
 from prefetchd.data.ops.op import Draw
 from prefetchd.data.render import label_maps
 from prefetchd.data.scene import Scene, Shot
+from tests.data.chains import chains, deep_inside, eroded, mosaics, partners, seeds
 from tests.data.drawn import batch_of, in_numpy, pixels_of, write_coco
-from tests.data.test_geometry import chains, deep_inside, eroded, mosaics, partners, seeds
 
 CLASSES = np.array([0, 7, 40, 130, 201], np.uint8)  # Any mean of two of them is none of them.
 

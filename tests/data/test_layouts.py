@@ -11,6 +11,7 @@ from prefetchd_client.wire.errors import DataError
 from tests.data.datasets import (
     BOX,
     IMAGE,
+    ROW,
     boxes,
     coco,
     document,
@@ -25,8 +26,7 @@ from tests.data.datasets import (
     write,
     yolo,
 )
-
-ROW = "0 0.5 0.5 0.2 0.25"
+from tests.support import ROOT
 
 
 def folders(top, *paths):
@@ -146,10 +146,9 @@ for catalog in map(read, {paths!a}):
     print(ascii([catalog.info.digest, catalog.info.samples, catalog[-1].open().size]))
 """
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     expected = [ascii([own.info.digest, own.info.samples, (100, 80)]) for own in map(read, paths)]
     command = [sys.executable, "-c", script]
-    output = subprocess.check_output(command, cwd=root, env=os.environ | locale, text=True)
+    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | locale, text=True)
     assert output.splitlines() == expected
 
 

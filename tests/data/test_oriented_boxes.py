@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prefetchd import DataError, ImageData, PrefetchClient, ops, recipes
+from tests.data.chains import chains, eroded, mosaics, seeds
 from tests.data.drawn import batch_of, in_numpy, pixels_of, write_coco
-from tests.data.test_geometry import chains, eroded, mosaics, seeds
 
 
 def points_of(row):

@@ -10,8 +10,8 @@ from torchvision.transforms import v2
 
 from prefetchd import DataError, ImageData, Keep, Output, Recipe, ops, recipes
 from tests.data import datasets
+from tests.data.chains import chains, deep_inside, eroded, mosaics, seeds
 from tests.data.drawn import batch_of, in_numpy, marked, pixels_of, write_coco
-from tests.data.test_geometry import chains, deep_inside, eroded, mosaics, seeds
 from tests.support import make_folders
 
 DETECTORS = ["yolox", "ultralytics", "efficientdet", "faster_rcnn", "mask_rcnn", "detr", "rtdetr"]

@@ -22,7 +22,6 @@ def test_images_are_read_in_place(tmp_path):
     assert (big.open().data(), small.open().is_ordinary_jpeg) == (large, True)
     assert (big.open().decode(1, False) == noise).all()
     assert small.open().key != big.open().key
-    assert small.open().key != big.open().key
     assert catalog.sizes().tolist() == [[100, 80], [400, 300]]
 
 

@@ -20,12 +20,6 @@ RIGHT = [[10, 10, 30, 40]]
 
 
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache/prefetchd"
-
-
-@pytest.fixture
 def data(tmp_path):
     return coco(tmp_path / "data")
 

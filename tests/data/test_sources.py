@@ -8,18 +8,8 @@ from PIL import Image
 
 from prefetchd import DataError, ImageData, PrefetchError
 from prefetchd.data.sources import large_json
+from tests.data.datasets import BOX, IMAGE, document
 from tests.support import make_coco, make_folders, picture
-
-IMAGE = {"id": 1, "file_name": "a.jpg", "width": 100, "height": 80}
-BOX = {"image_id": 1, "category_id": 1, "bbox": [10, 10, 20, 30]}
-
-
-def document(**changes):
-    return {
-        "images": [IMAGE],
-        "annotations": [BOX],
-        "categories": [{"id": 1, "name": "é"}],
-    } | changes
 
 
 def coco_data(folder, content, **options):

@@ -2,9 +2,7 @@ import pytest
 
 from prefetchd.data.images.image_file import BadImage
 from prefetchd_client.wire.errors import DataError
-from tests.data.datasets import boxes, found, image, names, read, write, yolo
-
-ROW = "0 0.5 0.5 0.2 0.25"
+from tests.data.datasets import ROW, boxes, found, image, names, read, write, yolo
 
 
 @pytest.mark.parametrize(

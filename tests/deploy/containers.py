@@ -12,7 +12,8 @@ from pathlib import Path
 import psutil
 import yaml
 
-ROOT = Path(__file__).parents[2]
+from tests.support import ROOT
+
 DEPLOY = ROOT / "deploy"
 _UNSHARE = ["unshare", "--mount", "--pid", "--ipc", "--net", "--fork"]
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"]

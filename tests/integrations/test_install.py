@@ -21,8 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 @pytest.fixture(autouse=True)
-def uninstalled(daemon, monkeypatch):
-    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
+def uninstalled(on_the_shared_daemon):
     before = os.environ.get("PYTHONPATH")
     yield
     prefetchd.uninstall()

@@ -23,8 +23,7 @@ def test_names_arguments_defaults_and_flags_are_all_still_there(file):
 
 
 @each_release
-def test_checkpoints_resume_with_the_same_samples_and_draws(file, tmp_path, daemon, monkeypatch):
-    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
+def test_checkpoints_resume_with_the_same_samples_and_draws(file, tmp_path, on_the_shared_daemon):
     loaders = record.loaders(tmp_path)
     for name, saved in json.loads(file.read_text()).items():
         if name.startswith("checkpoint"):

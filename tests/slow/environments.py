@@ -12,12 +12,13 @@ import pytest
 from filelock import FileLock
 from packaging.requirements import Requirement
 
+from tests.support import ROOT
+
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-ROOT = Path(__file__).parents[2]
 OLDEST_PYTHON = "3.10"
 
 

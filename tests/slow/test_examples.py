@@ -2,13 +2,12 @@
 
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support import succeed, torchrun
+from tests.support import ROOT, succeed, torchrun
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 pytestmark = pytest.mark.usefixtures("on_the_shared_daemon")
 
 

@@ -59,9 +59,8 @@ def test_an_open_hdf5_file_is_inherited(tmp_path, daemon):
 @pytest.mark.parametrize("own_seed", [None, 137])
 @pytest.mark.parametrize("persistent", [False, True])
 def test_albumentations_draws_anew_for_each_sample_and_alike_in_a_rerun(
-    daemon, monkeypatch, own_seed, persistent
+    daemon, own_seed, persistent
 ):
-    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # Or it asks PyPI as it is imported.
     import albumentations
 
     def augmented(seed):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.slow.environments import ROOT, Environment, run
+from tests.slow.environments import Environment, run
+from tests.support import ROOT
 
 NEWEST_PYTHON = "3.14"
 

@@ -1,7 +1,6 @@
 """Small models with random weights train through the loops of docs/models.md, as they stand."""
 
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,15 +9,14 @@ from torchvision.models import detection, segmentation
 
 from prefetchd import recipes
 from prefetchd.cli.demo.shapes import draw_dataset
-from tests.support import make_coco
+from tests.support import ROOT, make_coco
 
-PAGE = Path(__file__).parents[2] / "docs/models.md"
+PAGE = ROOT / "docs/models.md"
 
 
 @pytest.fixture
-def page(daemon, monkeypatch):
+def page(on_the_shared_daemon):
     """The page's names, and `losses`, which has each step's."""
-    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
     names = {"losses": (losses := [])}
     exec("\n".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.S | re.M)), names)
     step = names["step"]

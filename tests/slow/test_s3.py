@@ -205,7 +205,8 @@ def test_lasting_faults_are_named_and_never_indexed(s3, url, tmp_path):
         with pytest.raises(DataError, match=rf"{top}/images/a.jpg: The server answered 500"):
             read(top)
         for error, cause in zip(errors, FAULTS.values(), strict=True):
-            assert (error.errno, cause) == (errno.EIO, cause in error.strerror and cause), error
+            assert error.errno == errno.EIO
+            assert cause in error.strerror
     s3.faults.clear()
     assert read(top)[0].open().size == (100, 80)
 

@@ -33,11 +33,7 @@ TRAINERS = {
 SMALL = {"imgsz": 64, "batch": 4, "epochs": 2, "close_mosaic": 1, "device": "cpu", "amp": False}
 SMALL |= {"plots": False, "augmentations": []}
 STILL = {"mosaic": 0, "scale": 0, "translate": 0, "hsv_h": 0, "hsv_s": 0, "hsv_v": 0, "fliplr": 0}
-
-
-@pytest.fixture(autouse=True)
-def on_the_shared_daemon(daemon, monkeypatch):
-    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
+pytestmark = pytest.mark.usefixtures("on_the_shared_daemon")
 
 
 def write_task(top, task):
