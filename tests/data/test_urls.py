@@ -16,11 +16,12 @@ import pytest
 from prefetchd import DataError, ImageData, PrefetchClient, SampleError, recipes
 from prefetchd.data.origin import describe
 from prefetchd.data.storage import access, object_store
+from prefetchd.data.storage.object_errors import NO_FILES
 from prefetchd.data.storage.requester import REQUESTER
 from tests.data.datasets import coco as one_image
 from tests.data.datasets import read, write, yolo
 from tests.data.test_storage import CASES, coco_download, everything, shards
-from tests.support import digest, make_coco
+from tests.support import digest, make_coco, python
 
 SIGNED = "Signature=c2VjcmV0%3D"
 
@@ -165,3 +166,42 @@ def test_a_stopped_requester_is_woken(web, tmp_path):
     storage.read(name)
     REQUESTER._child._process.send_signal(signal.SIGSTOP)
     assert storage.read(name)[0] == b"a"
+
+
+@pytest.mark.parametrize("where", ["worker", "requester"])
+def test_a_first_request_that_lacks_descriptors_spoils_no_later_one(web, tmp_path, where):
+    code = """
+        import contextlib, itertools, os, resource, sys
+        from prefetchd.data.storage import requests
+        from prefetchd.data.storage.requester import REQUESTER
+
+        def attempt(request, name, *arguments):
+            try:
+                return REQUESTER.call(request, requests.Url(name, ""), *arguments)[0].decode()
+            except OSError as error:
+                return error.strerror
+
+        kind, (_, url, where) = resource.RLIMIT_NOFILE, sys.argv
+        usual = resource.getrlimit(kind)
+        for spare in range(4):
+            if os.fork():
+                os.wait()
+                continue
+            if where == "worker":
+                REQUESTER.work_here()
+            attempt(requests.head, "http://127.0.0.1")  # It has no key, so nothing is sent.
+            pid = REQUESTER._child._process.pid if REQUESTER._child else os.getpid()
+            free = (n for n in itertools.count() if not os.path.lexists(f"/proc/{pid}/fd/{n}"))
+            resource.prlimit(pid, kind, (next(itertools.islice(free, spare, None)), usual[1]))
+            first = attempt(requests.get, url, 0, None)
+            with contextlib.suppress(ProcessLookupError):
+                resource.prlimit(pid, kind, usual)
+            print(first, attempt(requests.get, url, 0, None), sep="|", flush=True)
+            REQUESTER.rest()
+            os._exit(0)
+    """
+    write(tmp_path / "data/a.txt", "read")
+    lines = python(code, f"{web.url}/a.txt", where).communicate()[0].splitlines()
+    firsts, seconds = zip(*(line.split("|") for line in lines), strict=True)
+    assert seconds == ("read",) * 4
+    assert all(first.startswith(("read", NO_FILES)) for first in firsts), firsts

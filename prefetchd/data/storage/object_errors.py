@@ -39,6 +39,10 @@ _CAUSES = {
 }
 
 
+class Panicked(Unreachable):
+    """obstore may never work again in this process, as after a start with too few descriptors."""
+
+
 def status_of(error: BaseException) -> int:
     """The reply's HTTP status, or 0 if none came."""
     found = _STATUS.search(str(error))
@@ -64,7 +68,8 @@ def translated(error: BaseException, name: str) -> OSError:
         known = (why for words, why in _CAUSES.items() if re.search(words, text, re.IGNORECASE))
         cause = next(known, f"the request failed ({type(error).__name__})")
     tries = f", in {int(found[1]) + 1} tries" if (found := _RETRIES.search(text)) else ""
-    return Unreachable(errno.EIO, cause[0].upper() + cause[1:] + tries, name)
+    kind = Panicked if type(error).__name__ == "PanicException" else Unreachable
+    return kind(errno.EIO, cause[0].upper() + cause[1:] + tries, name)
 
 
 def absent(name: str) -> FileNotFoundError:

@@ -1,7 +1,7 @@
 """Makes requests in a child process, for a process that may fork: obstore would hang its forks.
 
-Workers never fork, and make their own. Each thread that asks has a socket to the child, which ends
-when its parent does, or when it has been idle for a while.
+Workers never fork, and make their own until obstore panics in them. Each thread that asks has a
+socket to the child, which ends when its parent does, or when it has been idle for a while.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 
 from prefetchd.data.storage.access import PROVIDERS, variables_for
 from prefetchd.data.storage.interface import Unreachable
-from prefetchd.data.storage.object_errors import NO_FILES
+from prefetchd.data.storage.object_errors import NO_FILES, Panicked
 from prefetchd.data.storage.requests import Url
 from prefetchd.system import linux
 from prefetchd.system.processes import is_stopped
@@ -91,7 +91,12 @@ class Requester:
 
     def call(self, request: Callable[..., T], url: Url, *arguments: object) -> T:
         if self._here:
-            return request(url, *arguments)
+            try:
+                return request(url, *arguments)
+            except Panicked:
+                self._here = False
+        why = "The process that makes requests keeps dying; the daemon's log may say why"
+        failure = Unreachable(errno.EIO, why, url.name)
         for _ in range(3):
             child = None
             try:
@@ -102,11 +107,13 @@ class Requester:
                     raise Unreachable(errno.EIO, NO_FILES, url.name) from None
                 self.rest(child)
                 continue
-            if isinstance(answer, OSError):
+            if not isinstance(answer, OSError):
+                return answer
+            if not isinstance(answer, Panicked):
                 raise answer
-            return answer
-        why = "The process that makes requests keeps dying; the daemon's log may say why"
-        raise Unreachable(errno.EIO, why, url.name)
+            failure = answer
+            self.rest(child)
+        raise failure
 
     def rest(self, only: _Child | None = None) -> None:
         """End the child. The next request starts another."""
