@@ -45,7 +45,7 @@ EXCUSES = (
     "server answered|server reset|cut short|keeps dying",
     "tried again and again",
     "asked 8 times",
-    "Cannot write an index",
+    "Cannot write an index|No usable temporary directory",
     r"; rank 0 waited 30 s\.",
 )
 """The documented errors of a fault that lasts or recurs. The rank then starts again."""
