@@ -50,7 +50,8 @@ def run_template(
         pass
     except BaseException:
         traceback.print_exc()
-    os._exit(0)
+    finally:  # Printing may fail too, and the fork must never return to the rank's code.
+        os._exit(0)
 
 
 def _leave_the_rank() -> None:

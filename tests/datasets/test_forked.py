@@ -223,6 +223,23 @@ def test_a_fork_that_hangs_ends_in_an_error(monkeypatch):
         hang.clear()
 
 
+def test_a_fork_that_fails_and_cannot_say_so_runs_none_of_the_ranks_code():
+    code = """
+        import os, torch
+        from prefetchd import PrefetchClient
+
+        forks, rank, usual = [], os.getpid(), torch.set_num_threads
+        os.register_at_fork(before=lambda: forks.append(1))
+        torch.set_num_threads = lambda n: 1 / 0 if len(forks) == 1 else usual(n)
+        try:
+            print(list(PrefetchClient([7], None)), len(forks), flush=True)
+        finally:
+            print(os.getpid() == rank, flush=True)
+    """
+    with open("/dev/full", "w") as full:
+        assert python(code, stderr=full).communicate()[0] == "[7] 2\nTrue\n"
+
+
 def test_a_lock_that_was_held_at_the_fork_is_named(start_daemon):
     (lock := threading.Lock()).acquire()
     socket = start_daemon("--sample-timeout", "0.3").directory
