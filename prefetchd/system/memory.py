@@ -19,7 +19,7 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 _LOOK_FOR_SUBPROCESSES = 0.1
 _FIELD = re.compile(rb"(\w+):\s+(\d+) kB")
 _MAPPING = re.compile(
-    rb"\n([0-9a-f]+)-([0-9a-f]+)( .*)(?s:.*?)\nRss: +(\d+)(?s:.*?)\nAnonymous: +(\d+)"
+    rb"\n([0-9a-f]+)-([0-9a-f]+)( .*)\n(?:.*\n)*?Rss: +(\d+).*\n(?:.*\n)*?Anonymous: +(\d+)"
 )
 _SHARED = re.compile(rb" rw-s .* /(?:dev/zero|dev/shm/|memfd:|SYSV)")
 
