@@ -12,5 +12,5 @@ def daemon(tmp_path_factory, private_environment):
 
 
 @pytest.fixture(autouse=True)
-def use_the_shared_daemon(daemon, monkeypatch):
-    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
+def use_the_shared_daemon(on_the_shared_daemon):
+    """For every test in this folder."""
