@@ -11,11 +11,12 @@ from PIL import Image
 
 from benchmarks.harness import SPAWN, daemon
 from prefetchd import ImageData
+from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.messages import Work
+from prefetchd_client.protocol.ordering import Asked
 from prefetchd_client.session.launch import Target
 from prefetchd_client.session.requests import DaemonSession
 from prefetchd_client.session.status import read_status
-from prefetchd_client.wire.messages import Work, encode
-from prefetchd_client.wire.ordering import Asked
 
 
 def take_batches(socket, folder):

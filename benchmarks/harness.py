@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
-from prefetchd_client.wire.address import cache_directory
+from prefetchd_client.protocol.address import cache_directory
 
 CPUS = len(os.sched_getaffinity(0))
 MIB = 2**20

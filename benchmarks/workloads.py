@@ -9,9 +9,9 @@ from benchmarks.data import annotation_file
 from prefetchd import Batch, ImageData, recipes
 from prefetchd.system import linux
 from prefetchd.worker.images import ImageProducer
-from prefetchd_client.wire import layout
-from prefetchd_client.wire.messages import Work
-from prefetchd_client.wire.ordering import Asked
+from prefetchd_client.protocol import layout
+from prefetchd_client.protocol.messages import Work
+from prefetchd_client.protocol.ordering import Asked
 
 
 class Workload(NamedTuple):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from prefetchd.data.recipe import Keep, Recipe
     from prefetchd.integrations.hook import install, uninstall
     from prefetchd_client.batches.batch import Batch
+    from prefetchd_client.batches.output import Output
     from prefetchd_client.client import PrefetchClient
     from prefetchd_client.datasets.lazy import Lazy
     from prefetchd_client.errors import (
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
         SampleError,
         Stalled,
     )
-    from prefetchd_client.wire.output import Output
 
 __version__ = "0.1.0"
 __all__ = [
@@ -50,7 +50,7 @@ _HOMES = {
     "ImageData": "prefetchd.data.image_data",
     "Keep": "prefetchd.data.recipe",
     "Lazy": "prefetchd_client.datasets.lazy",
-    "Output": "prefetchd_client.wire.output",
+    "Output": "prefetchd_client.batches.output",
     "PrefetchClient": "prefetchd_client.client",
     "Recipe": "prefetchd.data.recipe",
     "install": "prefetchd.integrations.hook",

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
-from prefetchd_client.wire.layout import Bytes
-from prefetchd_client.wire.messages import Work
+from prefetchd_client.protocol.layout import Bytes
+from prefetchd_client.protocol.messages import Work
 
 Report = Callable[[str, float], None]
 """Says what is being loaded, and the fraction that is done."""

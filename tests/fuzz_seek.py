@@ -20,11 +20,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from prefetchd.data.images.image_file import BadImage, ImageFile
-from prefetchd.data.seek import seeker
-from prefetchd.data.seek.scan import read_scan
-from prefetchd.data.seek.splicer import Splicer
-from prefetchd.data.seek.store import Store
+from prefetchd.images.image_file import BadImage, ImageFile
+from prefetchd.images.seek import seeker
+from prefetchd.images.seek.scan import read_scan
+from prefetchd.images.seek.splicer import Splicer
+from prefetchd.images.seek.store import Store
 from tests.support import picture
 
 SAMPLINGS = ("444", "422", "420", "440", "411", "grey")

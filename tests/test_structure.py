@@ -32,7 +32,7 @@ def test_no_two_classes_share_a_name():
     assert [name for name, count in names.items() if count > 1] == []
 
 
-def test_a_steady_next_passes_through_six_files_and_the_wire(daemon):
+def test_a_steady_next_passes_through_six_files_and_the_protocol(daemon):
     files = set()
     with PrefetchClient(list(range(400)), 4, True, socket=daemon.directory) as loader:
         next(batches := iter(loader))
@@ -40,6 +40,10 @@ def test_a_steady_next_passes_through_six_files_and_the_wire(daemon):
         for _ in range(20):
             next(batches)
         sys.setprofile(None)
-    ours = {f for f in files if f.is_relative_to(CLIENT) and f.parent.name != "wire"}
+    ours = {
+        f
+        for f in files
+        if f.is_relative_to(CLIENT) and f.parent.name not in ("protocol", "pickling")
+    }
     # The watchdog only runs while a batch is late.
     assert 0 < len(ours - {CLIENT / "session/watchdog.py"}) <= 6, ours

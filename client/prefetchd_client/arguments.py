@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from prefetchd_client.wire.ordering import Asked
+from prefetchd_client.protocol.ordering import Asked
 
 # Frameworks' worker_init_fns that only seed the global generators, by package and name.
 _SEEDERS = {

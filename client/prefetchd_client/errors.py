@@ -4,15 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from typing import Any
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Spell out escape codes and undecodable bytes. Newlines and tabs stay."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+from prefetchd_client.text import printable
 
 
 class PrefetchError(RuntimeError):

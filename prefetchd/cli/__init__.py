@@ -13,7 +13,7 @@ import typer
 
 from prefetchd.cli._options import with_flags
 from prefetchd.cli.serve import serve
-from prefetchd_client.wire.errors import PrefetchError
+from prefetchd_client.errors import PrefetchError
 
 
 def _explaining(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,10 +10,10 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from prefetchd_client.wire.errors import DaemonUnavailable
-from prefetchd_client.wire.messages import Status
-from prefetchd_client.wire.report import COUNTERS, RankStatus, hit_rate
-from prefetchd_client.wire.text import format_size, one_line
+from prefetchd_client.errors import DaemonUnavailable
+from prefetchd_client.protocol.messages import Status
+from prefetchd_client.protocol.status import COUNTERS, RankStatus, hit_rate
+from prefetchd_client.text import format_size, one_line
 
 _COLOURS = {"none": "bold", "trainer": "bold green"}
 

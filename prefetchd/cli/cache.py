@@ -14,10 +14,10 @@ from typing import Annotated, NamedTuple
 import typer
 
 from prefetchd.cli import _options as shared
-from prefetchd_client.wire.address import cache_directory
-from prefetchd_client.wire.disk_caches import DiskCaches
-from prefetchd_client.wire.errors import PrefetchError
-from prefetchd_client.wire.text import format_size, one_line
+from prefetchd.system.disk_caches import DiskCaches
+from prefetchd_client.errors import PrefetchError
+from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.text import format_size, one_line
 
 
 class Kept(str, Enum):
@@ -68,7 +68,7 @@ def _groups(named: DiskCaches) -> Iterator[_Group]:
     """Only names that prefetchd gives are taken, since the user chooses the folders."""
     from prefetchd.data.index.store import VERSION
     from prefetchd.data.kernels.start import kernels_folder
-    from prefetchd.data.seek.store import seek_folder
+    from prefetchd.images.seek.store import seek_folder
 
     top = cache_directory()
     indexes = [*top.glob("*.v[0-9]*.index*"), *top.glob("*.v[0-9]*.lock")]

@@ -15,9 +15,9 @@ from prefetchd import __version__
 from prefetchd.cli._options import daemon_options
 from prefetchd.daemon.logs import LogFormat, start_logging
 from prefetchd.daemon.settings import DEFAULT_SAMPLE_TIMEOUT, Endpoint, Settings
-from prefetchd_client.wire.address import EXIT_ALREADY_SERVING
-from prefetchd_client.wire.errors import PrefetchError
-from prefetchd_client.wire.text import parse_size
+from prefetchd_client.errors import PrefetchError
+from prefetchd_client.protocol.address import EXIT_ALREADY_SERVING
+from prefetchd_client.text import parse_size
 
 log = logging.getLogger("prefetchd")
 

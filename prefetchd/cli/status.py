@@ -11,9 +11,9 @@ from typing import Annotated
 
 import typer
 
+from prefetchd_client.errors import DaemonUnavailable
+from prefetchd_client.protocol.messages import Status
 from prefetchd_client.session.status import read_status
-from prefetchd_client.wire.errors import DaemonUnavailable
-from prefetchd_client.wire.messages import Status
 
 
 def status(

@@ -11,7 +11,7 @@ from prefetchd.scheduling.budget import Budget
 from prefetchd.scheduling.growth import PoolGrowth
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.limits import file_limit, usable_cpus
-from prefetchd_client.wire.text import format_size
+from prefetchd_client.text import format_size
 
 log = logging.getLogger("prefetchd")
 

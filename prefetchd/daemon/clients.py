@@ -17,16 +17,17 @@ import zmq
 
 from prefetchd.daemon.loop import EventLoop, LoopChannel
 from prefetchd.system.limits import file_limit, free_files
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.address import (
+from prefetchd_client.errors import DaemonUnavailable
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.address import (
     Address,
     default_directory,
     make_private_directory,
 )
-from prefetchd_client.wire.channel import Channel, Files
-from prefetchd_client.wire.errors import DaemonUnavailable
-from prefetchd_client.wire.sides import release
-from prefetchd_client.wire.system import peer_uid
+from prefetchd_client.protocol.channel import Channel, Files
+from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, Message, ProtocolError, encode
+from prefetchd_client.protocol.sides import release
+from prefetchd_client.system import peer_uid
 
 log = logging.getLogger("prefetchd")
 
@@ -60,7 +61,7 @@ class SessionHandler(Protocol):
     """Is told what clients do."""
 
     def joined(self, session: ClientSession, hello: m.Hello) -> None: ...
-    def received(self, session: ClientSession, message: m.Message, files: Files) -> None: ...
+    def received(self, session: ClientSession, message: Message, files: Files) -> None: ...
     def closed(self, session: ClientSession, keep: list[int] | None) -> None: ...
     def left(self, session: ClientSession) -> None: ...
     def status(self) -> m.Status: ...
@@ -111,7 +112,7 @@ class ClientSockets:
         self._router.setsockopt(zmq.ROUTER_MANDATORY, 1)
         self._router.setsockopt(zmq.SNDHWM, 4 * m.MAX_JOBS)
         self._router.setsockopt(zmq.RCVHWM, 16)
-        self._router.setsockopt(zmq.MAXMSGSIZE, m.MAX_MESSAGE_BYTES)
+        self._router.setsockopt(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         umask = os.umask(0o177)
         try:
@@ -151,21 +152,21 @@ class ClientSockets:
                 try:
                     message = m.from_client(frames[0] if len(frames) == 1 else b"")
                     self._receive(session, message, [])
-                except m.ProtocolError as error:
+                except ProtocolError as error:
                     self._garbage(session, error)
 
-    def post(self, session: ClientSession, message: m.Message) -> None:
+    def post(self, session: ClientSession, message: Message) -> None:
         """Send over ZeroMQ."""
         if session.closed:
             return
         self._expect_mail()  # A send may take the descriptor's signal.
         try:
             self._router.send(session.token, _NOW_AND_MORE)
-            self._router.send(m.encode(message), _NOW)
+            self._router.send(encode(message), _NOW)
         except zmq.ZMQError:
             self.dismiss(session, m.Reset("its ZeroMQ connection broke"))
 
-    def tell(self, session: ClientSession, message: m.Message, fds: Sequence[int] = ()) -> None:
+    def tell(self, session: ClientSession, message: Message, fds: Sequence[int] = ()) -> None:
         """Send over the lifeline."""
         if session.link.channel.backlog > _MAX_BACKLOG:
             self.dismiss(session, m.Reset("it stopped reading its messages"))
@@ -226,7 +227,7 @@ class ClientSockets:
             return f"it has nearly all of the {file_limit()} open files that it may (ulimit -Hn)"
         return None
 
-    def _receive(self, session: ClientSession, message: m.Message, files: Files) -> None:
+    def _receive(self, session: ClientSession, message: Message, files: Files) -> None:
         if isinstance(message, m.Bye) and session.token:
             self._close(session, message.keep)
         elif session.closed:
@@ -234,9 +235,9 @@ class ClientSockets:
         elif session.token:
             self._handler.received(session, message, files)
         elif not isinstance(message, m.Hello | m.AskStatus):
-            raise m.ProtocolError("a message before its greeting")
+            raise ProtocolError("a message before its greeting")
         elif (message.version, message.release) != (m.VERSION, release()):
-            raise m.ProtocolError(
+            raise ProtocolError(
                 f"the greeting of prefetchd {message.release[:40]} (protocol {message.version}), "
                 f"and the daemon is {release()} (protocol {m.VERSION}). "
                 "Install the same prefetchd on both sides, and restart the daemon"
@@ -250,7 +251,7 @@ class ClientSockets:
             self._by_token[session.token] = session
             self._handler.joined(session, message)
 
-    def _garbage(self, session: ClientSession, error: m.ProtocolError) -> None:
+    def _garbage(self, session: ClientSession, error: ProtocolError) -> None:
         if not session.closed:
             log.warning("Refused rank %d, which sent %s", session.rank, error)
             self.dismiss(session, m.Refused(f"the client sent {error}"))

@@ -8,7 +8,7 @@ import sys
 
 from prefetchd.daemon.children import ChildProcesses
 from prefetchd.system.memory import rss_anon
-from prefetchd_client.wire.address import child_environment
+from prefetchd_client.protocol.address import child_environment
 
 log = logging.getLogger("prefetchd")
 

@@ -20,9 +20,9 @@ from prefetchd.system.memory import MemoryGauge, missing_readings, rss_anon, rss
 from prefetchd.system.process_tree import kill_group
 from prefetchd.system.processes import start_time
 from prefetchd.system.worker_status import read_worker_status
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.messages import Reset
-from prefetchd_client.wire.text import format_size, size_flag
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.messages import Reset
+from prefetchd_client.text import format_size, size_flag
 
 _LONGEST_WAIT = 0.25
 _COMPILER_MARGIN = 48 * MIB  # What one can gain between two readings.

@@ -7,7 +7,7 @@ import logging
 from datetime import datetime, timezone
 from enum import Enum
 
-from prefetchd_client.wire.text import one_line, printable
+from prefetchd_client.text import one_line, printable
 
 
 class LogFormat(str, Enum):

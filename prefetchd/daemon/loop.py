@@ -7,8 +7,8 @@ import signal
 import socket
 from collections.abc import Callable, Mapping, Sequence
 
-from prefetchd_client.wire.channel import Channel, Files
-from prefetchd_client.wire.messages import Decoder, Message, ProtocolError
+from prefetchd_client.protocol.channel import Channel, Files
+from prefetchd_client.protocol.encoding import Decoder, Message, ProtocolError
 
 Callback = Callable[[], None]
 

@@ -19,8 +19,9 @@ from prefetchd.daemon.loop import EventLoop, LoopChannel
 from prefetchd.daemon.templates import Template
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.worker_status import STACK_SIGNAL, create_status_file, read_worker_status
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.errors import Failure
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.encoding import Message
+from prefetchd_client.protocol.failure import Failure
 
 log = logging.getLogger("prefetchd")
 
@@ -160,7 +161,7 @@ class WorkerPool:
         elif process.template:
             self._children.kill(process.template.pid)  # It has stopped forking.
 
-    def _received(self, process: WorkerProcess, message: m.Message) -> None:
+    def _received(self, process: WorkerProcess, message: Message) -> None:
         match message:
             case m.Need(size):
                 self._scheduler.need(process.id, size)

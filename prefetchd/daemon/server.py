@@ -22,14 +22,15 @@ from prefetchd.daemon.templates import PendingOpen, Template, Templates
 from prefetchd.scheduling import effects as fx
 from prefetchd.scheduling.allocator import Block
 from prefetchd.scheduling.scheduler import Scheduler
+from prefetchd.system.cache_counts import COUNTS_BYTES
 from prefetchd.system.limits import raise_soft_limits, usable_cpus
 from prefetchd.system.linux import create_memory, free_pages
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.cache_counts import COUNTS_BYTES
-from prefetchd_client.wire.channel import Files
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.system import PAGE, namespace
-from prefetchd_client.wire.text import format_size, size_flag
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.channel import Files
+from prefetchd_client.protocol.encoding import Message, ProtocolError
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.system import PAGE, namespace
+from prefetchd_client.text import format_size, size_flag
 
 log = logging.getLogger("prefetchd")
 
@@ -176,7 +177,7 @@ class Daemon:
         self._clients.tell(session, welcome, [self._ring.fileno()])
         self._capacity.resize(self._now)  # After the Welcome, since it may send a warning.
 
-    def received(self, session: ClientSession, message: m.Message, files: Files) -> None:
+    def received(self, session: ClientSession, message: Message, files: Files) -> None:
         match message:
             case m.Pull():
                 self._pull(session, message)
@@ -199,7 +200,7 @@ class Daemon:
                 reason = explain(self._scheduler, self._pool, session.id, job, self._now)
                 self._clients.tell(session, m.Explained(reason))
             case _:
-                raise m.ProtocolError("a second greeting")
+                raise ProtocolError("a second greeting")
 
     def closed(self, session: ClientSession, keep: list[int] | None) -> None:
         self._scheduler.keep_only(session.id, keep)
@@ -215,7 +216,7 @@ class Daemon:
             scheduler.release(session.id, job)
         for request in pull.requests:
             if request.job in jobs or len(jobs) >= m.MAX_JOBS:
-                raise m.ProtocolError(f"a job twice, or more than {m.MAX_JOBS} at once")
+                raise ProtocolError(f"a job twice, or more than {m.MAX_JOBS} at once")
             dataset = self._templates.find(session, request.handle).id
             scheduler.request(
                 session.id,

@@ -6,11 +6,11 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from prefetchd.system.disk_caches import DiskCaches
 from prefetchd.system.limits import memory_limit
-from prefetchd_client.wire.address import default_directory
-from prefetchd_client.wire.disk_caches import DiskCaches
-from prefetchd_client.wire.errors import BudgetError
-from prefetchd_client.wire.text import format_size, size_flag
+from prefetchd_client.errors import BudgetError
+from prefetchd_client.protocol.address import default_directory
+from prefetchd_client.text import format_size, size_flag
 
 DEFAULT_SAMPLE_TIMEOUT = 120.0
 MIN_RING = MIN_CACHE = 2**20

@@ -17,10 +17,11 @@ from prefetchd.daemon.clients import ClientSession, ClientSockets
 from prefetchd.daemon.compiler import KernelCompiler
 from prefetchd.daemon.loop import EventLoop, LoopChannel
 from prefetchd.system.processes import cpu_seconds
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.address import DAEMONS_CACHE, cache_directory, child_environment
-from prefetchd_client.wire.channel import Files
-from prefetchd_client.wire.errors import Failure
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.address import DAEMONS_CACHE, cache_directory, child_environment
+from prefetchd_client.protocol.channel import Files
+from prefetchd_client.protocol.encoding import Message, ProtocolError, encode
+from prefetchd_client.protocol.failure import Failure
 
 log = logging.getLogger("prefetchd")
 
@@ -99,7 +100,7 @@ class Templates:
     def find(self, session: ClientSession, handle: int) -> Template:
         template = self._handles.get(session, {}).get(handle)
         if template is None:
-            raise m.ProtocolError("a request for a dataset that it has not opened")
+            raise ProtocolError("a request for a dataset that it has not opened")
         return template
 
     def opened_by(self, session: ClientSession) -> list[Template]:
@@ -111,9 +112,9 @@ class Templates:
         handles = self._handles.setdefault(session, {})
         pending = sum(o.session is session for t in self.by_id.values() for o in t.openings)
         if len(handles) + pending >= (most := MAX_FORKED if spec.kind == "forked" else MAX_HANDLES):
-            raise m.ProtocolError(f"more than {most} datasets")
+            raise ProtocolError(f"more than {most} datasets")
         # A template that a rank forked is that rank's alone.
-        key = os.urandom(32) if spec.kind == "forked" else hashlib.sha256(m.encode(spec)).digest()
+        key = os.urandom(32) if spec.kind == "forked" else hashlib.sha256(encode(spec)).digest()
         try:
             template = self._by_key.get(key) or self._start(key, opening)
         except (OSError, ValueError) as error:
@@ -191,7 +192,7 @@ class Templates:
         files = [file.fileno() for file in opening.files]
         if spec.kind == "forked":
             if len(files) != 1 or not opening.session.pid:
-                raise m.ProtocolError("a forked dataset without its socket")
+                raise ProtocolError("a forked dataset without its socket")
             template.rank, sock = opening.session.pid, socket.socket(fileno=os.dup(files.pop()))
             opening.files.pop().close()
         else:
@@ -217,7 +218,7 @@ class Templates:
         self.by_id[template.id] = self._by_key[key] = template
         return template
 
-    def _received(self, template: Template, message: m.Message) -> None:
+    def _received(self, template: Template, message: Message) -> None:
         match message:
             case m.Started(pid):
                 template.started = True

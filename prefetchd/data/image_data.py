@@ -18,8 +18,9 @@ from prefetchd.data.storage.access import variables_for
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd_client.batches.batch import Batch
 from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset
-from prefetchd_client.wire.messages import Spec, Work, encode
-from prefetchd_client.wire.ordering import Asked
+from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.messages import Spec, Work
+from prefetchd_client.protocol.ordering import Asked
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -130,7 +131,7 @@ class ImageData(BuiltIn):
     def _composer(self) -> Composer:
         from prefetchd.data.pipeline.compose import Composer
         from prefetchd.data.pipeline.samples import Samples
-        from prefetchd.data.seek.regions import RegionDecoder
+        from prefetchd.images.seek.regions import RegionDecoder
         from prefetchd_client.session.progress import LoadingBar
 
         with LoadingBar() as bar:

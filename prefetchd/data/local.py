@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from prefetchd.data.images.image_file import BadImage
 from prefetchd.data.pipeline.compose import Composer
+from prefetchd.images.image_file import BadImage
 from prefetchd_client.batches.assembly import Packed
 from prefetchd_client.batches.batch import Batch
-from prefetchd_client.wire import layout
-from prefetchd_client.wire.messages import Work
+from prefetchd_client.protocol import layout
+from prefetchd_client.protocol.messages import Work
 
 
 class _Sink(layout.HeapBlock):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from prefetchd.data.storage import host_of
 from prefetchd.data.storage.access import split_query
-from prefetchd_client.wire.messages import Record
+from prefetchd_client.protocol.encoding import Record
 
 Location = str | os.PathLike[str]
 

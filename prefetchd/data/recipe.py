@@ -16,9 +16,9 @@ from prefetchd.data.ops import Call
 from prefetchd.data.ops.op import MAX_SIDE, Op, check_within
 from prefetchd.data.origin import Origin
 from prefetchd.data.targets import KINDS
-from prefetchd_client.wire.messages import Decoder, ProtocolError, Record, encode
-from prefetchd_client.wire.ordering import Asked
-from prefetchd_client.wire.output import Output, plain_fields
+from prefetchd_client.batches.output import Output, plain_fields
+from prefetchd_client.protocol.encoding import Decoder, ProtocolError, Record, encode
+from prefetchd_client.protocol.ordering import Asked
 
 MAX_IMAGES = 64
 """In one sample. Each op that mixes multiplies them."""

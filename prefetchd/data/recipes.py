@@ -18,7 +18,7 @@ from prefetchd.data.ops.op import (
     width_and_height,
 )
 from prefetchd.data.recipe import Keep, Recipe
-from prefetchd_client.wire.output import Output
+from prefetchd_client.batches.output import Output
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

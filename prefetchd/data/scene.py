@@ -26,9 +26,9 @@ from prefetchd.data.geometry import (
 )
 
 if TYPE_CHECKING:
-    from prefetchd.data.images.image_file import Pixels
     from prefetchd.data.outlines import Patch
     from prefetchd.data.render.photo import Photo
+    from prefetchd.images.image_file import Pixels
 
 Targets = dict[str, Any]
 """A sample's targets by name: columns with a row for each object, and values for the image."""

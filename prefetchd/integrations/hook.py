@@ -14,7 +14,8 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from prefetchd.integrations.environment import InstallOptions, remove_variables
-from prefetchd_client.errors import PrefetchError, printable
+from prefetchd_client.errors import PrefetchError
+from prefetchd_client.text import printable
 
 log = logging.getLogger("prefetchd")
 

@@ -9,7 +9,7 @@ import time
 import weakref
 
 from prefetchd_client.iteration.stats import Stats
-from prefetchd_client.wire.messages import Decoder, Record, encode
+from prefetchd_client.protocol.encoding import Decoder, Record, encode
 
 ADDRESS = "_PREFETCHD_RUN"
 """Names an abstract Unix socket, which goes with `run` and cannot be reached from another node."""

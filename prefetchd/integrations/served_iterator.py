@@ -20,7 +20,7 @@ from prefetchd_client.errors import DifferenceWarning, PrefetchError
 from prefetchd_client.iteration.iterator import EpochIterator
 from prefetchd_client.iteration.parts import LoaderParts
 from prefetchd_client.order.borrowed import BorrowedOrder, BorrowedStreamOrder
-from prefetchd_client.wire.datasets import beneath_subsets
+from prefetchd_client.protocol.datasets import beneath_subsets
 
 # A loader keeps its connection and its counts from one iterator to the next.
 _loaders: weakref.WeakKeyDictionary[Any, tuple[SessionOwner, LoaderReporter]] = (

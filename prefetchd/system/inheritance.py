@@ -8,7 +8,7 @@ import os
 import stat
 
 from prefetchd.system.processes import read_proc
-from prefetchd_client.wire.system import map_private_pages
+from prefetchd_client.system import map_private_pages
 
 _OURS = "/memfd:prefetchd-"
 

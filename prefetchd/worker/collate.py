@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data._utils import collate as torch_collate
 
-from prefetchd_client.wire.objects import Stack, is_ordinary
+from prefetchd_client.pickling.objects import Stack, is_ordinary
 
 _torchs_own = torch_collate.collate_tensor_fn
 

@@ -11,9 +11,9 @@ from torch.utils.data._utils import worker as torch_worker
 from prefetchd.producer import Sink, retrying
 from prefetchd.worker.statefulness import CounterWatch, WatchedWorkerInfo
 from prefetchd.worker.user_code import UserProducer
-from prefetchd_client.wire.datasets import beneath_subsets
-from prefetchd_client.wire.messages import Work
-from prefetchd_client.wire.seeds import seeds_at
+from prefetchd_client.protocol.datasets import beneath_subsets
+from prefetchd_client.protocol.messages import Work
+from prefetchd_client.protocol.seeds import seeds_at
 
 
 class DatasetProducer(UserProducer):

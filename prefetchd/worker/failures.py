@@ -9,9 +9,9 @@ import sys
 from msgspec.structs import replace
 
 from prefetchd.producer import Producer
-from prefetchd_client.wire.datasets import UserCode
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.walk import walk
+from prefetchd_client.pickling.walk import walk
+from prefetchd_client.protocol.datasets import UserCode
+from prefetchd_client.protocol.failure import Failure
 
 _NO_CUDA = re.compile(
     "CUDA in forked subprocess|CUDA error: initialization|No CUDA GPUs|no NVIDIA driver"

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from prefetchd_client.wire.objects import is_ordinary
-from prefetchd_client.wire.walk import attributes
+from prefetchd_client.pickling.objects import is_ordinary
+from prefetchd_client.pickling.walk import attributes
 
 _DEPTH, _MOST_ITEMS, _MOST_VALUES = 6, 64, 509
 

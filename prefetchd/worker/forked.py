@@ -18,12 +18,12 @@ from prefetchd.system import inheritance, linux
 from prefetchd.worker.forking import WorkerForker
 from prefetchd.worker.loading import producer_for
 from prefetchd.worker.uplink import Uplink
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.channel import Channel
-from prefetchd_client.wire.datasets import UserCode
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.objects import ObjectCodec
-from prefetchd_client.wire.ring import map_memory
+from prefetchd_client.pickling.objects import ObjectCodec
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.channel import Channel
+from prefetchd_client.protocol.datasets import UserCode
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.ring import map_memory
 
 _GRACE = 2.0
 """Seconds for a worker to finish its last batch. It may hold one of the rank's locks."""

@@ -19,9 +19,9 @@ from prefetchd.system.inheritance import reopen_read_only_files
 from prefetchd.system.process_tree import kill_group, processes
 from prefetchd.worker.uplink import Uplink
 from prefetchd.worker.worker import Worker
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.channel import Channel, Files
-from prefetchd_client.wire.system import flush_output
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.channel import Channel, Files
+from prefetchd_client.system import flush_output
 
 _DYING_TAKES = 2.0
 

@@ -12,25 +12,26 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from prefetchd.data.images.cache import MemoryCache
-from prefetchd.data.images.image_file import Read
-from prefetchd.data.images.lasting_cache import LastingCache
 from prefetchd.data.kernels.start import prepare_kernels
 from prefetchd.data.pipeline.compose import Composer
 from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.recipe import ImageRequest, Recipe
-from prefetchd.data.seek.regions import RegionDecoder
 from prefetchd.data.storage import access
 from prefetchd.data.storage.disk_cache import DiskCache
 from prefetchd.data.storage.reader import Reader, visiting
 from prefetchd.data.storage.requester import REQUESTER
+from prefetchd.images.cache import MemoryCache
+from prefetchd.images.image_file import Read
+from prefetchd.images.lasting_cache import LastingCache
+from prefetchd.images.seek.regions import RegionDecoder
 from prefetchd.producer import Report, Sink
+from prefetchd.system.cache_counts import COUNTS_BYTES, Counters
+from prefetchd.system.disk_caches import DiskCaches
 from prefetchd.system.disks import has_room, is_memory
 from prefetchd.worker.inputs import Inputs
 from prefetchd.worker.seeding import seed_all
-from prefetchd_client.wire.cache_counts import COUNTS_BYTES, Counters
-from prefetchd_client.wire.disk_caches import DiskCaches
-from prefetchd_client.wire.messages import Decoder, Work, encode
+from prefetchd_client.protocol.encoding import Decoder, encode
+from prefetchd_client.protocol.messages import Work
 
 log = logging.getLogger("prefetchd")
 
@@ -45,7 +46,7 @@ class ImageProducer:
         given = _decode(description)
         self._inputs, functions = None, []
         if given.code is not None:
-            from prefetchd_client.wire.functions import unpack_functions
+            from prefetchd_client.pickling.functions import unpack_functions
 
             with Inputs() as self._inputs:
                 functions = unpack_functions(given.code)

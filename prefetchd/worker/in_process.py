@@ -21,9 +21,9 @@ from prefetchd.worker.failures import failure_of
 from prefetchd.worker.loading import producer_for
 from prefetchd.worker.seeding import Generators
 from prefetchd.worker.user_code import UserProducer, built
-from prefetchd_client.wire import layout
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.messages import Spec, decode_work
+from prefetchd_client.protocol import layout
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.messages import Spec, decode_work
 
 
 class InProcessDataset:

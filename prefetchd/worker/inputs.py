@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from prefetchd.data.storage.stamps import Stamp, all_unchanged, stamp
-from prefetchd_client.wire.sides import module_files
+from prefetchd_client.protocol.sides import module_files
 
 _MAX_PATHS = 10_000
 _EVENTS = ("open", "os.listdir", "os.scandir")

@@ -20,10 +20,11 @@ from torch.utils.data._utils import worker as torch_worker
 from prefetchd.producer import Sink
 from prefetchd.worker.fingerprint import fingerprint
 from prefetchd.worker.user_code import UserProducer
-from prefetchd_client.wire.lanes import LaneNote, LanePlace, LaneWork, decode_lane_work
-from prefetchd_client.wire.layout import Bytes
-from prefetchd_client.wire.messages import Work, encode
-from prefetchd_client.wire.walk import attributes, walk
+from prefetchd_client.pickling.walk import attributes, walk
+from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.lanes import LaneNote, LanePlace, LaneWork, decode_lane_work
+from prefetchd_client.protocol.layout import Bytes
+from prefetchd_client.protocol.messages import Work
 
 log = logging.getLogger("prefetchd")
 

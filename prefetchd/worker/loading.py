@@ -13,10 +13,10 @@ from prefetchd.worker.datasets import DatasetProducer
 from prefetchd.worker.inputs import Inputs
 from prefetchd.worker.lanes import StreamProducer
 from prefetchd.worker.user_code import built
-from prefetchd_client.wire.canonical import CanonicalUnpickler
-from prefetchd_client.wire.datasets import Payload, UserCode, decode_surroundings, is_stream
-from prefetchd_client.wire.objects import ObjectCodec
-from prefetchd_client.wire.settings import ModuleSettings, read_settings, watched_modules
+from prefetchd_client.pickling.canonical import CanonicalUnpickler
+from prefetchd_client.pickling.objects import ObjectCodec
+from prefetchd_client.pickling.settings import ModuleSettings, read_settings, watched_modules
+from prefetchd_client.protocol.datasets import Payload, UserCode, decode_surroundings, is_stream
 
 
 def producer_for(

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from prefetchd_client.wire.seeds import hash_of, seeds_at
-from prefetchd_client.wire.walk import walk
+from prefetchd_client.pickling.walk import walk
+from prefetchd_client.protocol.seeds import hash_of, seeds_at
 
 
 def seed_all(seed: int) -> None:

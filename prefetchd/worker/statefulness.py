@@ -12,7 +12,7 @@ from typing import Any
 
 from torch.utils.data._utils.worker import WorkerInfo
 
-from prefetchd_client.wire.walk import attributes, walk
+from prefetchd_client.pickling.walk import attributes, walk
 
 log = logging.getLogger("prefetchd")
 

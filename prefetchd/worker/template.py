@@ -16,13 +16,14 @@ from prefetchd.system.inheritance import detach_stdin
 from prefetchd.system.process_tree import kill_group
 from prefetchd.worker.forking import WorkerForker
 from prefetchd.worker.uplink import Uplink
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.channel import Channel, Files
-from prefetchd_client.wire.errors import DataError, Failure
-from prefetchd_client.wire.ring import map_memory
-from prefetchd_client.wire.settings import ModuleSettings
-from prefetchd_client.wire.sides import imported_code, python_version
-from prefetchd_client.wire.system import flush_output
+from prefetchd_client.errors import DataError
+from prefetchd_client.pickling.settings import ModuleSettings
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.channel import Channel, Files
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.ring import map_memory
+from prefetchd_client.protocol.sides import imported_code, python_version
+from prefetchd_client.system import flush_output
 
 _REPORT_EVERY = 0.1
 

@@ -10,8 +10,9 @@ import sys
 import threading
 from typing import Any
 
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.channel import Channel
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.channel import Channel
+from prefetchd_client.protocol.encoding import Message
 
 _MOST_AT_ONCE = 2**16
 
@@ -25,11 +26,11 @@ class Uplink:
     def connect(self, channel: Channel) -> None:
         self.channel, self._pid, self._lock = channel, os.getpid(), threading.RLock()
 
-    def send(self, message: m.Message) -> None:
+    def send(self, message: Message) -> None:
         with self._lock:
             self.channel.send(message)
 
-    def offer(self, message: m.Message) -> bool:
+    def offer(self, message: Message) -> bool:
         """Returns whether it could be sent."""
         if os.getpid() == self._pid:
             with contextlib.suppress(EOFError, OSError):

@@ -12,7 +12,8 @@ from torch.utils.data import default_convert
 
 from prefetchd.worker import collate
 from prefetchd.worker.seeding import Generators, seed_all
-from prefetchd_client.wire.datasets import (
+from prefetchd_client.pickling.objects import ObjectCodec
+from prefetchd_client.protocol.datasets import (
     DatasetInfo,
     UserCode,
     check_is_dataset,
@@ -20,8 +21,7 @@ from prefetchd_client.wire.datasets import (
     is_stream,
     size_of,
 )
-from prefetchd_client.wire.messages import encode
-from prefetchd_client.wire.objects import ObjectCodec
+from prefetchd_client.protocol.encoding import encode
 
 
 def built(code: UserCode) -> UserCode:

@@ -14,12 +14,13 @@ from prefetchd.system.memory import rss_anon
 from prefetchd.system.worker_status import WorkerStatus
 from prefetchd.worker.failures import failure_of
 from prefetchd.worker.uplink import Uplink
-from prefetchd_client.wire import layout
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.channel import Files
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.ring import map_memory
-from prefetchd_client.wire.system import flush_output
+from prefetchd_client.protocol import layout
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.channel import Files
+from prefetchd_client.protocol.encoding import Message
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.ring import map_memory
+from prefetchd_client.system import flush_output
 
 
 class _Dropped(BaseException):
@@ -73,7 +74,7 @@ class Worker:
             self._space = self._map(answer, files)
         return layout.lay_out(self._space, header, sizes)
 
-    def _compute(self, task: m.Task) -> m.Message | None:
+    def _compute(self, task: m.Task) -> Message | None:
         try:
             samples = self._producer.produce(m.decode_work(task.work), self)
         except _Dropped:

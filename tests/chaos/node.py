@@ -23,10 +23,10 @@ from pathlib import Path
 from prefetchd.system import linux
 from prefetchd.system.process_tree import processes
 from prefetchd.system.processes import parent_of, read_proc
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.address import cache_directory, default_directory
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.address import cache_directory, default_directory
 from tests.chaos import jobs
 from tests.chaos.bucket import FaultyBucket
 

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from prefetchd_client.order.plan import Plan
 from prefetchd_client.order.steps import Cursor
-from prefetchd_client.wire.ordering import Ordering
-from prefetchd_client.wire.seeds import seeds_at
+from prefetchd_client.protocol.ordering import Ordering
+from prefetchd_client.protocol.seeds import seeds_at
 
 sizes, batch_sizes, worlds = st.integers(0, 70), st.integers(1, 9), st.integers(1, 9)
 

@@ -12,9 +12,9 @@ import zmq
 
 from prefetchd import PrefetchClient, PrefetchError
 from prefetchd.system.processes import exit_status, start_time
+from prefetchd_client.protocol.address import Address
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target
-from prefetchd_client.wire.address import Address
 from tests.toys import Noisy, assert_same
 
 

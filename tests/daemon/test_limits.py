@@ -12,11 +12,12 @@ import pytest
 
 from prefetchd import DaemonUnavailable, ImageData, PrefetchClient, PrefetchError
 from prefetchd.daemon.clients import MAX_CLIENTS
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.address import make_private_directory
+from prefetchd_client.protocol.channel import Channel
+from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, encode
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.address import make_private_directory
-from prefetchd_client.wire.channel import Channel
 from tests.support import python
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act as another user")
@@ -48,10 +49,10 @@ def frame(body, descriptors=0):
     [
         (frame(b"\xc1nonsense"), "malformed"),
         (b"GET / HTTP/1.1\r\n\r\n", "the limit is"),
-        (frame(m.encode(m.Hello(m.VERSION + 1))), "Install the same prefetchd"),
-        (frame(m.encode(m.Hello(m.VERSION, release="0.0.7"))), "prefetchd 0.0.7"),
-        (frame(m.encode(m.Close(0))), "before its greeting"),
-        (frame(m.encode(m.Hello(m.VERSION)), descriptors=2), "without its descriptors"),
+        (frame(encode(m.Hello(m.VERSION + 1))), "Install the same prefetchd"),
+        (frame(encode(m.Hello(m.VERSION, release="0.0.7"))), "prefetchd 0.0.7"),
+        (frame(encode(m.Close(0))), "before its greeting"),
+        (frame(encode(m.Hello(m.VERSION)), descriptors=2), "without its descriptors"),
     ],
 )
 def test_a_bad_greeting_is_refused_with_the_reason(daemon, data, reason):
@@ -64,9 +65,9 @@ def test_a_bad_greeting_is_refused_with_the_reason(daemon, data, reason):
     ("data", "reason"),
     [
         (b"\x00\xff", "malformed"),
-        (m.encode(["Pull", [], [-1], None]), "malformed"),
-        (m.encode(m.Pull([m.Request(0, 5, b"")], [], None)), "has not opened"),
-        (m.encode(m.Hello(m.VERSION)), "second greeting"),
+        (encode(["Pull", [], [-1], None]), "malformed"),
+        (encode(m.Pull([m.Request(0, 5, b"")], [], None)), "has not opened"),
+        (encode(m.Hello(m.VERSION)), "second greeting"),
     ],
 )
 def test_a_bad_message_is_refused_with_the_reason(daemon, data, reason):
@@ -78,14 +79,14 @@ def test_a_bad_message_is_refused_with_the_reason(daemon, data, reason):
 
 def test_an_oversized_message_on_zeromq_is_dropped(daemon):
     connection = Connection(Target.of(daemon.directory, 30), rank=0)
-    connection._dealer.send(bytes(m.MAX_MESSAGE_BYTES + 1))
+    connection._dealer.send(bytes(MAX_MESSAGE_BYTES + 1))
     connection.tell(m.Explain(None))
     with contextlib.closing(connection):
         assert isinstance(connection.receive(30)[0][0], m.Explained)
 
 
 def test_a_request_past_the_limit_is_refused_in_the_rank(daemon):
-    loader = PrefetchClient({}, sampler=["x" * m.MAX_MESSAGE_BYTES], socket=daemon.directory)
+    loader = PrefetchClient({}, sampler=["x" * MAX_MESSAGE_BYTES], socket=daemon.directory)
     with loader, pytest.raises(PrefetchError, match="the limit is 16 MiB"):
         iter(loader)
 
@@ -111,7 +112,7 @@ def test_another_user_is_refused(start_daemon, opened_up):
         import os, socket, sys
         from prefetchd import DaemonUnavailable
         from prefetchd_client.session.status import read_status
-        from prefetchd_client.wire.sides import release
+        from prefetchd_client.protocol.sides import release
         release()  # That user may be unable to read this Python's modules.
         os.setuid({NOBODY})
         try:

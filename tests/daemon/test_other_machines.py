@@ -8,8 +8,8 @@ import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.system import memory
-from prefetchd_client.wire.address import default_directory
-from prefetchd_client.wire.system import map_private_pages
+from prefetchd_client.protocol.address import default_directory
+from prefetchd_client.system import map_private_pages
 from tests.daemon.machines import simulate
 from tests.support import digest, python, watched
 from tests.toys import Leaky

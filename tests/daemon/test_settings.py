@@ -5,7 +5,7 @@ import pytest
 from prefetchd import BudgetError
 from prefetchd.daemon.settings import Settings
 from prefetchd.system.limits import memory_limit, usable_cpus
-from prefetchd_client.wire.text import parse_size
+from prefetchd_client.text import parse_size
 
 
 def lay(root, files):

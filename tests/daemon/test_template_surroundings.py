@@ -5,7 +5,7 @@ import json
 import sys
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd_client.wire.sides import imported_code
+from prefetchd_client.protocol.sides import imported_code
 
 
 def test_a_templates_warning_is_a_line_of_the_json_log(start_daemon, coco, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import json
 from PIL import Image
 
 from prefetchd import ImageData, Output, Recipe
-from prefetchd_client.wire.messages import Work
+from prefetchd_client.protocol.messages import Work
 
 KEYPOINTS = ["left_eye", "right_eye", "nose"]
 

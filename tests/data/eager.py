@@ -6,7 +6,7 @@ from PIL import Image
 
 from prefetchd.data.pipeline.staging import Stage
 from prefetchd.data.scene import Blend, Scene
-from prefetchd_client.wire.layout import HeapBlock
+from prefetchd_client.protocol.layout import HeapBlock
 
 
 class Eager:

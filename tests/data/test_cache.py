@@ -6,11 +6,11 @@ import time
 import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.data.images.cache import MemoryCache
-from prefetchd.data.images.image_file import ImageFile
-from prefetchd.data.seek.regions import RegionDecoder
+from prefetchd.images.cache import MemoryCache
+from prefetchd.images.image_file import ImageFile
+from prefetchd.images.seek.regions import RegionDecoder
+from prefetchd.system.cache_counts import read_counts
 from prefetchd.system.linux import create_memory
-from prefetchd_client.wire.cache_counts import read_counts
 from tests.support import digest, picture
 
 ALL = slice(None)

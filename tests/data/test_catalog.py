@@ -1,7 +1,7 @@
 import pytest
 
 from prefetchd.data.origin import describe
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data.datasets import boxes, coco, found, image, names, read, sheet, voc, write, yolo
 
 

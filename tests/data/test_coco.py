@@ -4,7 +4,7 @@ import unicodedata
 import pytest
 
 from prefetchd.data.sources import large_json
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data.datasets import BOX, IMAGE, boxes, coco, document, found, image, read, write
 
 

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefetchd.data.images.image_file import BadImage, ImageFile
-from prefetchd_client.wire.errors import DataError
+from prefetchd.images.image_file import BadImage, ImageFile
+from prefetchd_client.errors import DataError
 from tests.data import writers
 from tests.data.datasets import BOX, coco, encoded, image, read, shard, sheet, voc, write, yolo
 from tests.support import python

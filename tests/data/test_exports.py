@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from prefetchd.data.images.image_file import BadImage, ImageFile
-from prefetchd_client.wire.errors import DataError
+from prefetchd.images.image_file import BadImage, ImageFile
+from prefetchd_client.errors import DataError
 from tests.data.datasets import read
 
 

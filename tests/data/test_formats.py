@@ -13,7 +13,7 @@ from PIL import Image
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.origin import describe
 from prefetchd.data.sources import find_source, shapes
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data import writers
 from tests.data.datasets import (
     BOX,

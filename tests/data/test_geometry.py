@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prefetchd import ops, recipes
-from prefetchd.data.images.image_file import ImageFile
+from prefetchd.images.image_file import ImageFile
 from tests.data.chains import blends, chains, deep_inside, eroded, mosaics, moves, seeds, tints
 from tests.data.drawn import batch_of, in_numpy, marked, pixels_of, write_coco
 from tests.data.eager import step_by_step

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from prefetchd.data.images import image_file
-from prefetchd.data.images.image_file import BadImage, ImageFile
+from prefetchd.images import image_file
+from prefetchd.images.image_file import BadImage, ImageFile
 from tests.data.datasets import IMAGE, boxes, coco, encoded, image, read, sheet, voc, write, yolo
 from tests.support import picture
 

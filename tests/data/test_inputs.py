@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data import writers
 from tests.data.datasets import (
     BOX,

@@ -22,7 +22,7 @@ from prefetchd.data.kernels.compiled import Compiled
 from prefetchd.data.render import masks, tints
 from prefetchd.data.render.resample import resampler
 from prefetchd.data.render.stencil import paste
-from prefetchd_client.wire.messages import Work
+from prefetchd_client.protocol.messages import Work
 from tests.support import is_gone, python, wait_until
 
 sides, seeds = st.integers(1, 90), st.integers(0, 2**32)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data.datasets import (
     BOX,
     IMAGE,

@@ -10,9 +10,9 @@ from PIL import Image, ImageOps
 from torchvision.transforms import v2
 
 from prefetchd import ImageData, Output, PrefetchClient, Recipe, ops, recipes
-from prefetchd.data.images.image_file import BadImage, ImageFile
 from prefetchd.data.ops.op import Draw
 from prefetchd.data.scene import Scene
+from prefetchd.images.image_file import BadImage, ImageFile
 from tests.support import picture
 
 

@@ -11,7 +11,7 @@ from prefetchd.data.storage import HEAD_BYTES, STORAGES, read_ahead, storage_of
 from prefetchd.data.storage.disk_cache import DiskCache
 from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.data.storage.reader import Reader, visiting
-from prefetchd_client.wire.messages import Work
+from prefetchd_client.protocol.messages import Work
 from tests.data.datasets import boxes, read, voc, write, yolo
 from tests.data.test_storage import CASES, everything
 from tests.support import PATIENCE, digest

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.data.images.image_file import ImageFile, decode_jpeg
 from prefetchd.data.kernels.start import kernels, kernels_folder, prepare_kernels
-from prefetchd.data.seek.regions import SWITCH, RegionDecoder
-from prefetchd.data.seek.scan import read_scan
-from prefetchd.data.seek.splicer import Splicer
-from prefetchd.data.seek.store import seek_folder
+from prefetchd.images.image_file import ImageFile, decode_jpeg
+from prefetchd.images.seek.regions import SWITCH, RegionDecoder
+from prefetchd.images.seek.scan import read_scan
+from prefetchd.images.seek.splicer import Splicer
+from prefetchd.images.seek.store import seek_folder
 from prefetchd.system import disks
 from tests.fuzz_seek import RARE_SAMPLINGS, SAMPLINGS, encode, random_region, segment, synthesize
 from tests.support import digest, picture, wait_until

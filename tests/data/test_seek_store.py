@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from prefetchd.data.seek import store
-from prefetchd.data.seek.store import Store
+from prefetchd.images.seek import store
+from prefetchd.images.seek.store import Store
 from prefetchd.system import disks
 from tests.support import python, wait_until
 
@@ -67,7 +67,7 @@ def test_forks_that_are_stopped_or_killed_while_writing_hold_nobody_up(tmp_path)
         import hashlib, itertools, os, sys
         from pathlib import Path
         from prefetchd.system import linux
-        from prefetchd.data.seek.store import Store
+        from prefetchd.images.seek.store import Store
         store, parent = Store(Path(sys.argv[1])), os.getpid()
         store.has_room()
         first = int(os.fork() == 0)

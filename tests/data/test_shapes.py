@@ -4,7 +4,7 @@ from pycocotools import mask as reference
 
 from prefetchd.data import outlines
 from prefetchd.data.targets.keypoints import mirror_of
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data.datasets import BOX, coco, read
 
 TRIANGLE = [10, 10, 30, 10, 30, 40]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data.datasets import boxes, encoded, found, image, names, read, shard, write
 
 JPEG = encoded()

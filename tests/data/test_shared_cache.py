@@ -12,7 +12,7 @@ import pytest
 
 from prefetchd.data.index import spool
 from prefetchd.data.storage import shared_file
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data.datasets import BOX, boxes, coco, document, read, write
 from tests.support import python
 

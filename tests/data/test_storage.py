@@ -18,7 +18,7 @@ from prefetchd.data.sources import FORMATS
 from prefetchd.data.storage import HEAD_BYTES, STORAGES, join
 from prefetchd.data.storage.interface import Child, Stat, Storage
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data.datasets import (
     IMAGE,
     coco,

@@ -1,6 +1,6 @@
 import pytest
 
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data.datasets import boxes, found, image, names, read, write
 
 HEADER, ROW = "filename,class,xmin,ymin,xmax,ymax", "a.jpg,cat,40,30,60,50"

@@ -1,6 +1,6 @@
 import pytest
 
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 from tests.data.datasets import boxes, found, image, names, read, sheet, voc, write
 
 CLEAN = sheet("é", (10, 45.7, 30, 60))

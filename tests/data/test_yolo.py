@@ -1,7 +1,7 @@
 import pytest
 
-from prefetchd.data.images.image_file import BadImage
-from prefetchd_client.wire.errors import DataError
+from prefetchd.images.image_file import BadImage
+from prefetchd_client.errors import DataError
 from tests.data.datasets import ROW, boxes, found, image, names, read, write, yolo
 
 

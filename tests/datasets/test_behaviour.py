@@ -13,7 +13,7 @@ from torch.utils import data
 
 from prefetchd import DataError, ImageData, Lazy, PrefetchClient, SampleError, Stalled, recipes
 from prefetchd_client.datasets.pickled import PickledDataset
-from prefetchd_client.wire.datasets import UserCode
+from prefetchd_client.protocol.datasets import UserCode
 from tests.support import in_ring, outlasting, python, wait_until
 from tests.toys import Computed, Faulty, Listed, Noisy, assert_same
 

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import yaml
 
-from prefetchd_client.wire.text import parse_size
+from prefetchd_client.text import parse_size
 from tests.deploy.containers import DEPLOY, services
 from tests.support import PREFETCHD
 

@@ -6,8 +6,8 @@ import pytest
 
 from prefetchd import DaemonUnavailable, DataError, PrefetchClient
 from prefetchd_client.datasets import environment
-from prefetchd_client.wire.messages import Runtime
-from prefetchd_client.wire.sides import python_version
+from prefetchd_client.protocol.messages import Runtime
+from prefetchd_client.protocol.sides import python_version
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from tests.slow.environments import floors
 
 pytestmark = pytest.mark.timeout(900)  # The first test builds the environment.
 
-# What touches each dependency: reading, decoding, rendering, the wire and the commands.
+# What touches each dependency: reading, decoding, rendering, the protocol and the commands.
 CORE = [
     "tests/cli/test_preview.py",
     "tests/client/test_device.py::test_staging_is_reused_and_no_batch_changes",
     "tests/client/test_resume.py",
-    "tests/client/test_wire.py",
+    "tests/client/test_protocol.py",
     "tests/daemon/test_metrics.py",
     "tests/data/test_coco.py",
     "tests/data/test_colour.py",

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from prefetchd_client.batches.arrays import Array, converted
 from prefetchd_client.batches.batch import Batch, TargetKinds
-from prefetchd_client.wire.arrays import Array, converted
-from prefetchd_client.wire.layout import Arrays, Bytes, decode_table
-from prefetchd_client.wire.output import Output
+from prefetchd_client.batches.output import Output
+from prefetchd_client.protocol.layout import Arrays, Bytes, decode_table
 
 
 @dataclass(frozen=True)

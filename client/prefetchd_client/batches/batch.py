@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from prefetchd_client.wire.arrays import filled, library
-from prefetchd_client.wire.output import Output
+from prefetchd_client.batches.arrays import filled, library
+from prefetchd_client.batches.output import Output
 
 if TYPE_CHECKING:
     import torch

@@ -20,7 +20,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from prefetchd_client.errors import PrefetchError
-from prefetchd_client.wire.text import format_size
+from prefetchd_client.text import format_size
 
 _ALIGN = 256
 _BUFFERS = 2

@@ -12,15 +12,16 @@ import numpy as np
 
 from prefetchd_client.batches.assembly import Packed
 from prefetchd_client.batches.batch import Batch, TargetKinds
+from prefetchd_client.batches.output import Output
+from prefetchd_client.errors import SampleError
 from prefetchd_client.order.ranks import current_world
-from prefetchd_client.wire.datasets import beneath_subsets
-from prefetchd_client.wire.errors import SampleError
-from prefetchd_client.wire.images import ImageInfo, KindFields
-from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.messages import Decoder, Spec
-from prefetchd_client.wire.ordering import Asked, Ordering
-from prefetchd_client.wire.output import Output
-from prefetchd_client.wire.text import printable
+from prefetchd_client.protocol.datasets import beneath_subsets
+from prefetchd_client.protocol.encoding import Decoder
+from prefetchd_client.protocol.images import ImageInfo, KindFields
+from prefetchd_client.protocol.layout import Parts
+from prefetchd_client.protocol.messages import Spec
+from prefetchd_client.protocol.ordering import Asked, Ordering
+from prefetchd_client.text import printable
 
 log = logging.getLogger("prefetchd")
 

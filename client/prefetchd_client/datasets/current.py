@@ -17,9 +17,7 @@ from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, describe
 from prefetchd_client.datasets.lazy import Lazy
 from prefetchd_client.datasets.served import OpenDataset, Served
 from prefetchd_client.datasets.ways import serve_code
-from prefetchd_client.session.in_process import new_session
-from prefetchd_client.session.launch import Target
-from prefetchd_client.wire.datasets import (
+from prefetchd_client.protocol.datasets import (
     DatasetInfo,
     UserCode,
     beneath_subsets,
@@ -27,7 +25,9 @@ from prefetchd_client.wire.datasets import (
     identity_of,
     is_stream,
 )
-from prefetchd_client.wire.ordering import Asked, Ordering
+from prefetchd_client.protocol.ordering import Asked, Ordering
+from prefetchd_client.session.in_process import new_session
+from prefetchd_client.session.launch import Target
 
 
 class SessionOwner:

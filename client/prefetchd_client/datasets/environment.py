@@ -6,10 +6,10 @@ import os
 import re
 import sys
 
-from prefetchd_client.wire.address import child_environment
-from prefetchd_client.wire.datasets import Surroundings
-from prefetchd_client.wire.messages import Runtime
-from prefetchd_client.wire.sides import python_version
+from prefetchd_client.protocol.address import child_environment
+from prefetchd_client.protocol.datasets import Surroundings
+from prefetchd_client.protocol.messages import Runtime
+from prefetchd_client.protocol.sides import python_version
 
 _PER_RANK = re.compile(
     # torchrun, Lightning, Accelerate and DeepSpeed

@@ -19,12 +19,12 @@ import weakref
 
 from prefetchd_client.datasets.objects import ServedObjects
 from prefetchd_client.errors import DataError
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.channel import Channel
-from prefetchd_client.wire.datasets import UserCode
-from prefetchd_client.wire.service import service_entry
-from prefetchd_client.wire.system import flush_output
-from prefetchd_client.wire.walk import all_subclasses
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.channel import Channel
+from prefetchd_client.protocol.datasets import UserCode
+from prefetchd_client.service import service_entry
+from prefetchd_client.subclasses import all_subclasses
+from prefetchd_client.system import flush_output
 
 log = logging.getLogger("prefetchd")
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import io
 
 from prefetchd_client.datasets import environment
-from prefetchd_client.wire.canonical import CanonicalPickler
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.functions import Functions
-from prefetchd_client.wire.messages import MAX_MESSAGE_BYTES, Runtime, encode
-from prefetchd_client.wire.text import format_size
-from prefetchd_client.wire.walk import path_to
+from prefetchd_client.errors import DataError
+from prefetchd_client.pickling.canonical import CanonicalPickler
+from prefetchd_client.pickling.functions import Functions
+from prefetchd_client.pickling.walk import path_to
+from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, encode
+from prefetchd_client.protocol.messages import Runtime
+from prefetchd_client.text import format_size
 
 _LIMIT = MAX_MESSAGE_BYTES // 2
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from prefetchd_client.datasets.served import OpenDataset
 from prefetchd_client.datasets.ways import serve_code
+from prefetchd_client.protocol.datasets import UserCode
 from prefetchd_client.session.in_process import new_session
 from prefetchd_client.session.launch import Target
-from prefetchd_client.wire.datasets import UserCode
 
 
 class Lazy:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import cast
 
 from prefetchd_client.errors import SampleError
+from prefetchd_client.pickling.objects import ObjectCodec
+from prefetchd_client.protocol.datasets import DatasetInfo, decode_info
+from prefetchd_client.protocol.messages import Spec
 from prefetchd_client.session.requests import Sendable
-from prefetchd_client.wire.datasets import DatasetInfo, decode_info
-from prefetchd_client.wire.messages import Spec
-from prefetchd_client.wire.objects import ObjectCodec
 
 
 class ServedObjects(ObjectCodec):

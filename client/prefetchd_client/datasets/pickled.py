@@ -17,13 +17,13 @@ import torch
 
 from prefetchd_client.datasets import environment
 from prefetchd_client.datasets.objects import ServedObjects
-from prefetchd_client.errors import DifferenceWarning
-from prefetchd_client.wire.address import cache_directory
-from prefetchd_client.wire.canonical import CanonicalPickler
-from prefetchd_client.wire.datasets import Payload, UserCode
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.messages import Spec, encode
-from prefetchd_client.wire.walk import path_to
+from prefetchd_client.errors import DataError, DifferenceWarning
+from prefetchd_client.pickling.canonical import CanonicalPickler
+from prefetchd_client.pickling.walk import path_to
+from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.datasets import Payload, UserCode
+from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.messages import Spec
 
 _PILLOW = (("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS"))
 

@@ -6,11 +6,11 @@ import weakref
 from typing import Any, Protocol
 
 from prefetchd_client.errors import SampleError
+from prefetchd_client.protocol.datasets import DatasetInfo
+from prefetchd_client.protocol.images import ImageInfo
+from prefetchd_client.protocol.layout import Parts
+from prefetchd_client.protocol.messages import Renew, Spec
 from prefetchd_client.session.requests import DaemonSession, Sendable
-from prefetchd_client.wire.datasets import DatasetInfo
-from prefetchd_client.wire.images import ImageInfo
-from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.messages import Renew, Spec
 
 
 class Served(Protocol):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from prefetchd_client.datasets.served import Served
+from prefetchd_client.protocol.datasets import UserCode
 from prefetchd_client.session.in_process import InProcessSession
 from prefetchd_client.session.requests import DaemonSession
-from prefetchd_client.wire.datasets import UserCode
 
 
 def serve_code(code: UserCode, session: DaemonSession, spawn: bool = False) -> Served:

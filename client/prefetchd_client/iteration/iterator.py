@@ -14,8 +14,8 @@ from prefetchd_client.iteration.parts import LoaderParts
 from prefetchd_client.iteration.queue import PrefetchQueue
 from prefetchd_client.order.ranks import current_world
 from prefetchd_client.order.steps import Cursor, Step
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.layout import Parts
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.layout import Parts
 
 
 class _Taken(NamedTuple):

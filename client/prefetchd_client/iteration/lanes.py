@@ -14,11 +14,12 @@ from prefetchd_client.iteration.queue import PrefetchQueue
 from prefetchd_client.order.checkpoint import StreamPlace
 from prefetchd_client.order.steps import Cursor, Epoch, Step
 from prefetchd_client.order.streamed import StreamPlan
+from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.lanes import LaneNote, LanePlace, LaneWork, Method, decode_lane_note
+from prefetchd_client.protocol.layout import Parts
+from prefetchd_client.protocol.messages import Work
 from prefetchd_client.session.requests import BatchRequest, DaemonSession, LaneHandle
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.lanes import LaneNote, LanePlace, LaneWork, Method, decode_lane_note
-from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.messages import Work, encode
 
 _LEAST_DEPTH = 2  # For each lane, as DataLoader's prefetch_factor.
 

@@ -10,11 +10,12 @@ from itertools import chain
 from prefetchd_client.datasets.served import OpenDataset
 from prefetchd_client.errors import PrefetchError
 from prefetchd_client.order.steps import Cursor, Epoch, Step
+from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.layout import Parts
+from prefetchd_client.protocol.messages import Work
 from prefetchd_client.session.requests import BatchRequest, DaemonSession
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.messages import Work, encode
-from prefetchd_client.wire.text import some
+from prefetchd_client.text import some
 
 _Requested = deque[tuple[Step, BatchRequest]]
 

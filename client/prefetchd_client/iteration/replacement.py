@@ -6,9 +6,9 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from prefetchd_client.errors import SampleError
 from prefetchd_client.order.steps import Step
-from prefetchd_client.wire.errors import SampleError
-from prefetchd_client.wire.seeds import seeds_at
+from prefetchd_client.protocol.seeds import seeds_at
 
 log = logging.getLogger("prefetchd")
 

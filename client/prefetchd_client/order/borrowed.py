@@ -12,7 +12,7 @@ from prefetchd_client.order.ranks import current_world
 from prefetchd_client.order.sampling import copied
 from prefetchd_client.order.steps import Cursor, Epoch, Step
 from prefetchd_client.order.streamed import StreamOrder
-from prefetchd_client.wire.seeds import hash_of, seeds_at
+from prefetchd_client.protocol.seeds import hash_of, seeds_at
 
 
 class BorrowedOrder(Order):

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.lanes import LanePlace
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.lanes import LanePlace
 
 VERSION = STREAM_VERSION = 1
 _START_ANEW = "Make the loader as it was, or call set_epoch() in place of load_state_dict()."

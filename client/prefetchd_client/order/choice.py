@@ -8,7 +8,7 @@ from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import sharding_world
 from prefetchd_client.order.sampled import SamplerOrder
 from prefetchd_client.order.streamed import StreamOrder
-from prefetchd_client.wire.ordering import Asked
+from prefetchd_client.protocol.ordering import Asked
 
 
 def choose_order(

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd_client.order.steps import Cursor, Step, shared_key
-from prefetchd_client.wire.ordering import REPEAT_UNIT, Ordering
-from prefetchd_client.wire.seeds import hash_of, seeds_at
+from prefetchd_client.protocol.ordering import REPEAT_UNIT, Ordering
+from prefetchd_client.protocol.seeds import hash_of, seeds_at
 
 
 @dataclass(frozen=True)

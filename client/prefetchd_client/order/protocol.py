@@ -14,7 +14,7 @@ from prefetchd_client.arguments import Arguments, Options
 from prefetchd_client.order.checkpoint import State
 from prefetchd_client.order.ranks import current_world, sharding_world
 from prefetchd_client.order.steps import Cursor, Epoch, Step
-from prefetchd_client.wire.ordering import Ordering
+from prefetchd_client.protocol.ordering import Ordering
 
 
 class OrderedDataset(Protocol):

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from prefetchd_client.errors import DataError
 from prefetchd_client.order.steps import Cursor, Step, shared_key
-from prefetchd_client.wire.datasets import checksum
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.seeds import hash_of, seeds_at
+from prefetchd_client.protocol.datasets import checksum
+from prefetchd_client.protocol.seeds import hash_of, seeds_at
 
 _END = object()
 _Draw = tuple[list[Any], Any]

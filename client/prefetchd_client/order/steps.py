@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from prefetchd_client.wire.seeds import hash_of
+from prefetchd_client.protocol.seeds import hash_of
 
 
 class Cursor(NamedTuple):

@@ -12,8 +12,8 @@ from prefetchd_client.order.ledger import RankLedger
 from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import current_world, has_process_group
 from prefetchd_client.order.steps import Cursor, Epoch, shared_key
-from prefetchd_client.wire.lanes import LanePlace, StreamSetup
-from prefetchd_client.wire.seeds import hash_of
+from prefetchd_client.protocol.lanes import LanePlace, StreamSetup
+from prefetchd_client.protocol.seeds import hash_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,12 +11,19 @@ from collections.abc import Sequence
 
 import zmq
 
+from prefetchd_client.errors import PrefetchError
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.channel import Channel, Files
+from prefetchd_client.protocol.encoding import (
+    MAX_MESSAGE_BYTES,
+    Message,
+    ProtocolError,
+    encode,
+    too_large,
+)
+from prefetchd_client.protocol.sides import release
 from prefetchd_client.session.launch import Target, reach, refusal
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.channel import Channel, Files
-from prefetchd_client.wire.errors import PrefetchError
-from prefetchd_client.wire.sides import release
-from prefetchd_client.wire.system import namespace, peer_uid
+from prefetchd_client.system import namespace, peer_uid
 
 _DESCRIPTORS = 16  # More than connecting takes.
 
@@ -100,20 +107,20 @@ class Connection:
         """Whether this is a forked child's copy, which is of no use."""
         return os.getpid() != self._pid
 
-    def post(self, message: m.Message) -> None:
+    def post(self, message: Message) -> None:
         """Send over ZeroMQ."""
-        self._dealer.send(m.encode(message), zmq.NOBLOCK)
+        self._dealer.send(encode(message), zmq.NOBLOCK)
 
-    def tell(self, message: m.Message, fds: Sequence[int] = ()) -> None:
+    def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
         """Send over the lifeline."""
-        if (size := len(m.encode(message))) > m.MAX_MESSAGE_BYTES:
-            raise m.too_large(size)
+        if (size := len(encode(message))) > MAX_MESSAGE_BYTES:
+            raise too_large(size)
         with contextlib.suppress(EOFError):  # `receive` reports it.
             self._channel.send(message, fds)
 
-    def receive(self, timeout: float) -> list[tuple[m.Message, Files]]:
+    def receive(self, timeout: float) -> list[tuple[Message, Files]]:
         """All that has arrived on both sockets, after waiting this long for the first of it."""
-        received: list[tuple[m.Message, Files]] = []
+        received: list[tuple[Message, Files]] = []
         try:
             if self._channel.backlog:
                 self._channel.flush()
@@ -128,7 +135,7 @@ class Connection:
                 ready = self._poller.poll(0)
         except EOFError:
             raise ConnectionLost("the daemon died") from None
-        except m.ProtocolError as error:
+        except ProtocolError as error:
             raise ConnectionLost(f"the daemon sent {error}") from None
         return received
 
@@ -140,7 +147,7 @@ class Connection:
         self._address.close()
         self.ring_file.close()
 
-    def _read_lifeline(self, received: list[tuple[m.Message, Files]]) -> None:
+    def _read_lifeline(self, received: list[tuple[Message, Files]]) -> None:
         self._channel.fill()
         while found := self._channel.take():
             if isinstance(found[0], m.Reset):

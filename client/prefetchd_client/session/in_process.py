@@ -6,6 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.layout import Parts
+from prefetchd_client.service import service_entry
 from prefetchd_client.session.launch import Target
 from prefetchd_client.session.progress import LoadingBar
 from prefetchd_client.session.requests import (
@@ -15,10 +19,6 @@ from prefetchd_client.session.requests import (
     LaneHandle,
     Sendable,
 )
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.errors import Failure
-from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.service import service_entry
 
 
 def new_session(target: Target, in_process: bool | None = None) -> DaemonSession:

@@ -14,17 +14,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.address import (
+from prefetchd_client.errors import DaemonUnavailable
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.address import (
     EXIT_ALREADY_SERVING,
     Address,
     child_environment,
     default_directory,
     make_private_directory,
 )
-from prefetchd_client.wire.channel import Channel, Files
-from prefetchd_client.wire.errors import DaemonUnavailable
-from prefetchd_client.wire.system import peer_uid
+from prefetchd_client.protocol.channel import Channel, Files
+from prefetchd_client.protocol.encoding import Message, ProtocolError
+from prefetchd_client.system import peer_uid
 
 log = logging.getLogger("prefetchd")
 
@@ -34,7 +35,7 @@ _RETRY_EVERY = 0.02
 _MENTION_AFTER = 1.0
 _LEAST_TIME_TO_ANSWER = 3.0
 
-Answer = TypeVar("Answer", bound=m.Message)
+Answer = TypeVar("Answer", bound=Message)
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def reach(target: Target, hello: m.Hello | m.AskStatus, expected: type[Answer]) 
 
 
 def _greet(
-    directory: Path, hello: m.Message, expected: type[Answer], timeout: float
+    directory: Path, hello: Message, expected: type[Answer], timeout: float
 ) -> Greeting[Answer]:
     with contextlib.ExitStack() as undo:
         address = undo.enter_context(contextlib.closing(Address(directory)))
@@ -111,7 +112,7 @@ def _greet(
             channel.send(hello)
         try:
             answer, files = channel.receive()
-        except m.ProtocolError as error:
+        except ProtocolError as error:
             raise DaemonUnavailable(f"The daemon at {directory} sent {error}.") from None
         if not isinstance(answer, expected):
             raise refusal(directory, answer)
@@ -139,7 +140,7 @@ def _wrong_user(directory: Path, owner: int | None) -> DaemonUnavailable:
     )
 
 
-def refusal(directory: Path, message: m.Message) -> DaemonUnavailable:
+def refusal(directory: Path, message: Message) -> DaemonUnavailable:
     reason = message.reason if isinstance(message, m.Refused) else "it gave no reason"
     return DaemonUnavailable(f"The daemon at {directory} refused this client: {reason}.")
 

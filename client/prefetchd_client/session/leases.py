@@ -9,11 +9,11 @@ from collections import deque
 
 import numpy as np
 
+from prefetchd_client.protocol import layout
+from prefetchd_client.protocol.layout import Parts
+from prefetchd_client.protocol.ring import map_memory
 from prefetchd_client.session.connection import Lifeline
-from prefetchd_client.wire import layout
-from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.ring import map_memory
-from prefetchd_client.wire.system import map_private_pages
+from prefetchd_client.system import map_private_pages
 
 MAX_VIEWED = 2
 """A loop holds two batches, the last and the next. One that keeps more is handed copies."""

@@ -6,7 +6,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from prefetchd_client.wire.text import printable
+from prefetchd_client.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

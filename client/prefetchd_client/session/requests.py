@@ -15,25 +15,26 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Protocol, TypeVar
 
-from prefetchd_client.errors import DifferenceWarning
+from prefetchd_client.errors import (
+    DaemonUnavailable,
+    DataError,
+    DifferenceWarning,
+    PrefetchError,
+    Stalled,
+)
 from prefetchd_client.order.ranks import current_world
+from prefetchd_client.pickling.settings import differing_settings
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol import sides
+from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, Message, too_large
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.session.connection import Connection, ConnectionLost
 from prefetchd_client.session.launch import Target
 from prefetchd_client.session.leases import MIN_VIEW_BYTES, Leases, read_spill
 from prefetchd_client.session.progress import LoadingBar
 from prefetchd_client.session.watchdog import WaitWatchdog
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire import sides
-from prefetchd_client.wire.errors import (
-    DaemonUnavailable,
-    DataError,
-    Failure,
-    PrefetchError,
-    Stalled,
-)
-from prefetchd_client.wire.layout import Parts
-from prefetchd_client.wire.settings import differing_settings
-from prefetchd_client.wire.text import printable
+from prefetchd_client.text import printable
 
 log = logging.getLogger("prefetchd")
 
@@ -42,7 +43,7 @@ MAX_LOSSES = 8
 
 T = TypeVar("T")
 _POLL = 0.25
-_PULL_BYTES = m.MAX_MESSAGE_BYTES // 4
+_PULL_BYTES = MAX_MESSAGE_BYTES // 4
 _opened: Counter[str] = Counter()
 
 
@@ -136,8 +137,8 @@ class DaemonSession:
         self, handle: DatasetHandle, work: bytes, samples: int, lane: LaneHandle | None = None
     ) -> BatchRequest:
         """The request leaves with the next `flush` or `collect`."""
-        if len(work) > m.MAX_MESSAGE_BYTES - 1024:
-            raise m.too_large(len(work))
+        if len(work) > MAX_MESSAGE_BYTES - 1024:
+            raise too_large(len(work))
         request = BatchRequest(next(self._ids), handle, work, samples, lane.id if lane else None)
         self._requests[request.job] = self._unsent[request.job] = request
         return request
@@ -157,7 +158,7 @@ class DaemonSession:
         else:
             self._sweep()
 
-    def post(self, message: m.Message) -> None:
+    def post(self, message: Message) -> None:
         """Send something that a new connection would have no need of."""
         if self._link and not self._link[0].inherited:
             self._link[0].post(message)
@@ -319,10 +320,10 @@ class DaemonSession:
             ) from None
         log.warning("Rank %d is reconnecting: %s", rank, printable(str(loss)))
 
-    def _sweep(self) -> tuple[list[int], list[m.Message]]:
+    def _sweep(self) -> tuple[list[int], list[Message]]:
         """Forget what was abandoned. Returns the jobs to give back, and what else to say."""
         jobs = []
-        endings: list[m.Message] = []
+        endings: list[Message] = []
         while self.abandoned:
             item = self.abandoned.popleft()
             if isinstance(item, DatasetHandle):

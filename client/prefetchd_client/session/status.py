@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import os
 
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.sides import release
 from prefetchd_client.session.launch import Target, reach
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.sides import release
 
 
 def read_status(socket: str | os.PathLike[str] | None = None, timeout: float = 5.0) -> m.Status:

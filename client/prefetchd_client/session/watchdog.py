@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 
+from prefetchd_client.errors import Stalled
 from prefetchd_client.order.ranks import current_world
+from prefetchd_client.protocol import messages as m
 from prefetchd_client.session.connection import Connection
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.errors import Stalled
-from prefetchd_client.wire.text import printable
+from prefetchd_client.text import printable
 
 log = logging.getLogger("prefetchd")
 

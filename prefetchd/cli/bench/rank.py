@@ -16,8 +16,8 @@ from typing import Any
 import torch
 
 from prefetchd.cli.bench.trial import Trial
-from prefetchd_client.wire.errors import PrefetchError
-from prefetchd_client.wire.messages import Decoder
+from prefetchd_client.errors import PrefetchError
+from prefetchd_client.protocol.encoding import Decoder
 
 _WARM_UP_ROUNDS = 3  # Of one batch for each worker: more than either loader has prefetched.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from prefetchd.cli.bench.runner import Result
 from prefetchd.cli.bench.trial import Trial
-from prefetchd_client.wire.text import format_size
+from prefetchd_client.text import format_size
 
 Results = Mapping[str, Sequence[Result]]
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from prefetchd.cli.bench.footprint import footprint
 from prefetchd.cli.bench.trial import Trial
 from prefetchd.system.linux import die_with_parent
-from prefetchd_client.wire.errors import PrefetchError
-from prefetchd_client.wire.messages import encode
+from prefetchd_client.errors import PrefetchError
+from prefetchd_client.protocol.encoding import encode
 
 _MEMORY_DUTY = 0.02  # Of one CPU, for readings: more would slow what they measure.
 _READ_EVERY = 0.2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from prefetchd.data.origin import Origin
-from prefetchd_client.wire.messages import Record
+from prefetchd_client.protocol.encoding import Record
 
 
 class Trial(Record, frozen=True):

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from prefetchd.cli import _options as shared
 from prefetchd.data.index.findings import OUTCOMES
 from prefetchd.system.limits import usable_cpus
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.text import one_line
+from prefetchd_client.errors import DataError
+from prefetchd_client.text import one_line
 
 if TYPE_CHECKING:
     from prefetchd.cli.check.survey import Survey

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from prefetchd.data.catalog.catalog import Catalog
 from prefetchd.data.catalog.part import IndexedImage, Part
-from prefetchd.data.images.image_file import BadImage
 from prefetchd.data.index.findings import Finding, Kind
 from prefetchd.data.origin import Origin
 from prefetchd.data.sources import find_source
@@ -22,8 +21,9 @@ from prefetchd.data.sources.splits import SeveralSplits
 from prefetchd.data.storage import announced
 from prefetchd.data.storage.access import remember_queries
 from prefetchd.data.storage.reader import visiting
+from prefetchd.images.image_file import BadImage
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _IMAGES_A_TASK = 16
 _TASKS_AHEAD = 1024

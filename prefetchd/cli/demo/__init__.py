@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from prefetchd.cli import _options as shared
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _RANKS = 2
 

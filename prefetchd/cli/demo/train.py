@@ -17,7 +17,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.cli.demo.detector import Detector, detection_loss
 from prefetchd_client.session.status import read_status
-from prefetchd_client.wire.text import format_size
+from prefetchd_client.text import format_size
 
 
 def main(path: str, images: str, split: str, steps: int) -> None:

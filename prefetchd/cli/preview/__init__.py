@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from prefetchd.cli import _options as shared
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.messages import Work
-from prefetchd_client.wire.text import printable
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.messages import Work
+from prefetchd_client.text import printable
 
 if TYPE_CHECKING:
     from prefetchd.cli.preview.sheet import Cell

@@ -22,7 +22,7 @@ from typing import NoReturn
 
 from prefetchd.system import linux
 from prefetchd.system.process_tree import processes
-from prefetchd_client.wire.text import one_line
+from prefetchd_client.text import one_line
 
 _FROM_KEYS = signal.SIGINT, signal.SIGQUIT
 _FORWARDED = *_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2

@@ -15,12 +15,13 @@ from prefetchd.integrations.reporting import ADDRESS, LoaderReport, decode_repor
 from prefetchd.system.processes import exit_status, parent_of, start_time
 from prefetchd_client.arguments import Options
 from prefetchd_client.errors import PrefetchError
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.encoding import ProtocolError
+from prefetchd_client.protocol.status import Bottleneck
 from prefetchd_client.session.connection import Connection, ConnectionLost
 from prefetchd_client.session.launch import Target
 from prefetchd_client.session.status import read_status
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.report import Bottleneck
-from prefetchd_client.wire.text import format_size, one_line, printable
+from prefetchd_client.text import format_size, one_line, printable
 
 log = logging.getLogger("prefetchd")
 
@@ -94,7 +95,7 @@ class RunWatch:
         ]
 
     def _read_reports(self) -> None:
-        with contextlib.suppress(BlockingIOError, m.ProtocolError):
+        with contextlib.suppress(BlockingIOError, ProtocolError):
             while report := decode_report(self._socket.recv(4096)):
                 self._reports[report.key] = report
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from prefetchd_client.wire.report import Bottleneck, CacheStatus, StorageStatus, hit_rate
-from prefetchd_client.wire.text import size_flag
+from prefetchd_client.protocol.status import Bottleneck, CacheStatus, StorageStatus, hit_rate
+from prefetchd_client.text import size_flag
 
 CAUSES = ("none", "trainer", "cpu", "storage", "ring", "memory")
 FULL = 0.9  # Of a cache.

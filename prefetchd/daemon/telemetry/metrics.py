@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 
 from prefetchd.daemon.telemetry.bottleneck import CAUSES
 from prefetchd.daemon.telemetry.web import TEXT, Page
-from prefetchd_client.wire.messages import Status
-from prefetchd_client.wire.report import COUNTERS
+from prefetchd_client.protocol.messages import Status
+from prefetchd_client.protocol.status import COUNTERS
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _DUTY = 0.05  # The part of the daemon's time that scrapers may take, however many they are.

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from prefetchd.daemon.capacity import PoolCapacity
 from prefetchd.daemon.pool import WorkerPool
 from prefetchd.scheduling.scheduler import Scheduler
+from prefetchd.system.cache_counts import CacheCounts, read_counts
 from prefetchd.system.processes import cpu_seconds, is_runnable
 from prefetchd.system.worker_status import read_worker_status
-from prefetchd_client.wire.cache_counts import CacheCounts, read_counts
 
 WINDOW = 10.0
 """Seconds that rates are taken over."""

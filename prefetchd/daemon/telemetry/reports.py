@@ -15,14 +15,14 @@ from prefetchd.daemon.telemetry.bottleneck import FULL, Evidence, diagnose
 from prefetchd.daemon.telemetry.monitor import ActivityMonitor
 from prefetchd.daemon.templates import Templates
 from prefetchd.scheduling.scheduler import Scheduler
+from prefetchd.system.cache_counts import CacheCounts, read_counts
 from prefetchd.system.limits import usable_cpus
 from prefetchd.system.worker_status import read_worker_status
-from prefetchd_client.wire.cache_counts import CacheCounts, read_counts
-from prefetchd_client.wire.messages import Status
-from prefetchd_client.wire.report import CacheStatus, RankStatus, StorageStatus
-from prefetchd_client.wire.ring import touched_bytes
-from prefetchd_client.wire.sides import release
-from prefetchd_client.wire.text import printable
+from prefetchd_client.protocol.messages import Status
+from prefetchd_client.protocol.ring import touched_bytes
+from prefetchd_client.protocol.sides import release
+from prefetchd_client.protocol.status import CacheStatus, RankStatus, StorageStatus
+from prefetchd_client.text import printable
 
 _MAX_NAME = 1000
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from prefetchd.daemon.loop import EventLoop
 from prefetchd.daemon.settings import Endpoint
-from prefetchd_client.wire.errors import DaemonUnavailable
+from prefetchd_client.errors import DaemonUnavailable
 
 MAX_PEERS = 32
 """Past this the oldest is dropped, which is also how a silent one ends."""

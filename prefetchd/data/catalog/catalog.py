@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 
 from prefetchd.data.catalog import numbering
 from prefetchd.data.catalog.part import IndexedImage, Part
-from prefetchd.data.images.image_file import BadImage
 from prefetchd.data.index.findings import Finding, Kind
 from prefetchd.data.origin import Origin
 from prefetchd.data.storage import announced
 from prefetchd.data.storage.interface import Unreachable
 from prefetchd.data.storage.reader import visiting
 from prefetchd.data.targets.held import HeldKinds, joined_fields
+from prefetchd.images.image_file import BadImage
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.images import ImageInfo, KindFields
-from prefetchd_client.wire.messages import encode
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.images import ImageInfo, KindFields
 
 
 class Catalog:

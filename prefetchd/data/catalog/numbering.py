@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from prefetchd.data.file_names import composed
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 
 class Classes(NamedTuple):

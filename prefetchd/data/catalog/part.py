@@ -11,7 +11,6 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from prefetchd.data.file_names import on_disk
-from prefetchd.data.images.image_file import ImageFile, Member
 from prefetchd.data.index.builder import OF_IMAGES, OF_OBJECTS, SPANS
 from prefetchd.data.index.findings import Finding, Kind
 from prefetchd.data.index.spool import replay
@@ -22,8 +21,9 @@ from prefetchd.data.sources import find_source
 from prefetchd.data.storage import HEAD_BYTES, join, storage_of
 from prefetchd.data.storage.access import remember_queries
 from prefetchd.data.targets.held import HeldKinds
+from prefetchd.images.image_file import ImageFile, Member
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 
 class IndexedImage(Struct, frozen=True):

@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.file_names import as_text, composed
-from prefetchd.data.images.image_file import UNMEASURED, BadImage, ImageFile, Member
 from prefetchd.data.index.cleaning import Annotations, Cleaner, Shape
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import Journal, Spool, Texts
@@ -28,8 +27,9 @@ from prefetchd.data.storage.path import DataPath
 from prefetchd.data.storage.stamps import StampDigest
 from prefetchd.data.targets import KINDS
 from prefetchd.data.targets.kind import Columns, ImageKind, ObjectKind, TargetKind
-from prefetchd_client.wire.images import KindFields
-from prefetchd_client.wire.layout import Arrays
+from prefetchd.images.image_file import UNMEASURED, BadImage, ImageFile, Member
+from prefetchd_client.protocol.images import KindFields
+from prefetchd_client.protocol.layout import Arrays
 
 OF_OBJECTS, OF_IMAGES, SPANS = "objects/", "images/", "/spans"
 """How columns of targets are named. Spans say where in "shapes" each row's bytes are."""

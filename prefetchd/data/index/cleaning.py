@@ -15,7 +15,7 @@ from prefetchd.data.geometry import FARTHEST
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.outlines import Shape as Shape
 from prefetchd.data.targets.boxes import extents
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 UNLISTED = -1
 LEFT_OUT = -2

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from prefetchd.data.storage.scratch import ScratchFile
-from prefetchd_client.wire.layout import Bytes
-from prefetchd_client.wire.messages import encode
+from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.layout import Bytes
 
 _HELD_BYTES = 2**20
 

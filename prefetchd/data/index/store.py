@@ -21,11 +21,11 @@ from prefetchd.data.storage.scratch import map_file, unnamed_file, wherever_ther
 from prefetchd.data.storage.shared_file import map_shared, publish, taking_turns
 from prefetchd.data.storage.stamps import StampDigest
 from prefetchd.producer import Report
-from prefetchd_client.wire import layout
-from prefetchd_client.wire.address import cache_directory
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.images import ImageInfo
-from prefetchd_client.wire.messages import ProtocolError, Record, encode
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol import layout
+from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.encoding import ProtocolError, Record, encode
+from prefetchd_client.protocol.images import ImageInfo
 
 if TYPE_CHECKING:
     from prefetchd.data.sources.source import Source

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from prefetchd.data.kernels.interface import Kernels, Rows
 from prefetchd.system import disks
 from prefetchd.system.processes import start_time
-from prefetchd_client.wire.address import cache_directory, child_environment
+from prefetchd_client.protocol.address import cache_directory, child_environment
 
 if TYPE_CHECKING:
     from prefetchd.data.kernels.compiled import Compiled

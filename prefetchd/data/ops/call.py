@@ -12,8 +12,8 @@ from prefetchd.data.geometry import Rect, pixels_in
 from prefetchd.data.ops.op import Draw, Op
 from prefetchd.data.scene import Scene, Shot
 from prefetchd.data.targets.kind import Returned
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.layout import Arrays
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.layout import Arrays
 
 
 class Call(Op, frozen=True):

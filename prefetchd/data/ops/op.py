@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import msgspec
 
 from prefetchd.data.scene import Scene, Targets
-from prefetchd_client.wire.output import plain, plain_fields
+from prefetchd_client.batches.output import plain, plain_fields
 
 if TYPE_CHECKING:
-    from prefetchd.data.images.image_file import Pixels
     from prefetchd.data.targets.held import HeldKinds
+    from prefetchd.images.image_file import Pixels
 
 MAX_SIDE = 2**14
 

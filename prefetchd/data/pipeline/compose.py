@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 
 from prefetchd.data.geometry import pixels_in
-from prefetchd.data.images.image_file import Pixels, Read
 from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.pipeline.staging import Stage
 from prefetchd.data.recipe import Recipe
@@ -19,10 +18,11 @@ from prefetchd.data.render.renderer import Renderer
 from prefetchd.data.render.resample import into
 from prefetchd.data.scene import Scene
 from prefetchd.data.targets.kind import BatchForm
+from prefetchd.images.image_file import Pixels, Read
 from prefetchd.producer import Sink
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.layout import Arrays, Table
-from prefetchd_client.wire.messages import Work
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.layout import Arrays, Table
+from prefetchd_client.protocol.messages import Work
 
 
 @dataclass(frozen=True)

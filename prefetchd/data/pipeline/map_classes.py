@@ -8,7 +8,7 @@ import numpy as np
 
 from prefetchd.data.render.map_sources import MAX_VALUE, Values
 from prefetchd.data.targets.label_maps import LabelMaps
-from prefetchd_client.wire.output import Output
+from prefetchd_client.batches.output import Output
 
 _CITYSCAPES = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 """The ids of the 19 classes that its benchmark evaluates."""

@@ -9,7 +9,7 @@ from prefetchd.data.origin import Origin
 from prefetchd.data.recipe import Recipe
 from prefetchd.data.targets.kind import MissingKind
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 
 def open_for(origin: Origin, recipe: Recipe, report: Report) -> Catalog:

@@ -18,10 +18,10 @@ from prefetchd.data.render.map_sources import DrawnMap, Values
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd.data.targets.label_maps import LabelMaps
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.images import ImageInfo, KindFields
-from prefetchd_client.wire.ordering import REPEAT_UNIT, Asked, Ordering
-from prefetchd_client.wire.output import Output
+from prefetchd_client.batches.output import Output
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.images import ImageInfo, KindFields
+from prefetchd_client.protocol.ordering import REPEAT_UNIT, Asked, Ordering
 
 UNUSED = "__background__"
 """The name of each label that no class has."""

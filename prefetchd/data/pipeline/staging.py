@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from prefetchd.data.catalog.part import IndexedImage
-from prefetchd.data.images.image_file import Pixels, Read
 from prefetchd.data.ops.op import Draw, Partners
 from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.recipe import Recipe
 from prefetchd.data.render.photo import Photo
 from prefetchd.data.render.renderer import Renderer
 from prefetchd.data.scene import Scene, Shot, Targets
+from prefetchd.images.image_file import Pixels, Read
 from prefetchd.producer import Sink
-from prefetchd_client.wire.seeds import hash_of
+from prefetchd_client.protocol.seeds import hash_of
 
 _TRIES = 16  # For a partner with objects.
 

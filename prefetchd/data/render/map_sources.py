@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from prefetchd.data.geometry import Affine, corners
-from prefetchd.data.images.image_file import MAX_PIXELS, BadImage
 from prefetchd.data.outlines import Outline
 from prefetchd.data.render.masks import draw
 from prefetchd.data.storage import storage_of
+from prefetchd.images.image_file import MAX_PIXELS, BadImage
 from prefetchd.producer import retrying
 
 Values = NDArray[Any]

@@ -8,9 +8,9 @@ from functools import partial
 from msgspec import Struct
 
 from prefetchd.data.geometry import EPSILON, Affine, Polygon, Rect, bounds
-from prefetchd.data.images.image_file import Decode, ImageFile, Pixels, Read
 from prefetchd.data.render.resample import OVERSAMPLING, resampler, spans, steps
 from prefetchd.data.render.shrinking import Resample
+from prefetchd.images.image_file import Decode, ImageFile, Pixels, Read
 from prefetchd.producer import retrying
 
 Paint = Callable[[Pixels], None]

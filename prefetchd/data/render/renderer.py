@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from prefetchd.data import geometry
 from prefetchd.data.geometry import IDENTITY, Affine, Box, Polygon, bounds, corners
-from prefetchd.data.images.image_file import Pixels
 from prefetchd.data.render.masks import draw
 from prefetchd.data.render.photo import Paint, Photo
 from prefetchd.data.render.resample import into, resampler, spans
 from prefetchd.data.render.stencil import paste
 from prefetchd.data.scene import Blend, Collage, Pasted, Picture, Scene, Shot, Tinted
+from prefetchd.images.image_file import Pixels
 
 
 class _View(Struct, frozen=True):

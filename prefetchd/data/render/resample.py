@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.geometry import EPSILON, Affine, Rect
-from prefetchd.data.images.image_file import Pixels
 from prefetchd.data.render.shrinking import Axis, Resample, shrinker
+from prefetchd.images.image_file import Pixels
 
 OVERSAMPLING = 2
 """Antialiasing keeps this many pixels for each output pixel. At 1, fine detail is 5 levels off."""

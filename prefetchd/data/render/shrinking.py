@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd.data.images.image_file import Pixels
 from prefetchd.data.kernels.start import kernels
+from prefetchd.images.image_file import Pixels
 
 Resample = Callable[[Pixels, Pixels], None]
 """Fills the second image from the first."""

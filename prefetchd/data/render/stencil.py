@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.geometry import EPSILON, Box, Polygon, half_planes
-from prefetchd.data.images.image_file import Pixels
 from prefetchd.data.kernels.start import kernels
 from prefetchd.data.render.resample import into
+from prefetchd.images.image_file import Pixels
 
 
 def stencil(window: Polygon, box: Box) -> NDArray[np.uint8]:

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.geometry import Box
-from prefetchd.data.images.image_file import Pixels
 from prefetchd.data.kernels.formulas import changed_hsv, hsv_change
 from prefetchd.data.kernels.start import kernels
 from prefetchd.data.render.resample import into
+from prefetchd.images.image_file import Pixels
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _LEVELS = np.arange(256)

@@ -27,7 +27,7 @@ from prefetchd.data.sources.files import is_image, is_litter, subfolders
 from prefetchd.data.sources.source import Source
 from prefetchd.data.sources.splits import NoSuchSplit, is_split_name
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 FORMATS: dict[str, Callable[[Origin, DataPath], Source | None]] = {
     "coco": coco.find,

@@ -23,7 +23,7 @@ from prefetchd.data.sources.splits import choose_split, is_split_name
 from prefetchd.data.storage.path import DataPath
 from prefetchd.data.targets.keypoints import mirror_of
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _KEYS = (b'"file_name"', b'"image_id"', b'"images"', b'"annotations"')
 _USUAL_NAME = re.compile("coco|instances|annotation|train|val|test", re.IGNORECASE)

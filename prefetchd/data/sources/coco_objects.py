@@ -20,7 +20,7 @@ from prefetchd.data.outlines import Runs, decode_counts
 from prefetchd.data.sources import shapes, text
 from prefetchd.data.sources.box_signs import BoxSigns
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 Id = int | float | str
 _Side = Annotated[int, Meta(ge=0, lt=2**31)]

@@ -9,7 +9,6 @@ import numpy as np
 from msgspec import Raw, Struct
 from numpy.typing import NDArray
 
-from prefetchd.data.images.image_file import BadImage, ImageFile
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.sources import shapes
 from prefetchd.data.sources.coco_objects import Annotation, Id
@@ -17,7 +16,8 @@ from prefetchd.data.sources.large_json import LargeJson
 from prefetchd.data.sources.locator import local_path
 from prefetchd.data.storage import ahead
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd.images.image_file import BadImage, ImageFile
+from prefetchd_client.errors import DataError
 
 
 class _Segment(Struct, gc=False):

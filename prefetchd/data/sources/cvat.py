@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from prefetchd.data import outlines
-from prefetchd.data.images.image_file import MAX_PIXELS
 from prefetchd.data.index.builder import Builder, Row
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import replay
@@ -27,8 +26,9 @@ from prefetchd.data.sources.voc import CVAT_OPENING
 from prefetchd.data.storage import ahead
 from prefetchd.data.storage.path import DataPath
 from prefetchd.data.targets.keypoints import mirror_of
+from prefetchd.images.image_file import MAX_PIXELS
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _FRAME = re.compile(r"(?:frame_?)?(\d{1,9})", re.IGNORECASE)
 _PARSING_PART = 0.5  # Of the progress bar.

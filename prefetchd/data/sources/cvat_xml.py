@@ -12,7 +12,7 @@ from xml.parsers import expat
 from prefetchd.data.index.spool import Journal
 from prefetchd.data.sources import text
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _CHUNK, _MAX_ELEMENT, _MAX_DEPTH = 2**20, 2**24, 64
 _CROWD = ("iscrowd", "is_crowd", "crowd", "difficult", "ignore")

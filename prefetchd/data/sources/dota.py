@@ -8,7 +8,7 @@ from prefetchd.data.index.builder import Builder
 from prefetchd.data.sources import shapes, text
 from prefetchd.data.sources.per_image import ImageAnnotation, PerImage
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _HEADER = re.compile(r"(imagesource|gsd|acquisition dates?)\s*:", re.IGNORECASE)
 _ROW = re.compile(r"(?:[-+.,\d][-+.,\deE]*\s+){8}(?:\d*[^\W\deE]|[^\W\d])")

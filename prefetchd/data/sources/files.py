@@ -9,7 +9,7 @@ from prefetchd.data.file_names import as_text, composed
 from prefetchd.data.storage import ahead, storage_of
 from prefetchd.data.storage.interface import Listed
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),

@@ -23,7 +23,7 @@ from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import choose_split, is_split_name, split_in
 from prefetchd.data.storage.path import DataPath
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 # Folders with these names belong to a detection layout, which must not pass for classes.
 _ANNOTATIONS = {"labels", "annotations", "jpegimages"}

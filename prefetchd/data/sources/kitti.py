@@ -9,7 +9,7 @@ from prefetchd.data.index.builder import Builder, Row
 from prefetchd.data.sources import text
 from prefetchd.data.sources.per_image import ImageAnnotation, PerImage
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _ROW = re.compile(r"[^\W\d]\S*(?:\s+[^\W\d]\S*)*(?:\s+[-+.,\d][-+.,\deE]*){14,15}")
 _IGNORED = "dontcare"

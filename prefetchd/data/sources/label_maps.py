@@ -19,7 +19,7 @@ from prefetchd.data.sources.splits import choose_split, same_split, split_in
 from prefetchd.data.storage import host_of
 from prefetchd.data.storage.path import DataPath, common_folder
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _FOLDERS = (
     *("SegmentationClassPNG", "SegmentationClass", "gtFine", "gtCoarse", "masks", "mask"),

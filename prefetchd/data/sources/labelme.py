@@ -17,14 +17,14 @@ from msgspec import Struct
 from PIL import Image
 
 from prefetchd.data import outlines
-from prefetchd.data.images.image_file import MAX_PIXELS
 from prefetchd.data.index.builder import Builder, Row
 from prefetchd.data.outlines import Runs
 from prefetchd.data.sources import shapes, text
 from prefetchd.data.sources.per_image import ImageAnnotation, PerImage
 from prefetchd.data.storage import ahead
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd.images.image_file import MAX_PIXELS
+from prefetchd_client.errors import DataError
 
 _LIMIT = 2**26  # The image itself is often in it.
 _KEYS = re.compile(rb'"shapes"\s*:\s*\[\s*[]{]|"imagePath"')

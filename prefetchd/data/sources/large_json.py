@@ -15,7 +15,7 @@ import msgspec
 from prefetchd.data.sources.text import bad_encoding
 from prefetchd.data.storage.path import DataPath
 from prefetchd.data.storage.scratch import ScratchFile
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 T = TypeVar("T")
 

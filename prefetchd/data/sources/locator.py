@@ -15,7 +15,7 @@ from prefetchd.data.index.findings import Kind
 from prefetchd.data.sources.files import folded, is_image, stem, subfolders, walk
 from prefetchd.data.sources.splits import is_split_name, split_in
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _SEARCH_DEPTH = 4
 _USUAL = ("images", "imgs", "img", "data", "JPEGImages")

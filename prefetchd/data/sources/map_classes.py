@@ -9,7 +9,7 @@ from prefetchd.data.sources import text
 from prefetchd.data.sources.files import files_in
 from prefetchd.data.sources.pairs import FolderPair, child
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _COLOUR = r"(?P<r>\d{1,3})[,;\s]+(?P<g>\d{1,3})[,;\s]+(?P<b>\d{1,3})"
 _LINES = {

@@ -21,7 +21,7 @@ from prefetchd.data.sources.splits import choose_split
 from prefetchd.data.storage import ahead
 from prefetchd.data.storage.path import DataPath
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 
 class ImageAnnotation(NamedTuple):

@@ -28,7 +28,7 @@ from prefetchd.data.sources.tar import Span
 from prefetchd.data.sources.voc_xml import read_annotation
 from prefetchd.data.sources.yolo_labels import LabelReader, opens_with_row
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _LIMIT, _CHUNK = 2**22, 1024
 _FOLDERS = re.compile(r"(?<![^/])(images|jpegimages|labels|annotations)/", re.IGNORECASE)

@@ -31,7 +31,7 @@ from prefetchd.data.sources.source import reporting
 from prefetchd.data.sources.splits import InnerSplit, choose_split, is_split_name, split_in
 from prefetchd.data.storage.path import DataPath, common_folder
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _LABEL_SUFFIXES = (".cls", ".cls2", ".class", ".label", ".json")

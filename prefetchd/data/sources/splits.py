@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from prefetchd.data.origin import Origin
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 T = TypeVar("T")
 

@@ -30,7 +30,7 @@ from prefetchd.data.sources.table_objects import (
 from prefetchd.data.storage import ahead
 from prefetchd.data.storage.path import DataPath
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _MOST_TRIED = 32
 

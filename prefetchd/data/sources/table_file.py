@@ -23,7 +23,7 @@ from prefetchd.data.sources.table_columns import (
 )
 from prefetchd.data.storage import HEAD_BYTES
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".lst")
 _MAX_LINE, _CHUNK_ROWS, _CHUNK_BYTES, _MOST_TITLES, _SAMPLED = 2**20, 2**13, 2**22, 20, 200

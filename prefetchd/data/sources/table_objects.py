@@ -17,7 +17,7 @@ from prefetchd.data.sources import text
 from prefetchd.data.sources.box_signs import BoxSigns
 from prefetchd.data.sources.table_columns import AREA, BOX, CLASS, CROWD, NO_NAME, Cells
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 UNNAMED = "object"
 """The class of boxes that are given none."""

@@ -8,7 +8,7 @@ import tarfile
 from typing import IO, cast
 
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 Span = tuple[int, int]
 """Offset and size."""

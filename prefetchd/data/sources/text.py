@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from prefetchd.data.sources.files import files_in, is_image
 from prefetchd.data.storage import HEAD_BYTES, storage_of
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.text import format_size
+from prefetchd_client.errors import DataError
+from prefetchd_client.text import format_size
 
 MAX_CLASSES = 2**17
 """Bare class numbers imply all those below them, so one absurd number would fill the memory."""

@@ -27,7 +27,7 @@ from prefetchd.data.sources.splits import of_another_split
 from prefetchd.data.storage import ahead
 from prefetchd.data.storage.path import DataPath
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _MOST_FOLDERS, _MOST_IMAGES, _MOST_FILES, _TRIED, _HEAD = 64, 20_000, 256, 8, 2**17
 _TEXT = (".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".csv", ".tsv", ".txt", ".odgt", ".lst")

@@ -16,7 +16,7 @@ from prefetchd.data.index.builder import Row
 from prefetchd.data.index.cleaning import NO_BOX
 from prefetchd.data.sources import shapes, text
 from prefetchd.data.sources.per_image import ImageAnnotation
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _MAX_DEPTH = 64
 _DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")

@@ -8,7 +8,6 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prefetchd.data.images.image_file import UNMEASURED
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.origin import Origin
@@ -29,8 +28,9 @@ from prefetchd.data.sources.splits import choose_split, is_split_name, split_in
 from prefetchd.data.sources.yolo_labels import LabelReader, PoseSigns, holds_rows
 from prefetchd.data.storage import ahead, join
 from prefetchd.data.storage.path import DataPath, common_folder
+from prefetchd.images.image_file import UNMEASURED
 from prefetchd.producer import Report
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _LABEL_FOLDERS = ("labels", "label", "annotations")
 _LAYOUT_FOLDERS = {name.lower() for name in IMAGE_FOLDERS + _LABEL_FOLDERS}

@@ -15,7 +15,7 @@ from prefetchd.data.sources.files import files_in
 from prefetchd.data.sources.locator import local_path
 from prefetchd.data.sources.splits import split_in
 from prefetchd.data.storage.path import DataPath, as_written
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 SUFFIXES = (".yaml", ".yml")
 _LIMIT = 2**20

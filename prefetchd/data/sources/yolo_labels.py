@@ -12,7 +12,7 @@ from prefetchd.data.index.cleaning import NO_BOX
 from prefetchd.data.sources import text
 from prefetchd.data.sources.files import is_image
 from prefetchd.data.storage.path import DataPath
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 _BETWEEN = re.compile(r"\s*[;,]\s+|\s*;|\s+")
 _FARTHEST = 1.5  # Tools let boxes overshoot a little. Past this, a value is no fraction.

@@ -15,7 +15,7 @@ from prefetchd.data.storage.access import PROVIDERS, WEB
 from prefetchd.data.storage.interface import Storage
 from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.data.storage.object_store import ObjectStorage
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import time
 
 from prefetchd.data.storage.disk_cache import DiskCache
 from prefetchd.data.storage.interface import Layer, Stat, Storage
-from prefetchd_client.wire.cache_counts import Counters
+from prefetchd.system.cache_counts import Counters
 
 FIRST_BYTES = 2**19
 """A file is kept as these and the rest, so that a read of its head and of all of it share them."""

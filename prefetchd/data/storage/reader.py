@@ -18,7 +18,7 @@ from prefetchd.data.storage.interface import Storage
 from prefetchd.data.storage.kept_files import Counted, KeptFiles
 from prefetchd.data.storage.listings import Contents, Listings
 from prefetchd.data.storage.read_ahead import ReadAhead
-from prefetchd_client.wire.cache_counts import Counters
+from prefetchd.system.cache_counts import Counters
 
 THREADS = 64
 

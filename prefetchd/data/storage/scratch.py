@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import IO, BinaryIO, TypeVar
 
-from prefetchd_client.wire.address import cache_directory
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.address import cache_directory
 
 log = logging.getLogger("prefetchd")
 

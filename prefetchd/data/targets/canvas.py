@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from prefetchd_client.wire.text import printable
+from prefetchd_client.text import printable
 
 FONT = ImageFont.load_default(12)
 _LONGEST_NAME = 40

@@ -15,8 +15,8 @@ from prefetchd.data.targets import KINDS
 from prefetchd.data.targets.boxes import is_large
 from prefetchd.data.targets.kind import BatchForm, ImageKind, ObjectKind, joined, split
 from prefetchd.data.targets.placement import Placement
-from prefetchd_client.wire.images import KindFields
-from prefetchd_client.wire.layout import Arrays
+from prefetchd_client.protocol.images import KindFields
+from prefetchd_client.protocol.layout import Arrays
 
 
 class HeldKinds:

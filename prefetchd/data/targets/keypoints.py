@@ -14,8 +14,8 @@ from prefetchd.data.outlines import Patch
 from prefetchd.data.scene import Sight, Targets
 from prefetchd.data.targets.kind import Columns, MissingKind, ObjectKind
 from prefetchd.data.targets.placement import Placement, as_float
-from prefetchd_client.wire.arrays import library
-from prefetchd_client.wire.errors import DataError
+from prefetchd_client.batches.arrays import library
+from prefetchd_client.errors import DataError
 
 if TYPE_CHECKING:
     from prefetchd.data.index.builder import Builder

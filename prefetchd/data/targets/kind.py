@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from prefetchd.data.outlines import Patch
 from prefetchd.data.scene import Scene, Sight, Targets
-from prefetchd_client.wire.errors import DataError
-from prefetchd_client.wire.layout import Arrays
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.layout import Arrays
 
 if TYPE_CHECKING:
     from prefetchd.data.index.builder import Builder

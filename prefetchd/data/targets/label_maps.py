@@ -15,9 +15,9 @@ from prefetchd.data.scene import Scene, Targets
 from prefetchd.data.storage import host_of, join
 from prefetchd.data.targets.kind import BatchForm, Columns, ImageKind, Returned
 from prefetchd.data.targets.placement import Placement
-from prefetchd_client.wire.arrays import converted
-from prefetchd_client.wire.errors import DataError, PrefetchError
-from prefetchd_client.wire.layout import Arrays
+from prefetchd_client.batches.arrays import converted
+from prefetchd_client.errors import DataError, PrefetchError
+from prefetchd_client.protocol.layout import Arrays
 
 if TYPE_CHECKING:
     from prefetchd.data.index.builder import Builder

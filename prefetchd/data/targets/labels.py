@@ -12,7 +12,7 @@ from prefetchd.data import geometry
 from prefetchd.data.geometry import EPSILON, Affine, Polygon, corners
 from prefetchd.data.scene import Blend, Scene, Shot, Targets, Tinted
 from prefetchd.data.targets.kind import BatchForm, Columns, ImageKind, Returned
-from prefetchd_client.wire.layout import Arrays
+from prefetchd_client.protocol.layout import Arrays
 
 Shares = dict[int, float]
 """Class labels, each with its part of the sample."""

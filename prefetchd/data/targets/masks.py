@@ -13,8 +13,8 @@ from prefetchd.data.outlines import Patch, Runs
 from prefetchd.data.scene import Sight, Targets
 from prefetchd.data.targets.kind import BatchForm, Columns, MissingKind, ObjectKind, Returned
 from prefetchd.data.targets.placement import Placement
-from prefetchd_client.wire.arrays import filled
-from prefetchd_client.wire.layout import Arrays
+from prefetchd_client.batches.arrays import filled
+from prefetchd_client.protocol.layout import Arrays
 
 if TYPE_CHECKING:
     from prefetchd.data.index.cleaning import KeptObjects

@@ -15,8 +15,8 @@ from prefetchd.data.geometry import EPSILON, FARTHEST
 from prefetchd.data.scene import Sight, Targets
 from prefetchd.data.targets.kind import BatchForm, Columns, MissingKind, ObjectKind, Returned
 from prefetchd.data.targets.placement import Placement, as_float
-from prefetchd_client.wire.arrays import like
-from prefetchd_client.wire.layout import Arrays
+from prefetchd_client.batches.arrays import like
+from prefetchd_client.protocol.layout import Arrays
 
 if TYPE_CHECKING:
     from prefetchd.data.index.cleaning import KeptObjects

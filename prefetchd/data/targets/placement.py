@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd_client.wire.arrays import Array, cast, filled, library, like
+from prefetchd_client.batches.arrays import Array, cast, filled, library, like
 
 
 class Placement(NamedTuple):

@@ -20,7 +20,7 @@ from prefetchd.data.ops.op import Partners
 from prefetchd.data.sources.text import read_lines
 from prefetchd.integrations.ultralytics.settings import MIXING, recipe_for
 from prefetchd_client.errors import DataError
-from prefetchd_client.wire.address import cache_directory
+from prefetchd_client.protocol.address import cache_directory
 
 
 class TrainingSet:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd_client.wire.messages import Record
+from prefetchd_client.protocol.encoding import Record
 
 REPEAT_UNIT = 1024
 """Repeat factors are whole numbers of these parts, so that every node sums them alike."""

@@ -37,16 +37,6 @@ def path_to(wanted: object, roots: Mapping[str, object]) -> str | None:
     return next((path for path, value in walk(roots, whole=True) if value is wanted), None)
 
 
-def all_subclasses(top: type) -> list[type]:
-    """The class itself, and every living class below it."""
-    found = {id(top): top}
-    queue = [top]
-    for kind in queue:  # It grows as classes are found.
-        below: list[type] = type.__subclasses__(kind)
-        queue += [found.setdefault(id(own), own) for own in below if id(own) not in found]
-    return queue
-
-
 def attributes(value: object) -> Mapping[str, object]:
     """Without running the object's own code, which may load things or make attributes up."""
     try:

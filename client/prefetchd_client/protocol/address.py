@@ -10,7 +10,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from prefetchd_client.wire.errors import DaemonUnavailable
+from prefetchd_client.errors import DaemonUnavailable
 
 DAEMONS_CACHE = "_PREFETCHD_CACHE"
 """Gives a template its daemon's cache folder, though its environment may be a rank's."""

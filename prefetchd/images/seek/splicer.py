@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 import xxhash
 
-from prefetchd.data.images.image_file import Pixels, decode_jpeg
 from prefetchd.data.kernels.interface import (
     LOOKUP_BITS,
     MCU_BYTES,
@@ -15,7 +14,8 @@ from prefetchd.data.kernels.interface import (
     Kernels,
     Numbers,
 )
-from prefetchd.data.seek.scan import Scan
+from prefetchd.images.image_file import Pixels, decode_jpeg
+from prefetchd.images.seek.scan import Scan
 
 Spliced = Callable[[], Pixels | None]
 """Decodes the smaller JPEG, and gives the region, or None if OpenCV refuses the header."""

@@ -13,7 +13,7 @@ import struct
 from collections import deque
 from collections.abc import Sequence
 
-from prefetchd_client.wire.messages import (
+from prefetchd_client.protocol.encoding import (
     MAX_MESSAGE_BYTES,
     Decoder,
     Message,

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 import PIL
 
-from prefetchd.data.images.image_file import Decode, ImageFile, Pixels, Read
 from prefetchd.data.storage.disk_cache import DiskCache
-from prefetchd_client.wire.cache_counts import Counters
+from prefetchd.images.image_file import Decode, ImageFile, Pixels, Read
+from prefetchd.system.cache_counts import Counters
 
 VERSION = 1
 """Part of every key: raise it when `ImageFile.decode` gives other pixels for some file."""

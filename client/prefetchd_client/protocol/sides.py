@@ -12,8 +12,9 @@ from importlib import metadata
 
 from msgspec.structs import replace
 
-from prefetchd_client.wire.errors import DataError, Failure
-from prefetchd_client.wire.messages import Spec
+from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.messages import Spec
 
 Fingerprints = dict[str, int]
 

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from prefetchd_client.wire.walk import PLAIN, attributes, children, is_library, walk
+from prefetchd_client.pickling.walk import PLAIN, attributes, children, is_library, walk
 
 ModuleSettings = dict[str, dict[str, int]]
 """For each module, the checksum of each plain value, by its path."""

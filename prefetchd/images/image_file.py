@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError, features
 
 from prefetchd.data.geometry import IDENTITY, Affine
-from prefetchd.data.images import jpeg
 from prefetchd.data.storage import HEAD_BYTES, storage_of
-from prefetchd_client.wire.errors import PrefetchError
+from prefetchd.images import jpeg
+from prefetchd_client.errors import PrefetchError
 
 Pixels = NDArray[np.uint8]
 Decode = Callable[[], Pixels]

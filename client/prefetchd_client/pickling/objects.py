@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefetchd_client.wire import layout
-from prefetchd_client.wire.layout import Bytes
+from prefetchd_client.protocol import layout
+from prefetchd_client.protocol.layout import Bytes
 
 Fill = Callable[[Bytes], object]
 _SPARSE_VIEW_BYTES = 2**20

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from prefetchd.data.images.image_file import ImageFile
 from prefetchd.data.kernels.interface import Kernels
-from prefetchd.data.seek.scan import Scan, read_scan
-from prefetchd.data.seek.splicer import Spliced, Splicer
-from prefetchd.data.seek.store import OVERHEAD, Store
+from prefetchd.images.image_file import ImageFile
+from prefetchd.images.seek.scan import Scan, read_scan
+from prefetchd.images.seek.splicer import Spliced, Splicer
+from prefetchd.images.seek.store import OVERHEAD, Store
 
 SHARE = 0.045
 """Of a file's size, the most that its points take on disk."""

@@ -11,7 +11,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from prefetchd_client.wire.messages import Decoder, Record
+from prefetchd_client.protocol.encoding import Decoder, Record
 
 Method = Literal["state", "quick", "full"]
 """How to get back to a place, cheapest first. Each is checked against what was delivered.

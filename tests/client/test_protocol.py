@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefetchd_client.wire import messages as m
-from prefetchd_client.wire.channel import Channel
+from prefetchd_client.protocol import messages as m
+from prefetchd_client.protocol.channel import Channel
+from prefetchd_client.protocol.encoding import Message, ProtocolError, encode
 
 DECODERS = st.sampled_from([m.from_client, m.to_client, m.from_child, m.to_child])
-NAMES = st.sampled_from([kind.__name__ for kind in m.Message.__subclasses__()])
+NAMES = st.sampled_from([kind.__name__ for kind in Message.__subclasses__()])
 SAMPLES = [
     m.Hello(1, 2, (0, 1)),
     m.Open(1, m.Spec("dataset", "caf\udce9", b"x", m.Runtime("python", {"A": "b"}))),
@@ -29,8 +30,8 @@ plain = st.recursive(
 
 
 def message_or_refusal(decode, data):
-    with contextlib.suppress(m.ProtocolError):
-        assert isinstance(decode(data), m.Message)
+    with contextlib.suppress(ProtocolError):
+        assert isinstance(decode(data), Message)
 
 
 @settings(max_examples=2000)
@@ -48,7 +49,7 @@ def test_arbitrary_fields_give_a_message_or_a_protocol_error(decode, name, field
 @settings(max_examples=2000)
 @given(st.sampled_from(SAMPLES), st.integers(0, 60), st.integers(0, 3), st.binary(max_size=3))
 def test_damaged_messages_give_a_message_or_a_protocol_error(message, at, cut, patch):
-    data = m.encode(message)
+    data = encode(message)
     message_or_refusal(m.from_client, data[:at] + patch + data[at + cut :])
 
 
@@ -56,7 +57,7 @@ def test_damaged_messages_give_a_message_or_a_protocol_error(message, at, cut, p
     "data", [b"\x91" * 100_000, b"\xdd\xff\xff\xff\xff", b"\xc6\xff\xff\xff\xff"]
 )
 def test_deep_nesting_and_absurd_lengths_are_refused(data):
-    with pytest.raises(m.ProtocolError):
+    with pytest.raises(ProtocolError):
         m.from_client(data)
 
 
@@ -68,7 +69,7 @@ def test_the_fast_encoder_gives_the_same_bytes(number, data):
         m.Ready(number, None, 1, 2),
         m.Done(number),
     ):
-        assert m.encode([message]) == b"\x91" + m.encode(message)
+        assert encode([message]) == b"\x91" + encode(message)
 
 
 @given(st.lists(st.sampled_from(SAMPLES), max_size=5), st.integers(1, 50))

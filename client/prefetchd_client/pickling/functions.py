@@ -6,9 +6,9 @@ import io
 from collections.abc import Callable
 from typing import Any
 
-from prefetchd_client.wire.canonical import CanonicalUnpickler
-from prefetchd_client.wire.datasets import Surroundings
-from prefetchd_client.wire.messages import Decoder
+from prefetchd_client.pickling.canonical import CanonicalUnpickler
+from prefetchd_client.protocol.datasets import Surroundings
+from prefetchd_client.protocol.encoding import Decoder
 
 Functions = list[Callable[..., Any]]
 _decode: Decoder[tuple[Surroundings, bytes]] = Decoder(tuple[Surroundings, bytes])

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from prefetchd_client.wire.messages import Decoder, Record
+from prefetchd_client.protocol.encoding import Decoder, Record
 
 
 class Surroundings(Record, frozen=True):

@@ -7,43 +7,18 @@ traffic of each batch. Order holds within a socket, not between the two.
 
 from __future__ import annotations
 
-from types import UnionType
-from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
+from typing import Annotated, Literal
 
-import msgpack
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
 
-from prefetchd_client.wire.errors import Failure, PrefetchError
-from prefetchd_client.wire.report import Bottleneck, CacheStatus, RankStatus, StorageStatus
-from prefetchd_client.wire.text import format_size
+from prefetchd_client.protocol.encoding import Count, Decoder, Message, Record
+from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.status import Bottleneck, CacheStatus, RankStatus, StorageStatus
 
 VERSION = 4
-MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_JOBS = 4096
 """Batches that one client may have requested and not released."""
-
-Count = Annotated[int, Meta(ge=0, le=2**62)]
-
-
-class ProtocolError(Exception):
-    """The peer sent something that is not a message of this version."""
-
-
-def too_large(size: int) -> PrefetchError:
-    """Senders check, since past the limit ZeroMQ disconnects without a word."""
-    return PrefetchError(
-        f"A request takes {format_size(size)}, and the limit is {format_size(MAX_MESSAGE_BYTES)}. "
-        "Use smaller batches or smaller indices."
-    )
-
-
-class Record(Struct, frozen=True, array_like=True):
-    """Plain data inside a message."""
-
-
-class Message(Record, frozen=True, tag=True):
-    """Travels as an array that opens with its class's name."""
 
 
 class Runtime(Record, frozen=True):
@@ -135,6 +110,8 @@ class Renew(Message, frozen=True):
 class Pull(Message, frozen=True):
     """Ask for batches, give back others (computed or not), and name the one being waited for."""
 
+    holds_no_text = True
+
     requests: list[Request]
     release: list[Count]
     waiting: Count | None
@@ -195,6 +172,8 @@ class NotOpened(Message, frozen=True):
 
 class Ready(Message, frozen=True):
     """A lease on a batch. With no offset it is a spill, and comes with its own descriptor."""
+
+    holds_no_text = True
 
     job: Count
     offset: Count | None
@@ -299,6 +278,8 @@ class Space(Message, frozen=True):
 class Task(Message, frozen=True):
     """Compute a batch. Ends in Done, in Failed, or in a Need that is answered by Drop."""
 
+    holds_no_text = True
+
     work: bytes
     space: Space | None
 
@@ -344,46 +325,14 @@ class Need(Message, frozen=True):
 
 
 class Done(Message, frozen=True):
+    holds_no_text = True
+
     size: Count
     samples: Count | None = None  # If the request could not know.
 
 
 class Failed(Message, frozen=True):
     failure: Failure
-
-
-T = TypeVar("T")
-_NUMERIC = {Pull, Task, Done, Ready}
-"""Each batch's messages. They hold no text, so a faster encoder gives the same bytes."""
-
-
-def encode(value: object) -> bytes:
-    """Strings keep their lone surrogates, which is how Python spells undecodable file names."""
-    if type(value) in _NUMERIC:
-        return msgspec.msgpack.encode(value)
-    plain = msgspec.to_builtins(value, builtin_types=(bytes,))
-    data: bytes = msgpack.packb(plain, unicode_errors="surrogatepass")
-    return data
-
-
-class Decoder(Generic[T]):
-    """Reads values of one type, or of a union of messages, and refuses anything else."""
-
-    def __init__(self, expected: Any) -> None:
-        self._expected = expected
-        # msgspec would analyse a union anew for every message, but it remembers single structs.
-        members = get_args(expected) if isinstance(expected, UnionType) else ()
-        self._by_tag = {kind.__name__: kind for kind in members}
-
-    def __call__(self, data: bytes) -> T:
-        try:
-            plain = msgpack.unpackb(data, unicode_errors="surrogatepass")
-            tag = plain[0] if self._by_tag and type(plain) is list and plain else None
-            expected = self._by_tag.get(tag, self._expected)
-            value: T = msgspec.convert(plain, expected, builtin_types=(bytes,))
-        except (ValueError, TypeError, RecursionError, msgspec.MsgspecError) as error:
-            raise ProtocolError(f"a malformed message ({str(error)[:200]})") from None
-        return value
 
 
 from_client: Decoder[Message] = Decoder(

@@ -8,8 +8,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from prefetchd_client.wire.address import cache_directory
-from prefetchd_client.wire.text import parse_size
+from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.text import parse_size
 
 
 @dataclass(frozen=True)

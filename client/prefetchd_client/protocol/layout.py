@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd_client.wire.messages import Decoder, Record, encode
+from prefetchd_client.protocol.encoding import Decoder, Record, encode
 
 Bytes = NDArray[np.uint8]
 Arrays = dict[str, NDArray[Any]]

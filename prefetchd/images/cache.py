@@ -17,8 +17,8 @@ from functools import partial
 
 import numpy as np
 
-from prefetchd.data.images.image_file import Decode, ImageFile, Pixels, Read
-from prefetchd_client.wire.cache_counts import COUNTS_BYTES, LAYOUT
+from prefetchd.images.image_file import Decode, ImageFile, Pixels, Read
+from prefetchd.system.cache_counts import COUNTS_BYTES, LAYOUT
 
 _HITS, _MISSES, _IMAGES, _USED = range(4)
 _RECORD = struct.Struct("16sII")  # The key, the height and the width.

@@ -1,4 +1,4 @@
-"""Errors as plain data, for crossing a socket. The service takes their classes from here."""
+"""Errors as plain data, for crossing a socket."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from typing import Literal
 
 from msgspec import Struct
 
-from prefetchd_client.errors import BudgetError as BudgetError
-from prefetchd_client.errors import DaemonUnavailable as DaemonUnavailable
-from prefetchd_client.errors import DataError as DataError
-from prefetchd_client.errors import PrefetchError as PrefetchError
-from prefetchd_client.errors import SampleError as SampleError
-from prefetchd_client.errors import Stalled as Stalled
-from prefetchd_client.wire.text import some
-from prefetchd_client.wire.walk import all_subclasses
+from prefetchd_client.errors import (
+    BudgetError,
+    DaemonUnavailable,
+    DataError,
+    PrefetchError,
+    SampleError,
+)
+from prefetchd_client.subclasses import all_subclasses
+from prefetchd_client.text import some
 
 _MAX_TEXT = 32_768
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from prefetchd_client.wire.text import format_size
+from prefetchd_client.text import format_size
 
 
 class RankStatus(Struct, frozen=True):

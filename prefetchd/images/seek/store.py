@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prefetchd.system import disks
-from prefetchd_client.wire.address import cache_directory
+from prefetchd_client.protocol.address import cache_directory
 
 VERSION = 2
 """Part of the files' names: raise it when the layout, or the meaning of a point or key, changes."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from prefetchd.data.images.image_file import Decode, ImageFile, Pixels
 from prefetchd.data.kernels.start import is_off, kernels
-from prefetchd.data.seek.seeker import Seeker
-from prefetchd.data.seek.store import Store, seek_folder
+from prefetchd.images.image_file import Decode, ImageFile, Pixels
+from prefetchd.images.seek.seeker import Seeker
+from prefetchd.images.seek.store import Store, seek_folder
 
 SWITCH = "PREFETCHD_SEEK_POINTS"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from prefetchd_client.wire.messages import Record
+from prefetchd_client.protocol.encoding import Record
 
 KindFields = dict[str, dict[str, Any]]
 """The kinds of target that a dataset holds, by name, each with what it remembers of the dataset."""

@@ -1,0 +1,1 @@
+"""Pickling a user's objects, and looking through what they refer to."""

@@ -1,1 +1,0 @@
-"""The contract between client, daemon and worker: messages, batch layout, ring, errors."""
