@@ -1,13 +1,17 @@
-"""Fills in the package's dependencies, with the OpenCV that suits the environment.
+"""Compiles the kernels, and fills in the dependencies with the OpenCV that suits the environment.
 
 Four packages on PyPI each install `cv2` over the others, and a requirement cannot say "any of
-them". pip builds with the interpreter that it installs for, so this hook asks that one what it has.
+them". pip builds with the interpreter that it installs for, so a hook asks that one what it has.
 """
 
 import json
+import runpy
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 from packaging.version import Version
 
@@ -28,6 +32,22 @@ with contextlib.suppress(Exception):
     found["cv2"] = cv2.__version__
 print(json.dumps(found))
 """
+
+
+class Kernels(BuildHookInterface):
+    def dependencies(self) -> list[str]:
+        return [] if self._build_module()["system_compiler"]() else ["ziglang>=0.13"]
+
+    def initialize(self, version: str, build_data: dict) -> None:
+        libraries = self._build_module()["built_libraries"]().values()
+        if version != "editable":
+            build_data["artifacts"] += [f"/prefetchd/kernels/{path.name}" for path in libraries]
+            # The libraries use no part of Python, so the wheel serves every version.
+            build_data["tag"] = f"py3-none-{sysconfig.get_platform().replace('-', '_')}"
+            build_data["pure_python"] = False
+
+    def _build_module(self) -> dict:
+        return runpy.run_path(str(Path(self.root, "prefetchd/kernels/build.py")))
 
 
 class Dependencies(MetadataHookInterface):

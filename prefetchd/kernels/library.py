@@ -1,0 +1,87 @@
+"""Loads the build of the kernels that suits this processor, and calls its functions."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from prefetchd.kernels.build import PLAIN, built_libraries
+
+SWITCH = "PREFETCHD_KERNELS"
+"""Set to 0, it keeps the kernels to plain C, which gives the same bytes more slowly."""
+
+_forced: list[str] = []
+
+
+def call(name: str, *arguments: Any) -> int:
+    """Call the C function `name`, which returns an int64_t.
+
+    An int is passed as int64_t and a float as double. Bytes and NumPy arrays are passed as the
+    address of their first element, so the caller answers for their type, size and strides.
+    """
+    converted = [
+        ctypes.c_int64(value)
+        if isinstance(value, int)
+        else value
+        if isinstance(value, bytes)
+        else ctypes.c_double(value)
+        if isinstance(value, float)
+        else ctypes.c_void_p(value.ctypes.data)
+        for value in arguments
+    ]
+    result: int = _function(instruction_set(), name)(*converted)
+    return result
+
+
+def library() -> ctypes.CDLL:
+    """Return the library that is in use, for callers that declare their own argument types."""
+    return _libraries()[instruction_set()]
+
+
+def instruction_sets() -> list[str]:
+    """Return the names of the builds that this processor can run, the fastest last."""
+    return list(_libraries())
+
+
+def instruction_set() -> str:
+    """Return the name of the build that is in use: "avx2", "neon" or "plain"."""
+    return _forced[-1] if _forced else _chosen()
+
+
+@contextlib.contextmanager
+def using(name: str) -> Iterator[None]:
+    """Use one of `instruction_sets` in this process for a while, to compare it with another."""
+    _forced.append(name)
+    try:
+        yield
+    finally:
+        _forced.pop()
+
+
+def is_off(variable: str) -> bool:
+    """Say whether an environment variable switches its feature off."""
+    return os.environ.get(variable, "").strip().lower() in ("0", "off", "no", "false")
+
+
+@functools.cache
+def _chosen() -> str:
+    return PLAIN if is_off(SWITCH) else instruction_sets()[-1]
+
+
+@functools.cache
+def _libraries() -> dict[str, ctypes.CDLL]:
+    paths = built_libraries()
+    plain = ctypes.CDLL(str(paths.pop(PLAIN)))
+    vectors = paths if plain.has_vector_instructions() else {}
+    return {PLAIN: plain} | {name: ctypes.CDLL(str(path)) for name, path in vectors.items()}
+
+
+@functools.cache
+def _function(instructions: str, name: str) -> Any:
+    function = _libraries()[instructions][name]
+    function.restype = ctypes.c_int64
+    return function
