@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from prefetchd_client.protocol.ordering import Asked
+from prefetchd_client.text import brief
 
 # Frameworks' worker_init_fns that only seed the global generators, by package and name.
 _SEEDERS = {
@@ -41,16 +42,18 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.on_error not in ("raise", "replace"):
-            raise ValueError(f'on_error must be "raise" or "replace", not {self.on_error!r}.')
+            raise ValueError(f'on_error must be "raise" or "replace", not {brief(self.on_error)}.')
         if not 0 <= self.repeat_threshold <= 1:
             raise ValueError(
                 f"repeat_threshold is a share of the images, such as 0.001, and must be from 0 to "
-                f"1, not {self.repeat_threshold!r}."
+                f"1, not {brief(self.repeat_threshold)}."
             )
 
         steps = self.steps_per_epoch
         if steps is not None and (type(steps) is not int or steps < 1):
-            raise ValueError(f"steps_per_epoch must be a positive integer or None, not {steps!r}.")
+            raise ValueError(
+                f"steps_per_epoch must be a positive integer or None, not {brief(steps)}."
+            )
 
     @property
     def asked(self) -> Asked:
@@ -83,7 +86,7 @@ class Arguments:
         if (self.timeout or 0) < 0 or self.num_workers < 0:
             raise ValueError("timeout and num_workers must not be negative.")
         if size is not None and (isinstance(size, bool) or not isinstance(size, int) or size < 1):
-            raise ValueError(f"batch_size must be a positive integer or None, not {size!r}.")
+            raise ValueError(f"batch_size must be a positive integer or None, not {brief(size)}.")
         if self.sampler is not None and shuffle:
             raise ValueError("sampler is mutually exclusive with shuffle.")
         if self.batch_sampler is not None:
@@ -146,6 +149,6 @@ def asks_for_spawn(arguments: Arguments) -> bool:
     method = context if isinstance(context, str | None) else context.get_start_method()
     if method not in (None, "fork", "spawn", "forkserver"):
         raise ValueError(
-            f'multiprocessing_context must be "fork", "spawn" or "forkserver", not {method!r}.'
+            f'multiprocessing_context must be "fork", "spawn" or "forkserver", not {brief(method)}.'
         )
     return method in ("spawn", "forkserver")

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])i?)?B?\s*", re.IGNORECASE)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 2, 120, 120
+_LONGEST_BRIEF = 200
 
 
 def printable(text: str) -> str:
@@ -14,11 +17,19 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """As `printable`, with newlines spelled out too."""
     return printable(text).replace("\n", "\\n")
 
 
+def brief(value: object) -> str:
+    """Return a value's repr for an error message: one line, of about 200 characters at most."""
+    text = one_line(_BRIEF.repr(value))
+    return text if len(text) <= _LONGEST_BRIEF else f"{text[:_LONGEST_BRIEF]}..."
+
+
 def some(indices: Sequence[object]) -> str:
-    return reprlib.repr(list(indices))
+    """Return the first few of a batch's indices, written as a list."""
+    return brief(list(indices))
 
 
 def format_size(size: float) -> str:
@@ -40,5 +51,5 @@ def parse_size(text: str) -> int:
     """Read "512M", "1.5G" or "8GiB". Units are powers of 1024."""
     match = _SIZE.fullmatch(text)
     if not match:
-        raise ValueError(f"{text!r} is not a size. Write it like 512M or 8G.")
+        raise ValueError(f"{brief(text)} is not a size. Write it like 512M or 8G.")
     return int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))

@@ -19,6 +19,7 @@ from prefetchd.data.targets import KINDS
 from prefetchd_client.batches.output import Output, plain_fields
 from prefetchd_client.protocol.encoding import Decoder, ProtocolError, Record, encode
 from prefetchd_client.protocol.ordering import Asked
+from prefetchd_client.text import brief
 
 MAX_IMAGES = 64
 """In one sample. Each op that mixes multiplies them."""
@@ -106,7 +107,7 @@ class Recipe:
         wanted.update(*(op.needs for op in self.ops), ["masks"] if self.keep.masks else [])
         known = [kind.name for kind in KINDS]
         if unknown := wanted - {*known}:
-            raise ValueError(f"needs takes {', '.join(known)}, and not {unknown.pop()!r}.")
+            raise ValueError(f"needs takes {', '.join(known)}, and not {brief(unknown.pop())}.")
         object.__setattr__(self, "needs", tuple(name for name in known if name in wanted))
         if self.images > MAX_IMAGES:
             raise ValueError(
@@ -115,7 +116,7 @@ class Recipe:
         try:
             _decode(self.encode())
         except ProtocolError as error:
-            raise TypeError(f"{self!r} holds a value of the wrong type: {error}.") from None
+            raise TypeError(f"This recipe holds a value of the wrong type: {error}.") from None
 
     @property
     def images(self) -> int:
@@ -152,5 +153,7 @@ class ImageRequest(Record, frozen=True):
 
 def _as_op(op: Op | Function) -> Op:
     if isinstance(op, Op) and type(op) not in _OP_TYPES:
-        raise TypeError(f"{op!r} is not one of prefetchd.ops. Write your own op as a function.")
+        raise TypeError(
+            f"{brief(op)} is not one of prefetchd.ops. Write your own op as a function."
+        )
     return op if isinstance(op, Op) else Call(op)

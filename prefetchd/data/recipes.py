@@ -19,6 +19,7 @@ from prefetchd.data.ops.op import (
 )
 from prefetchd.data.recipe import Keep, Recipe
 from prefetchd_client.batches.output import Output
+from prefetchd_client.text import brief
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -154,7 +155,7 @@ def classify_eval(
         >>> recipe = recipes.classify_eval(224)
     """
     if not 0 < crop <= 1:
-        raise ValueError(f"crop must be above 0 and at most 1, not {crop!r}.")
+        raise ValueError(f"crop must be above 0 and at most 1, not {brief(crop)}.")
     width, height = width_and_height(size)
     steps = [ops.Cover((round(height / crop), round(width / crop))), ops.CenterCrop(size)]
     return Recipe(steps, _output(_IMAGENET if normalize else {}, output))
@@ -522,5 +523,7 @@ def _output(own: _Fields, given: _Fields) -> Output:
 
 def _choice(name: str, chosen: Any, choices: dict[Any, Any]) -> Any:
     if chosen not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {chosen!r}.")
+        raise ValueError(
+            f"{name} must be one of {', '.join(map(repr, choices))}, not {brief(chosen)}."
+        )
     return choices[chosen]

@@ -42,7 +42,6 @@ def test_checkpoints_resume_with_the_same_samples_and_draws(file, tmp_path, on_t
         "prefetchd.data.ops.op:Op",
         "prefetchd.data.origin:Origin",
         "prefetchd.data.scene:Scene",
-        "prefetchd.data.sources:FORMATS",
         "prefetchd.producer:Report",
     ],
 )

@@ -8,6 +8,8 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from msgspec import Struct, structs
 
+from prefetchd_client.text import brief
+
 
 def plain(value: Any) -> Any:
     """NumPy's and torch's numbers as Python's, and sequences and mappings as tuples."""
@@ -85,7 +87,7 @@ class Output(Struct, frozen=True, kw_only=True):
         for name, choices in _choices().items():
             if (value := getattr(self, name)) not in choices:
                 raise ValueError(
-                    f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}."
+                    f"{name} must be {' or '.join(map(repr, choices))}, not {brief(value)}."
                 )
         most = 1 if self.max_objects is None else self.max_objects
         for name, number, low, high in (
@@ -96,11 +98,13 @@ class Output(Struct, frozen=True, kw_only=True):
             ("ignore_label", self.ignore_label, -(2**16), 2**16),
         ):
             if not isinstance(number, int) or not low <= number <= high:
-                raise ValueError(f"{name} must be a whole number from {low} to {high}: {number!r}.")
+                raise ValueError(
+                    f"{name} must be a whole number from {low} to {high}: {brief(number)}."
+                )
         if self.relabel not in ("ade20k", "cityscapes") and not _is_table(self.relabel):
             raise ValueError(
                 'relabel must be "ade20k", "cityscapes" or a dict from values (0 to 65535) to '
-                f"whole numbers, not {self.relabel!r}."
+                f"whole numbers, not {brief(self.relabel)}."
             )
         means, stds = self._each(self.mean), self._each(self.std)
         if not len(means) == len(stds) == self._depth or not all(stds):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from prefetchd_client.text import brief
+
 
 def has_process_group() -> bool:
     dist = sys.modules.get("torch.distributed")
@@ -21,7 +23,7 @@ def current_world() -> tuple[int, int]:
         return 0, 1
     if not (rank.isdecimal() and world.isdecimal() and int(rank) < int(world)):
         raise ValueError(
-            f"RANK={rank!r} and WORLD_SIZE={world!r} do not name a rank of a world. Unset them, or "
+            f"RANK={brief(rank)} and WORLD_SIZE={brief(world)} do not name a rank of a world. Unset them, or "
             "set RANK from 0 to one less than WORLD_SIZE."
         )
     return int(rank), int(world)
@@ -40,4 +42,4 @@ def sharding_world(shard: bool | tuple[int, int]) -> tuple[int, int]:
     match shard:
         case (int(rank), int(world)) if 0 <= rank < world:
             return rank, world
-    raise ValueError(f"shard must be True, False or (rank, world_size), not {shard!r}.")
+    raise ValueError(f"shard must be True, False or (rank, world_size), not {brief(shard)}.")

@@ -10,6 +10,7 @@ import msgspec
 
 from prefetchd.data.scene import Scene, Targets
 from prefetchd_client.batches.output import plain, plain_fields
+from prefetchd_client.text import brief
 
 if TYPE_CHECKING:
     from prefetchd.data.targets.held import HeldKinds
@@ -77,7 +78,7 @@ class Op(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
         plain_fields(self)
         check_within(0, 1, p=getattr(self, "p", 1))
         if (partners := getattr(self, "partners", "batch")) not in ("dataset", "batch"):
-            raise ValueError(f'partners must be "dataset" or "batch", not {partners!r}.')
+            raise ValueError(f'partners must be "dataset" or "batch", not {brief(partners)}.')
         self.check()
 
     def check(self) -> None:
@@ -107,14 +108,14 @@ def width_and_height(size: object) -> tuple[int, int]:
         case (int(height), int(width)) if 0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE:
             return width, height
     raise ValueError(
-        f"A size is a whole number from 1 to {MAX_SIDE}, or (height, width), not {size!r}."
+        f"A size is a whole number from 1 to {MAX_SIDE}, or (height, width), not {brief(size)}."
     )
 
 
 def check_within(least: float, most: float, **values: object) -> None:
     for name, value in values.items():
         if not isinstance(value, int | float) or not least <= value <= most:
-            raise ValueError(f"{name} must be from {least} to {most}, not {value!r}.")
+            raise ValueError(f"{name} must be from {least} to {most}, not {brief(value)}.")
 
 
 def check_range(**ranges: object) -> None:
@@ -122,4 +123,4 @@ def check_range(**ranges: object) -> None:
         match value:
             case (int() | float() as low, int() | float() as high) if 0 < low <= high < math.inf:
                 continue
-        raise ValueError(f"{name} must be (low, high), both above 0, not {value!r}.")
+        raise ValueError(f"{name} must be (low, high), both above 0, not {brief(value)}.")
