@@ -9,18 +9,17 @@ import contextlib
 import errno
 import hashlib
 import io
+import os
 import struct
 import warnings
 from collections.abc import Callable, Iterator
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError, features
 
-from prefetchd.data.geometry import IDENTITY, Affine
-from prefetchd.data.storage import HEAD_BYTES, storage_of
 from prefetchd.images import jpeg
 from prefetchd_client.errors import PrefetchError
 
@@ -32,9 +31,15 @@ Read = Callable[["ImageFile", int, bool, slice, slice], Decode]
 It may do some of the work at once, but makes no pixels until its result is called.
 """
 
+Turn = tuple[float, float, float, float, float, float]
+"""The matrix that takes (x, y) to (a x + b y + c, d x + e y + f)."""
+
+HEAD_BYTES = 2**18
+"""A file's first read: the whole of most training images, and the header of nearly all others."""
 MAX_PIXELS = 2**27
 UNMEASURED = (-1, -1)
 """The annotated size of an image whose header could not be read for the index."""
+_UNTURNED = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
 _FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 if "avif" in features.modules and features.check_module("avif"):  # From Pillow 11.3.
     _FORMATS += ("AVIF",)
@@ -61,13 +66,33 @@ class Member(NamedTuple):
     size: int
 
 
+class ByteSource(Protocol):
+    """Where an image's bytes come from, such as a bucket."""
+
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, object]:
+        """Return a range of the file, and a value that changes when the file does."""
+
+    def open(self, name: str) -> IO[bytes]: ...
+
+
+class _LocalFiles:
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, object]:
+        with self.open(name) as file:
+            found = os.fstat(file.fileno())
+            file.seek(offset)
+            return file.read(size or -1), (found.st_ino, found.st_size, found.st_ctime_ns)
+
+    def open(self, name: str) -> IO[bytes]:
+        return open(name, "rb")
+
+
 class ImageFile:
     """One image in any storage, with its header read and its pixels not yet decoded.
 
     `width` and `height` are as stored. `turn` maps that to the annotated frame, of `size`.
 
     With a `member`, `path` is only its name. `lacks_end` is known once it has been decoded.
-    `max_value` is white in a 16-bit image.
+    `value_range` is black and white in a 16-bit image. Without a `storage`, the path is local.
     """
 
     def __init__(
@@ -76,11 +101,12 @@ class ImageFile:
         annotated: tuple[int, int] | None = None,
         exif: bool = True,
         member: Member | None = None,
-        max_value: int | None = None,
+        value_range: tuple[int, int] | None = None,
+        storage: ByteSource | None = None,
     ) -> None:
-        self.path, self.lacks_end, self._max_value = path, False, max_value
+        self.path, self.lacks_end, self.value_range = path, False, value_range
         name, offset, length = self._range = member or (path, 0, None)
-        self._storage = storage_of(name)
+        self._storage = storage or _LocalFiles()
         first = HEAD_BYTES if length is None else min(length, HEAD_BYTES)
         self._head, self._stat = self._storage.read(name, offset, first)
         if not self._head:
@@ -103,10 +129,10 @@ class ImageFile:
     def key(self) -> bytes:
         """Names the file's present content, on this node, by whichever path it is reached."""
         (name, offset, _), found = self._range, self._stat
-        facts = found.inode or name, found.size, found.version, offset, self._max_value
+        facts = getattr(found, "inode", None) or name, found, offset, self.value_range
         return ascii(facts).encode()
 
-    def _frame(self, annotated: tuple[int, int] | None, exif: bool) -> tuple[Affine, int, int]:
+    def _frame(self, annotated: tuple[int, int] | None, exif: bool) -> tuple[Turn, int, int]:
         """The map from stored pixels to those that were annotated, and that frame's size.
 
         The annotated size tells the upright picture from the stored one. If it cannot, `exif` does.
@@ -115,19 +141,19 @@ class ImageFile:
         upright = (h, w) if self._orientation > 4 else (w, h)
         if annotated in (None, upright) and (exif or annotated not in (None, (w, h))):
             if self._orientation == 1:
-                return IDENTITY, w, h
+                return _UNTURNED, w, h
             turns = {
-                2: Affine(-1, 0, w, 0, 1, 0),
-                3: Affine(-1, 0, w, 0, -1, h),
-                4: Affine(1, 0, 0, 0, -1, h),
-                5: Affine(0, 1, 0, 1, 0, 0),
-                6: Affine(0, -1, h, 1, 0, 0),
-                7: Affine(0, -1, h, -1, 0, w),
-                8: Affine(0, 1, 0, -1, 0, w),
+                2: (-1, 0, w, 0, 1, 0),
+                3: (-1, 0, w, 0, -1, h),
+                4: (1, 0, 0, 0, -1, h),
+                5: (0, 1, 0, 1, 0, 0),
+                6: (0, -1, h, 1, 0, 0),
+                7: (0, -1, h, -1, 0, w),
+                8: (0, 1, 0, -1, 0, w),
             }
             return turns[self._orientation], *upright
         if annotated in (None, (w, h)):
-            return IDENTITY, w, h
+            return _UNTURNED, w, h
         if annotated == UNMEASURED:
             raise BadImage("it could not be read for the index. Touch it, and start again.")
         assert annotated is not None
@@ -181,12 +207,39 @@ class ImageFile:
                     "with 8 or 16 bits."
                 )
             if image.mode.startswith("I"):
-                deep, white = np.asarray(image).astype(np.uint32), self._max_value
-                scaled = np.minimum(deep, white) * 255 // white if white else deep >> 8
-                image = Image.fromarray(scaled.astype(np.uint8))
+                image = _eight_bits(image, self.value_range)
+            elif image.has_transparency_data:
+                image = _on_visible_ground(image)
             image.info.pop("transparency", None)  # It changes no colour, and Pillow would warn.
             pixels = np.asarray(image.convert("RGB").reduce(reduction))
         return np.ascontiguousarray(pixels[..., ::-1]) if bgr else pixels
+
+
+def _eight_bits(image: Image.Image, value_range: tuple[int, int] | None) -> Image.Image:
+    deep = np.asarray(image).astype(np.uint32)
+    if not value_range:
+        return Image.fromarray((deep >> 8).astype(np.uint8))
+    black, white = value_range
+    scaled = (deep.clip(black, white) - black) * 255 // (white - black)
+    return Image.fromarray(scaled.astype(np.uint8))
+
+
+def _on_visible_ground(image: Image.Image) -> Image.Image:
+    """Lay the image on white or black, if dropping its transparency would hide what it shows.
+
+    Any other image keeps the colours that Pillow's `convert("RGB")` gives it.
+    """
+    rgba = image.convert("RGBA")
+    low, high = rgba.getchannel("A").getextrema()
+    if low == high:
+        return image
+    pixels = np.asarray(rgba)
+    clear = pixels[..., 3] <= np.mean([low, high])
+    ground = np.median(pixels[clear, :3], axis=0)
+    if (abs(pixels[~clear, :3] - ground).max(axis=1) < 8).mean() < 0.25:
+        return image
+    behind = Image.new("RGBA", image.size, "white" if ground.mean() < 128 else "black")
+    return Image.alpha_composite(behind, rgba)
 
 
 @contextlib.contextmanager

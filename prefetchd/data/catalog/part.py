@@ -59,7 +59,8 @@ class IndexedImage(Struct, frozen=True):
         storage_of(name).expect(name, offset, min(size, HEAD_BYTES))
 
     def open(self) -> ImageFile:
-        return ImageFile(self.file, self.size, self.exif, self.member, self.max_value)
+        white = (0, self.max_value) if self.max_value else None
+        return ImageFile(self.file, self.size, self.exif, self.member, white, storage_of(self.file))
 
 
 class Part:

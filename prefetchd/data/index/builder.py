@@ -21,7 +21,7 @@ from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import Journal, Spool, Texts
 from prefetchd.data.origin import Origin
 from prefetchd.data.outlines import Runs
-from prefetchd.data.storage import host_of, join
+from prefetchd.data.storage import host_of, join, storage_of
 from prefetchd.data.storage.interface import Unreachable
 from prefetchd.data.storage.path import DataPath
 from prefetchd.data.storage.stamps import StampDigest
@@ -137,7 +137,9 @@ class Builder:
         if not member:
             self.watch(path)
         try:
-            return ImageFile(path, exif=self._origin.exif, member=member).size
+            return ImageFile(
+                path, exif=self._origin.exif, member=member, storage=storage_of(path)
+            ).size
         except (OSError, BadImage) as error:
             # An object's version would not change when an outage ends, or a key is renewed.
             if host_of(path) and isinstance(error, Unreachable | PermissionError):

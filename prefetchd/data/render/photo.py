@@ -53,7 +53,7 @@ class Photo:
         return self._image
 
     def plan(self, matrix: Affine, window: Polygon, antialias: bool, bgr: bool) -> Paint:
-        back, self._bgr = self.image.turn.then(matrix).inverse(), bgr
+        back, self._bgr = Affine(*self.image.turn).then(matrix).inverse(), bgr
         self._uses.append(_Use(back, bounds(back.map(window)), antialias))
         return partial(self._paint, len(self._uses) - 1)
 

@@ -14,7 +14,7 @@ from prefetchd.data.sources import shapes
 from prefetchd.data.sources.coco_objects import Annotation, Id
 from prefetchd.data.sources.large_json import LargeJson
 from prefetchd.data.sources.locator import local_path
-from prefetchd.data.storage import ahead
+from prefetchd.data.storage import ahead, storage_of
 from prefetchd.data.storage.path import DataPath
 from prefetchd.images.image_file import BadImage, ImageFile
 from prefetchd_client.errors import DataError
@@ -61,7 +61,7 @@ def records(document: LargeJson, builder: Builder) -> Iterator[tuple[list[Annota
 def _ids(file: DataPath, builder: Builder) -> NDArray[np.int64]:
     builder.watch(file)
     try:
-        colours = ImageFile(str(file)).decode(1, bgr=False)
+        colours = ImageFile(str(file), storage=storage_of(str(file))).decode(1, bgr=False)
     except BadImage as error:
         raise DataError(f"Cannot read panoptic segments from {file}: {error}") from None
     return np.asarray(colours @ np.array([1, 2**8, 2**16]), np.int64)
