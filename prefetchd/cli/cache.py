@@ -67,17 +67,17 @@ def cache(
 def _groups(named: DiskCaches) -> Iterator[_Group]:
     """Only names that prefetchd gives are taken, since the user chooses the folders."""
     from prefetchd.data.index.store import VERSION
-    from prefetchd.data.kernels.start import kernels_folder
     from prefetchd.images.seek.store import seek_folder
 
     top = cache_directory()
     indexes = [*top.glob("*.v[0-9]*.index*"), *top.glob("*.v[0-9]*.lock")]
-    yield _Group(Kept.INDEXES, top, [own for own in indexes if f".v{VERSION}." in own.name])
-    yield _Group(Kept.OLD_INDEXES, top, [own for own in indexes if f".v{VERSION}." not in own.name])
+    current = [file for file in indexes if f".v{VERSION}." in file.name]
+    yield _Group(Kept.INDEXES, top, current)
+    yield _Group(Kept.OLD_INDEXES, top, [file for file in indexes if file not in current])
     yield _Group(Kept.SEEK_POINTS, seek_folder(), [*seek_folder().glob("*")])
-    yield _Group(Kept.KERNELS, kernels_folder(), [*kernels_folder().glob("*")])
+    yield _Group(Kept.KERNELS, top / "kernels", [*top.glob("kernels/*")])
     folders = [DiskCaches().files_folder, *named.folders(), *DiskCaches.ever_used()]
-    for folder in dict.fromkeys(own.resolve() for own in folders):
+    for folder in dict.fromkeys(map(Path.resolve, folders)):
         files = [*folder.glob("v[0-9]*.table"), *folder.glob("v[0-9]*.entries")]
         if files:
             yield _Group(Kept.DECODED if folder.name == "decoded" else Kept.FILES, folder, files)
@@ -93,7 +93,7 @@ def _size(file: Path) -> int:
 def _free(file: Path, kind: Kept) -> None:
     """Workers hold a cache's files open, so deleting those would free nothing."""
     try:
-        if kind in (Kept.FILES, Kept.DECODED) and not file.is_symlink():
+        if kind in (Kept.FILES, Kept.DECODED, Kept.SEEK_POINTS) and not file.is_symlink():
             os.truncate(file, 0)
         else:
             file.unlink()

@@ -30,7 +30,7 @@ class DiskCaches:
         return self.cache_dir and self.cache_dir / "decoded"
 
     def folders(self) -> list[Path]:
-        """Those that were chosen by an option."""
+        """Return the folders that an option chose."""
         files = [self.files_folder] if self.disk_cache_dir else []
         return [*files, self.decoded_folder] if self.decoded_folder else files
 
@@ -47,19 +47,21 @@ class DiskCaches:
         return sorted(link.resolve() for link in cache_directory().glob("*.elsewhere"))
 
     def variables(self) -> dict[str, str]:
-        """All are set, so that those of a rank whose environment a template has do not count."""
-        return {f"_PREFETCHD_OF_{n.upper()}": str(own or "") for n, own in vars(self).items()}
+        """Return these settings as variables. Empty ones too are set, to override a rank's."""
+        return {
+            f"_PREFETCHD_OF_{name.upper()}": str(value or "") for name, value in vars(self).items()
+        }
 
     @classmethod
     def from_variables(cls) -> DiskCaches:
-        """The daemon's, or in a process that has none, the options' own variables."""
+        """Read the daemon's settings or, where there is no daemon, the options' variables."""
 
         def text(name: str) -> str:
             return os.environ.get(f"_PREFETCHD_OF_{name}", os.environ.get(f"PREFETCHD_{name}", ""))
 
         files, decoded = (
-            Path(own).absolute() if own else None
-            for own in map(text, ("DISK_CACHE_DIR", "CACHE_DIR"))
+            Path(path).absolute() if path else None
+            for path in map(text, ("DISK_CACHE_DIR", "CACHE_DIR"))
         )
         cache = parse_size(text("CACHE") or "0") if decoded else 0
         return cls(parse_size(text("DISK_CACHE") or "0"), files, cache, decoded)

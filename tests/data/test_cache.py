@@ -6,7 +6,8 @@ import time
 import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.images.cache import MemoryCache
+from prefetchd.images.cached_reader import CachedReader
+from prefetchd.images.decoded_cache import MemoryCache
 from prefetchd.images.image_file import ImageFile
 from prefetchd.images.seek.regions import RegionDecoder
 from prefetchd.system.cache_counts import read_counts
@@ -25,7 +26,7 @@ def images(tmp_path):
 
 def new_cache(size):
     file = create_memory("test-cache", size)
-    return file, MemoryCache(file, RegionDecoder(crops=False).read)
+    return file, CachedReader(MemoryCache(file), RegionDecoder(crops=False).read)
 
 
 def check(cache, images, reduction=1, bgr=False):

@@ -12,8 +12,8 @@ import time
 import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.data.storage import disk_cache
-from prefetchd.data.storage.disk_cache import DiskCache
+from prefetchd.images import disk_cache
+from prefetchd.images.disk_cache import DiskCache
 from tests.data.datasets import write
 from tests.support import PREFETCHD, digest
 
