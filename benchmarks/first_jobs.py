@@ -1,11 +1,12 @@
-"""Three 5-second jobs of crops from an empty cache. The first starts the daemon."""
+"""Four 5-second jobs of crops. The first has an empty cache, and starts the daemon."""
 
 import argparse
 import os
+import statistics
 import tempfile
 import time
 
-from benchmarks.harness import compile_kernels, in_fresh_process
+from benchmarks.harness import in_fresh_process
 from prefetchd import ImageData, PrefetchClient, recipes
 
 SECONDS = 5
@@ -30,12 +31,11 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(XDG_CACHE_HOME=folder, XDG_RUNTIME_DIR=folder)
         os.environ.pop("PREFETCHD_SOCKET", None)
-        rates = [in_fresh_process(job, coco) for _ in range(3)]
-        compile_kernels()
-        compiled = in_fresh_process(job, coco)
-    print("| Job | Images/s | Of the rate once compiled |\n|---|---|---|")
+        rates = [in_fresh_process(job, coco) for _ in range(4)]
+    later = statistics.median(rates[1:])
+    print("| Job | Images/s | Of the later jobs' median |\n|---|---|---|")
     for number, rate in enumerate(rates, 1):
-        print(f"| {number} | {rate:,.0f} | {rate / compiled:.2f}× |")
+        print(f"| {number} | {rate:,.0f} | {rate / later:.2f}× |")
 
 
 if __name__ == "__main__":

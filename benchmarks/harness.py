@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import multiprocessing
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -13,8 +12,6 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
-
-from prefetchd_client.protocol.address import cache_directory
 
 CPUS = len(os.sched_getaffinity(0))
 MIB = 2**20
@@ -32,24 +29,13 @@ def named(choices):
     return check
 
 
-def compile_kernels():
-    """Or the compiler's time and memory would be measured too."""
-    subprocess.run([sys.executable, "-m", "prefetchd.data.kernels"], check=True)
-
-
 @contextlib.contextmanager
 def empty_cache():
-    """Until it ends, prefetchd's cache folder is a new one that holds only the compiled kernels."""
-    compile_kernels()
-    before = cache_directory()
+    """Until it ends, prefetchd's cache folder is a new, empty one."""
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, XDG_CACHE_HOME=folder),
     ):
-        for file in before.rglob("*.kernels"):
-            copy = cache_directory() / file.relative_to(before)
-            copy.parent.mkdir(0o700, parents=True, exist_ok=True)
-            shutil.copy(file, copy)
         yield
 
 

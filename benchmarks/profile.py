@@ -12,7 +12,7 @@ other long operations. The third counts calls.
 import argparse
 import collections
 import cProfile
-import ctypes
+import functools
 import random
 import re
 import sys
@@ -21,11 +21,11 @@ from pathlib import Path
 from time import thread_time_ns
 
 import cv2
-from llvmlite.binding import ExecutionEngine
 
 from benchmarks.data import SAMPLE, laid_out
-from benchmarks.harness import compile_kernels, named
+from benchmarks.harness import named
 from benchmarks.workloads import WORKLOADS, BareWorker, draw_work
+from prefetchd.kernels import library
 
 LONG = 25_000  # Nanoseconds.
 OFTEN = 0.1  # An instruction that is long more seldom than this was only interrupted.
@@ -39,14 +39,15 @@ KINDS = {
 
 
 class NativeClock:
-    """Adds up the long calls of OpenCV and kernels by name. Make it before any kernel is linked."""
+    """Adds up the long calls of OpenCV and kernels by name."""
 
     def __init__(self):
         self.spent = collections.Counter()
         for name, function in list(vars(cv2).items()):
             if isinstance(function, types.BuiltinFunctionType):
                 setattr(cv2, name, self._timed(f"cv2.{name}", function))
-        self._time_kernels()
+        look_up = library._function
+        library._function = functools.cache(lambda *key: self._timed(key[1], look_up(*key)))
 
     def _timed(self, name, function):
         def timed(*arguments, **keywords):
@@ -57,19 +58,6 @@ class NativeClock:
             return result
 
         return timed
-
-    def _time_kernels(self):
-        symbols, look_up = {}, ExecutionEngine.get_function_address
-
-        def address_of(engine, symbol):
-            symbols[address := look_up(engine, symbol)] = symbol
-            return address
-
-        def timing(prototype):
-            return lambda *form: lambda at: self._timed(symbols[at], prototype(*form)(at))
-
-        ExecutionEngine.get_function_address = address_of
-        ctypes.CFUNCTYPE, ctypes.PYFUNCTYPE = timing(ctypes.CFUNCTYPE), timing(ctypes.PYFUNCTYPE)
 
 
 def long_steps(produce, batches, within=None):
@@ -163,7 +151,6 @@ def main():
     parser.add_argument("--images", type=int, default=160, help="in an epoch")
     parser.add_argument("--detail", action="store_true", help="list the long operations too")
     options = parser.parse_args()
-    compile_kernels()
     clock = NativeClock()
     heads = "ms a sample", "Total", *KINDS, "Interpreter and small arrays", "Calls"
     print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")

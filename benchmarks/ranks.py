@@ -5,7 +5,7 @@ import gc
 import os
 import warnings
 
-from benchmarks.harness import FORK, compile_kernels, daemon
+from benchmarks.harness import FORK, daemon
 from prefetchd_client.session.status import read_status
 
 
@@ -14,7 +14,6 @@ def service(wanted):
     if not wanted:
         yield None
         return
-    compile_kernels()
     with daemon() as (socket, _):
         os.environ["PREFETCHD_SOCKET"] = socket
         read_status(socket, timeout=30)

@@ -16,7 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.data import laid_out
-from benchmarks.harness import compile_kernels, daemon, empty_cache, ratio, rotated
+from benchmarks.harness import daemon, empty_cache, ratio, rotated
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd_client.session.status import read_status
 
@@ -96,7 +96,6 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4)
     options = parser.parse_args()
-    compile_kernels()
     logging.getLogger("prefetchd").setLevel(logging.ERROR)
     with laid_out(options.coco, IMAGES) as top, places(top) as found:
         names = list(found)

@@ -3,14 +3,13 @@ import gc
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from prefetchd.kernels.build import built_libraries
 from tests.support import SHARED, RunningDaemon, make_coco, shared_daemon
 
 settings.register_profile(
@@ -40,6 +39,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_sessionstart(session):
     """Under PYTHONDONTWRITEBYTECODE, each of a thousand processes would compile the package."""
     if not hasattr(session.config, "workerinput"):
+        built_libraries()  # After an edit, no test should be the one to wait for the C compiler.
         for folder in ("prefetchd", "client", "benchmarks", "tests"):
             compileall.compile_dir(session.config.rootpath / folder, quiet=2)
 
@@ -54,17 +54,13 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_environment(pytestconfig):
+def private_environment():
     """Nothing that a test does may reach the user's own daemon or cache."""
     home = tempfile.mkdtemp(prefix="prefetchd-test-")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith("PREFETCHD_") or name in ("RANK", "WORLD_SIZE", "SLURM_JOB_ID"):
                 patch.delenv(name)
-        # The kernels are slow to compile, so one copy serves all runs in this checkout.
-        patch.setenv("XDG_CACHE_HOME", str(kernels := pytestconfig.cache.mkdir("kernels")))
-        subprocess.run([sys.executable, "-m", "prefetchd.data.kernels"], check=True)
-        shutil.copytree(kernels, home, dirs_exist_ok=True)
         patch.setenv("XDG_CACHE_HOME", home)
         patch.setenv("XDG_RUNTIME_DIR", home)
         yield

@@ -1,4 +1,4 @@
-"""A seeded fuzz of seek points, with Numba's bounds checks on, and the JPEGs that it starts from.
+"""A seeded fuzz of seek points, and the JPEGs that it starts from.
 
     python -m tests.fuzz_seek --cases 100000 --seed 1 [more JPEGs ...] 2>/dev/null
 
@@ -16,15 +16,15 @@ import sys
 import tempfile
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
 
-from prefetchd.images.image_file import BadImage, ImageFile
+from prefetchd.images.image_file import BadImage, ImageFile, decode_jpeg
 from prefetchd.images.seek import seeker
-from prefetchd.images.seek.scan import read_scan
-from prefetchd.images.seek.splicer import Splicer
-from prefetchd.images.seek.store import Store
+from prefetchd.images.seek.regions import RegionDecoder
+from prefetchd.images.seek.scan import Points, read_scan
 from tests.support import picture
 
 SAMPLINGS = ("444", "422", "420", "440", "411", "grey")
@@ -135,77 +135,64 @@ def damage(data, rng, header=0):
 
 
 class Fuzz:
-    def __init__(self, kernels, folder, originals):
-        self.kernels, self.folder, self.originals = kernels, folder, originals
+    """`folder` is $XDG_CACHE_HOME."""
+
+    def __init__(self, folder, originals):
+        self.folder, self.originals = folder, originals
         self.counts = collections.Counter()
 
     def run(self, rng):
-        store = Store(self.folder / "store")
-        reader = seeker.Seeker(lambda: self.kernels, store)
         data = rng.choice(self.originals)
         kind = rng.choice((self.damaged_jpeg,) * 3 + (self.damaged_store, self.wrong_points))
         self.counts[kind.__name__] += 1
-        kind(reader, data, rng)
-        store.close()
-        for file in self.folder.glob("store/*"):
+        kind(RegionDecoder(), data, rng)
+        for file in self.folder.glob("prefetchd/seek/*"):
             file.unlink()
 
-    def damaged_jpeg(self, reader, data, rng):
+    def damaged_jpeg(self, decoder, data, rng):
         if rng.random() < 0.3:  # So that the sound file's points are there to be mistaken.
-            self.compare(reader, data, rng)
-        damaged = damage(data, rng, read_scan(data).start)
-        self.counts["damaged_jpeg_spliced"] += self.compare(reader, damaged, rng)
+            self.compare(decoder, data, rng)
+        damaged = damage(data, rng, data.rindex(b"\xff\xda") + 14)
+        self.counts["damaged_jpeg_with_points"] += self.compare(decoder, damaged, rng)
         if scan := read_scan(damaged):  # Also those that the seeker turns away for their size.
-            Splicer(self.kernels, scan, rng.randint(1 + scan.columns // 50, 200)).record()
+            scan.record(rng.randint(1 + scan.columns // 50, 200))
 
-    def damaged_store(self, reader, data, rng):
-        self.compare(reader, data, rng)
-        for file in sorted(self.folder.glob("store/*")):
+    def damaged_store(self, decoder, data, rng):
+        self.compare(decoder, data, rng)
+        for file in sorted(self.folder.glob("prefetchd/seek/*")):
             if rng.random() < 0.6:
                 file.write_bytes(damage(file.read_bytes(), rng))
-        self.counts["damaged_store_spliced"] += self.compare(reader, data, rng)
+        self.counts["damaged_store_with_points"] += self.compare(decoder, data, rng)
 
-    def wrong_points(self, reader, data, rng):
+    def wrong_points(self, decoder, data, rng):
         """No entry that passes its check holds these. Any pixels will do, but no fault."""
-        scan = read_scan(data)
-        splicer = Splicer(self.kernels, scan, rng.randint(1, 6))
-        points = np.frombuffer(splicer.record(), np.uint64).copy()
+        scan, stride = read_scan(data), rng.randint(1, 6)
+        points = np.frombuffer(scan.record(stride).packed, np.uint64).copy()
         for _ in range(rng.choice((1, 10, len(points)))):
             at, flip = rng.randrange(len(points)), points[rng.randrange(len(points))]
             points[at] ^= rng.choice((1 << rng.randrange(64), rng.getrandbits(64), flip))
         rows, columns = random_region(rng, scan.width, scan.height, 1)
         region = range(scan.height)[rows], range(scan.width)[columns]
-        if spliced := splicer.read(points.tobytes(), 1, False, *region):
-            spliced()
+        scan.decode(wrong := Points(stride, points.tobytes()), False, *region)
+        if splice := scan.splice(wrong, 1, *region):
+            decode_jpeg(splice.jpeg, 1, False)
 
-    def compare(self, reader, data, rng):
-        """Whether it was spliced. If so, the ordinary path must succeed, with the same pixels."""
+    def compare(self, decoder, data, rng):
+        """Whether points were used. If so, the ordinary path must succeed, with the same pixels."""
         (self.folder / "image.jpg").write_bytes(data)
         try:
             image = ImageFile(str(self.folder / "image.jpg"))
         except (BadImage, OSError):
             return False
-        reduction, bgr = rng.choice((1, 1, 2, 4, 8)), rng.random() < 0.5
+        reduction, bgr = rng.choice((1, 1, 1, 2, 4, 8)), rng.random() < 0.5
         rows, columns = random_region(rng, image.width, image.height, reduction)
-        spliced = reader.read(image, reduction, bgr, rows, columns)
-        part = spliced() if spliced else None
-        if part is not None:
-            assert np.array_equal(part, image.decode(reduction, bgr)[rows, columns])
-        return part is not None
-
-
-def checked_kernels():
-    os.environ["NUMBA_BOUNDSCHECK"] = "1"
-    from prefetchd.data.kernels.loops.export import LOOPS
-
-    # A stream too short for one word proves that the checks reach the intrinsics.
-    scan = read_scan(encode(picture(8, 8)))
-    arrays = np.frombuffer(scan.data, np.uint8), scan.plan(1), np.empty(2**16, np.uint16)
-    try:
-        LOOPS.record(*arrays, np.empty(64, np.uint8)[:7], np.empty(2, np.int64))
-    except IndexError:
-        return LOOPS
-    sys.exit("Bounds checks are off.")
+        try:
+            with mock.patch.object(image, "decode", side_effect=InterruptedError):
+                part = decoder.read(image, reduction, bgr, rows, columns)()
+        except InterruptedError:
+            return False
+        assert np.array_equal(part, image.decode(reduction, bgr)[rows, columns])
+        return True
 
 
 def main():
@@ -221,7 +208,8 @@ def main():
     originals = [random_jpeg(rng) for _ in range(100)]
     originals += [data for path in options.jpegs if read_scan(data := path.read_bytes())]
     with tempfile.TemporaryDirectory() as folder:
-        fuzz = Fuzz(checked_kernels(), Path(folder), originals)
+        os.environ["XDG_CACHE_HOME"] = folder
+        fuzz = Fuzz(Path(folder), originals)
         for case in range(options.first, options.first + options.cases):
             faulthandler.dump_traceback_later(120, exit=True, file=sys.stdout)
             try:

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from benchmarks.data import SAMPLE
 from benchmarks.failures.watcher import watch
-from benchmarks.harness import compile_kernels
 
 COMMAND = "python -m benchmarks.failures"
 CPUS, TIMED_BATCHES = 2, 3
@@ -152,7 +151,6 @@ def main():
         parser.error(f"There is no {min(unknown)}. Choose from {', '.join(CASES)}.")
     if missing := [path for path in options.coco if not path.exists()]:
         parser.error(f"{missing[0]} does not exist. Name a dataset with --coco FILE PICTURES.")
-    compile_kernels()
     paths = list(map(str, options.coco))
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CPUS])
     print("| Failure | The watcher's limit, MiB | DataLoader | `prefetchd run` | Command |")

@@ -29,7 +29,10 @@ INSTRUCTION_SETS = {
 }
 _VECTOR_SETS = {"x86_64": ["avx2"], "aarch64": ["neon"]}
 # A fused multiply-add rounds differently, and only some processors have one.
-FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
+FLAGS = (
+    *("-std=gnu11", "-O3", "-fno-strict-aliasing"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+)
 _SHARED = ("-shared", "-fPIC", "-fvisibility=hidden", "-s")
 ZIG = (sys.executable, "-m", "ziglang", "cc")
 

@@ -48,7 +48,7 @@ class Environment:
         return self.python("-m", "pip", *arguments)
 
     def pytest(self, *arguments):
-        """Runs tests of this checkout. They have a cache of their own, for their own kernels."""
+        """Runs tests of this checkout. They have a cache of their own."""
         cache = f"cache_dir={self.prefix / 'pytest-cache'}"
         return self.python("-m", "pytest", "-q", "-o", cache, *arguments, cwd=ROOT)
 
@@ -61,9 +61,8 @@ def floors():
     """The oldest version of each dependency that pyproject.toml admits."""
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     hook = settings["tool"]["hatch"]["metadata"]["hooks"]["custom"]
-    needs = hook["dependencies"] + settings["project"]["optional-dependencies"]["fast"]
     oldest = {"opencv-python": hook["oldest-opencv"]}
-    for need in map(Requirement, needs):
+    for need in map(Requirement, hook["dependencies"]):
         (oldest[need.name],) = (rule.version for rule in need.specifier if rule.operator == ">=")
     return oldest
 
@@ -102,4 +101,4 @@ def _build_oldest(prefix):
     pins = (f"{name}=={version}" for name, version in oldest.items())
     tools = "hypothesis", "psutil", "pytest", "pytest-timeout", "pytest-xdist"
     environment.pip("install", "--only-binary", ":all:", opencv, *pins, *tools)
-    environment.pip("install", "--editable", f"{ROOT}[fast]")
+    environment.pip("install", "--editable", ROOT)

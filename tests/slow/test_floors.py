@@ -19,12 +19,13 @@ CORE = [
     "tests/data/test_damage.py",
     "tests/data/test_exports.py",
     "tests/data/test_image_file.py",
-    "tests/data/test_kernels.py",
     "tests/data/test_pixels.py",
     "tests/data/test_seek.py",
     "tests/data/test_shapes.py",
     "tests/data/test_targets.py",
     "tests/data/test_yolo.py",
+    "tests/kernels/test_pixels.py",
+    "tests/kernels/test_scan.py",
 ]
 # Old torchvision lacks the first one's reference, and Pillow cannot write the second's input.
 LEFT_OUT = [

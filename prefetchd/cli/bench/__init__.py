@@ -36,7 +36,6 @@ def bench(
     from prefetchd.cli.bench import report, runner
     from prefetchd.cli.bench.trial import Trial
     from prefetchd.data.image_data import ImageData
-    from prefetchd.data.kernels.start import compile_ahead
     from prefetchd.system.limits import usable_cpus
 
     options = shared.daemon_variables(context)
@@ -46,7 +45,6 @@ def bench(
     workers = max(ranks, workers or int(options.get("PREFETCHD_WORKERS", 0)) or usable_cpus())
     trial = Trial(data._origin, len(data), boxes, size, batch_size, ranks, workers, seconds)
     print(report.describe(trial), file=sys.stderr)
-    compile_ahead()  # Or each run would begin to compile, and be charged the CPU and the memory.
     # prefetchd goes first: it explains a bad file, and a cold page cache is then its loss.
     trials = [trial, replace(trial, loader="DataLoader")]
     results: dict[str, list[runner.Result]] = {each.loader: [] for each in trials}

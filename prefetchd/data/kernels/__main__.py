@@ -1,33 +1,35 @@
-"""`python -m prefetchd.data.kernels` compiles the kernels, unless they are in the cache already."""
+"""`python -m prefetchd.data.kernels` checks the kernels, and prints their instruction set."""
 
 from __future__ import annotations
 
-import os
 import sys
 
-from prefetchd.system import disks, linux
+import numpy as np
+
+from prefetchd.kernels import pixels
+from prefetchd.kernels.build import PLAIN, BuildError
+from prefetchd.kernels.library import instruction_set, using
 
 
-def main(parent: int | None) -> None:
-    if parent:
-        os.setsid()
-        linux.die_with_parent(parent)
-        linux.set_process_name("prefetchd-jit")
-    # Settings meant for the user's own kernels, such as NUMBA_DISABLE_JIT, would break these.
-    for name in [name for name in os.environ if name.startswith("NUMBA_")]:
-        del os.environ[name]
+def main() -> None:
     try:
-        from prefetchd.data.kernels.compiled import Compiled
-        from prefetchd.data.kernels.start import kernels_folder
+        chosen = instruction_set()
+    except (BuildError, OSError) as error:
+        sys.exit(f"prefetchd cannot load its kernels: {error}")
+    with using(PLAIN):
+        expected = _sample()
+    if _sample() != expected:
+        sys.exit(f"The {chosen} kernels differ from the plain ones. Set PREFETCHD_KERNELS=0.")
+    print(f"The kernels work. Instruction set: {chosen}")
 
-        disks.make_private_folder(kernels_folder())
-        Compiled(kernels_folder()).compile()
-    except Exception as error:
-        sys.exit(
-            "prefetchd cannot compile its kernels, so images load more slowly: "
-            f"{type(error).__name__}: {error}"
-        )
+
+def _sample() -> bytes:
+    noise = np.random.default_rng(0).integers(0, 256, (90, 90, 3), np.uint8)
+    out, axis = np.empty((60, 60, 3), np.uint8), pixels.Axis(1.5, 0, 1.5)
+    pixels.resize(axis, axis, False, noise, out)
+    pixels.change_hsv(1, (1.2, 0.8), (0, 0), False, out)
+    return out.tobytes()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else None)
+    main()

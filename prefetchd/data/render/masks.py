@@ -12,10 +12,10 @@ from pycocotools import mask as coco
 
 from prefetchd.data import geometry
 from prefetchd.data.geometry import Affine, Box, Polygon, Rect, bounds, corners
-from prefetchd.data.kernels.start import kernels
-from prefetchd.data.outlines import Outline, Patch, Runs, decode_counts
+from prefetchd.data.outlines import Outline, Patch, Runs
 from prefetchd.data.render.resample import warper
 from prefetchd.data.render.stencil import stencil
+from prefetchd.kernels.pixels import paint_runs
 
 _EMPTY = Patch(0, 0, np.zeros((0, 0), np.uint8))
 _FAR = 4096  # pycocotools walks the whole outline, so one that strays this far is cut first.
@@ -65,17 +65,7 @@ def _filled(polygons: list[NDArray[np.float32]], matrix: Affine, visible: Box) -
         return _EMPTY
     each = coco.frPyObjects(rings, y1 - y0, x1 - x0)
     text = (coco.merge(each) if len(each) > 1 else each[0])["counts"]
-    return Patch(x0, y0, _painted(text, x1 - x0, y1 - y0))
-
-
-def _painted(text: bytes, width: int, height: int) -> NDArray[np.uint8]:
-    """pycocotools' own `decode` relies on behaviour that NumPy has deprecated."""
-    if compiled := kernels():
-        mask = np.zeros((height, width, 1), np.uint8)
-        compiled.paint_runs(np.frombuffer(text, np.uint8), mask)
-        return mask[..., 0]
-    counts = np.array(decode_counts(text.decode()), np.uint32)
-    return np.asarray(cv2.transpose(_columns(Runs(width, height, counts))), np.uint8)
+    return Patch(x0, y0, paint_runs(text, x1 - x0, y1 - y0))
 
 
 def _columns(runs: Runs) -> NDArray[np.uint8]:

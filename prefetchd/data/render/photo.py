@@ -8,8 +8,7 @@ from functools import partial
 from msgspec import Struct
 
 from prefetchd.data.geometry import EPSILON, Affine, Polygon, Rect, bounds
-from prefetchd.data.render.resample import OVERSAMPLING, resampler, spans, steps
-from prefetchd.data.render.shrinking import Resample
+from prefetchd.data.render.resample import OVERSAMPLING, Resample, resampler, spans, steps
 from prefetchd.images.image_file import Decode, ImageFile, Pixels, Read
 from prefetchd.producer import retrying
 
@@ -23,6 +22,7 @@ class _Use(Struct, frozen=True):
     back: Affine
     seen: Rect
     antialias: bool
+    cubic: bool
 
 
 class Photo:
@@ -52,9 +52,11 @@ class Photo:
             self._image = retrying(self._open)
         return self._image
 
-    def plan(self, matrix: Affine, window: Polygon, antialias: bool, bgr: bool) -> Paint:
+    def plan(
+        self, matrix: Affine, window: Polygon, antialias: bool, cubic: bool, bgr: bool
+    ) -> Paint:
         back, self._bgr = Affine(*self.image.turn).then(matrix).inverse(), bgr
-        self._uses.append(_Use(back, bounds(back.map(window)), antialias))
+        self._uses.append(_Use(back, bounds(back.map(window)), antialias, cubic))
         return partial(self._paint, len(self._uses) - 1)
 
     def prepare(self) -> None:
@@ -75,7 +77,7 @@ class Photo:
         for number, (use, y0, y1, x0, x1) in enumerate(each):
             back = use.back.then(Affine.scale(shrunk, shrunk)) if reduction > 1 else use.back
             resample = resampler(
-                (y1 - y0, x1 - x0), reduction, back.shifted(-x0, -y0), use.antialias
+                (y1 - y0, x1 - x0), reduction, back.shifted(-x0, -y0), use.antialias, use.cubic
             )
             part = slice(y0 - top, y1 - top), slice(x0 - left, x1 - left)
             self._unpainted[number] = part, resample

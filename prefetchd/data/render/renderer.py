@@ -42,6 +42,7 @@ class Renderer(Struct, frozen=True):
 
     fill: int
     bgr: bool
+    cubic: bool = False
     antialias: bool = True
     early: bool = False  # Whether this is painted while other samples are still to be planned.
 
@@ -76,14 +77,14 @@ class Renderer(Struct, frozen=True):
         size = x1 - x0, y1 - y0
         slanted = None if geometry.is_rectangle(window) else window
         inside = Affine.shift(-x0, -y0).map(slanted) if slanted else corners((0, 0, *size))
-        own = _View(scene.matrix.then(view.matrix).shifted(-x0, -y0), inside, size)
-        return _Stroke(box, slanted, self._picture(scene.picture, own))
+        inner = _View(scene.matrix.then(view.matrix).shifted(-x0, -y0), inside, size)
+        return _Stroke(box, slanted, self._picture(scene.picture, inner))
 
     def _picture(self, picture: Picture, view: _View) -> Paint:
         match picture:
             case Shot(Photo() as photo):
                 photo = photo.afresh() if self.early else photo
-                return photo.plan(view.matrix, view.window, self.antialias, self.bgr)
+                return photo.plan(view.matrix, view.window, self.antialias, self.cubic, self.bgr)
             case Shot(np.ndarray() as rgb):
                 return lambda out: self._resample(self._ordered(rgb), view, out)
             case Shot(Scene() as scene):
@@ -146,8 +147,8 @@ class Renderer(Struct, frozen=True):
         back = view.matrix.inverse()
         rows, columns = spans(bounds(back.map(view.window)), pixels.shape[1], pixels.shape[0])
         back = back.shifted(-columns.start, -rows.start)
-        own = pixels[rows, columns]
-        resampler((own.shape[0], own.shape[1]), 1, back, self.antialias)(own, out)
+        part = pixels[rows, columns]
+        resampler(part.shape[:2], 1, back, self.antialias, self.cubic)(part, out)
 
     def _ordered(self, rgb: Pixels) -> Pixels:
         return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8) if self.bgr else rgb

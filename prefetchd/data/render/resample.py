@@ -1,13 +1,15 @@
 """Resamples decoded pixels through a matrix, straight into their place.
 
-What shrinks and stays upright goes through the triangle filter of Pillow's resize. The rest
-goes to OpenCV's bilinear warp, which does not antialias. A small blur first, sized so that the two
-together spread as widely as that triangle, gives nearly the same result.
+What stays upright goes through the filters of Pillow's resize. The rest goes to OpenCV's warp,
+which does not antialias. A small blur first, sized so that the two together spread as widely as
+Pillow's triangle, gives nearly the same result.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cv2
@@ -15,13 +17,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.geometry import EPSILON, Affine, Rect
-from prefetchd.data.render.shrinking import Axis, Resample, shrinker
 from prefetchd.images.image_file import Pixels
+from prefetchd.kernels.pixels import Axis, resize
+
+Resample = Callable[[Pixels, Pixels], None]
+"""Fills the second image from the first."""
 
 OVERSAMPLING = 2
 """Antialiasing keeps this many pixels for each output pixel. At 1, fine detail is 5 levels off."""
 _LEAST_REACH = 1.03  # Of a filter that is worth applying.
-_BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
 def into(out: Pixels, written: Any) -> None:
@@ -40,21 +44,24 @@ def spans(seen: Rect, width: int, height: int) -> tuple[slice, slice]:
     return _span(seen[1], seen[3], height), _span(seen[0], seen[2], width)
 
 
-def resampler(shape: tuple[int, int], reduction: int, back: Affine, antialias: bool) -> Resample:
+def resampler(
+    shape: tuple[int, int], reduction: int, back: Affine, antialias: bool, cubic: bool = False
+) -> Resample:
     """`back` maps the output into pixels of `shape`, each a mean of `reduction`² originals."""
-    if not antialias:
-        return warper(back)
-    across, down = steps(back)
+    across, down = steps(back) if antialias else (1, 1)
     if min(across, down) >= 2 * OVERSAMPLING and min(shape) >= 2:
         halved = shape[0] // 2, shape[1] // 2  # Halving is far cheaper than a wide filter.
-        rest = resampler(halved, 2 * reduction, back.then(Affine.scale(0.5, 0.5)), antialias)
+        rest = resampler(halved, 2 * reduction, back.then(Affine.scale(0.5, 0.5)), True, cubic)
         return lambda pixels, out: rest(_halved(pixels), out)
     across, down = _reach(across, reduction), _reach(down, reduction)
     if max(across, down) < _LEAST_REACH:
-        return warper(back)
-    if not (back.b or back.d):
-        return shrinker(Axis(back.a, back.c, across), Axis(back.e, back.f, down))
-    warp, blurs = warper(back), (_blur(across), _blur(down))
+        across = down = 1
+    if not (back.b or back.d or back.is_identity()):
+        return partial(resize, Axis(back.a, back.c, across), Axis(back.e, back.f, down), cubic)
+    warp = warper(back, cubic)
+    if across == down == 1:
+        return warp
+    blurs = _blur(across), _blur(down)
 
     def blur_and_warp(pixels: Pixels, out: Pixels) -> None:
         blurred = cv2.sepFilter2D(pixels, -1, *blurs, borderType=cv2.BORDER_REPLICATE)
@@ -63,10 +70,11 @@ def resampler(shape: tuple[int, int], reduction: int, back: Affine, antialias: b
     return blur_and_warp
 
 
-def warper(back: Affine) -> Resample:
-    """Bilinear, for any matrix and any number of channels."""
+def warper(back: Affine, cubic: bool = False) -> Resample:
+    """Interpolate without antialiasing, for any matrix and any number of channels."""
     a, b, c, d, e, f = back  # OpenCV puts whole coordinates at pixels' centres.
     matrix = np.array(((a, b, (a + b) / 2 + c - 0.5), (d, e, (d + e) / 2 + f - 0.5)), np.float64)
+    flags = (cv2.INTER_CUBIC if cubic else cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
     unmoved = back.is_identity()
 
     def warp(pixels: Pixels, out: Pixels) -> None:
@@ -74,7 +82,7 @@ def warper(back: Affine) -> Resample:
             out[:] = pixels
         else:
             size = out.shape[1], out.shape[0]
-            into(out, cv2.warpAffine(pixels, matrix, size, out, _BILINEAR, cv2.BORDER_REPLICATE))
+            into(out, cv2.warpAffine(pixels, matrix, size, out, flags, cv2.BORDER_REPLICATE))
 
     return warp
 

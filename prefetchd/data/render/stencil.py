@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.geometry import EPSILON, Box, Polygon, half_planes
-from prefetchd.data.kernels.start import kernels
-from prefetchd.data.render.resample import into
 from prefetchd.images.image_file import Pixels
+from prefetchd.kernels.pixels import paste_window
 
 
 def stencil(window: Polygon, box: Box) -> NDArray[np.uint8]:
@@ -34,11 +32,7 @@ def stencil(window: Polygon, box: Box) -> NDArray[np.uint8]:
 
 def paste(source: Pixels, window: Polygon, box: Box, out: Pixels) -> None:
     """Copy what the stencil sets. Both images are of the size of `box`."""
-    if compiled := kernels(source, out):
-        sides = [number for side in _sides(window, box[0]) for number in side]
-        compiled.paste(source, out, np.array([box[1] + 0.5, *sides], np.float64))
-    else:
-        into(out, cv2.copyTo(source, stencil(window, box), out))
+    paste_window(source, _sides(window, box[0]), box[1] + 0.5, out)
 
 
 def _sides(window: Polygon, left: int) -> list[tuple[float, float, float]]:

@@ -12,32 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.data.geometry import Box
-from prefetchd.data.kernels.formulas import changed_hsv, hsv_change
-from prefetchd.data.kernels.start import kernels
 from prefetchd.data.render.resample import into
 from prefetchd.images.image_file import Pixels
+from prefetchd.kernels.pixels import change_hsv
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _LEVELS = np.arange(256)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 _NOISE_MEAN, _NOISE_STD = np.array([124.2, 116.8, 104.0], np.float32), np.float32(57.6)
-_BAND = 2**14  # Pixels at a time, so that the passes over them stay in the processor's cache.
 
 
 def hsv(
     turn: int, gains: tuple[float, float], offsets: tuple[int, int], pixels: Pixels, bgr: bool
 ) -> None:
     """Turn the hue, in OpenCV's units of 2°. Scale, then shift, saturation and value."""
-    change = hsv_change(turn / 30, gains, offsets, bgr)
-    if compiled := kernels(pixels):
-        compiled.hsv(pixels, change)
-        return
-    band = max(1, _BAND // pixels.shape[1])
-    for top in range(0, len(pixels), band):
-        part = pixels[top : top + band]
-        red, green, blue = cv2.split(part)
-        planes = [plane.astype(np.uint8) for plane in changed_hsv(red, green, blue, change)]
-        into(part, cv2.merge(planes, part))
+    change_hsv(turn / 30, gains, offsets, bgr, pixels)
 
 
 def brightness(factor: float, pixels: Pixels, bgr: bool) -> None:

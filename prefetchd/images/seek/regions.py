@@ -2,34 +2,71 @@
 
 from __future__ import annotations
 
-from prefetchd.data.kernels.start import is_off, kernels
-from prefetchd.images.image_file import Decode, ImageFile, Pixels
-from prefetchd.images.seek.seeker import Seeker
-from prefetchd.images.seek.store import Store, seek_folder
+import cv2
+import numpy as np
 
-SWITCH = "PREFETCHD_SEEK_POINTS"
+from prefetchd.images.image_file import Decode, ImageFile, Pixels, decode_jpeg
+from prefetchd.images.seek.scan import Points, Scan, read_scan
+from prefetchd.images.seek.seeker import SWITCH, Seeker, is_worth_decoding
+from prefetchd.images.seek.store import Store, seek_folder
+from prefetchd.kernels.library import is_off
 
 
 class RegionDecoder:
     """Decodes a part of an image, from its seek points where that is quicker.
 
-    A template makes one before it forks. `crops` says whether parts will be asked for.
+    A template makes one before it forks.
     """
 
-    def __init__(self, crops: bool) -> None:
-        wanted = crops and not is_off(SWITCH)
-        self._seeker = Seeker(kernels, Store(seek_folder())) if wanted else None
+    def __init__(self, crops: bool = True) -> None:
+        self._seeker = Seeker(Store(seek_folder()))
+        self._seeks = crops and not is_off(SWITCH)
+        self._kernels_decode = _kernels_agree_with_opencv()
 
     def read(
         self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
     ) -> Decode:
-        """A large file is spliced only when its turn comes, so that a batch holds one at a time."""
-        seeker, region = self._seeker, (image, reduction, bgr, rows, columns)
-        early = seeker.read(*region) if seeker and image.is_in_memory else None
+        """A large file is read only when its turn comes, so that a batch holds one at a time."""
+        down = range(-(-image.height // reduction))[rows]
+        across = range(-(-image.width // reduction))[columns]
+        is_rectangle = down and across and down.step == across.step == 1
+        if not (self._seeks and image.is_ordinary_jpeg and is_rectangle):
+            return lambda: image.decode(reduction, bgr)[rows, columns]
+        early = self._find(image, reduction) if image.is_in_memory else None
 
         def decode() -> Pixels:
-            spliced = seeker.read(*region) if seeker and not image.is_in_memory else early
-            part = spliced() if spliced else None
+            found = early if image.is_in_memory else self._find(image, reduction)
+            part = found[0].decode(found[1], bgr, down, across) if found else None
+            if part is None:
+                part = self._spliced(image, reduction, bgr, down, across)
             return image.decode(reduction, bgr)[rows, columns] if part is None else part
 
         return decode
+
+    def _find(self, image: ImageFile, reduction: int) -> tuple[Scan, Points] | None:
+        """Return what the kernels need to decode the image themselves, if they should."""
+        scan = read_scan(image.data()) if self._kernels_decode and reduction == 1 else None
+        points = self._seeker.points(scan) if scan and is_worth_decoding(scan) else None
+        return (scan, points) if scan and points else None
+
+    def _spliced(
+        self, image: ImageFile, reduction: int, bgr: bool, rows: range, columns: range
+    ) -> Pixels | None:
+        if not (splice := self._seeker.splice(image.data(), reduction, rows, columns)):
+            return None
+        jpeg, x, y = splice
+        pixels = decode_jpeg(jpeg, reduction, bgr)
+        return None if pixels is None else pixels[y : y + len(rows), x : x + len(columns)]
+
+
+def _kernels_agree_with_opencv() -> bool:
+    """Say whether OpenCV has libjpeg-turbo's pixels. Some are built with another libjpeg."""
+    noise = np.random.default_rng(0).integers(0, 256, (19, 21, 3), np.uint8)
+    for sampling in (0x111111, 0x211111, 0x221111):
+        options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling]
+        scan = read_scan(data := cv2.imencode(".jpg", noise, options)[1].tobytes())
+        ours = scan.decode(scan.record(1), True, range(19), range(21)) if scan else None
+        theirs = decode_jpeg(data, 1, True)
+        if ours is None or theirs is None or (ours != theirs).any():
+            return False
+    return True

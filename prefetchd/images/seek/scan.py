@@ -1,27 +1,38 @@
-"""Reads how a baseline JPEG's one scan is laid out, and writes the header for a part of it."""
+"""One baseline JPEG's scan: records its seek points, and decodes or splices a region from them."""
 
 from __future__ import annotations
 
-import functools
-import struct
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from prefetchd.data.kernels.interface import FIRST_AC, MCU_BYTES, TABLES, Numbers
+from prefetchd.kernels.library import call
 
-_MAX_BYTES = 2**27 - MCU_BYTES  # A point has 30 bits for its position.
-_MAX_SIDE = 65500  # libjpeg refuses more, though it would take a part.
-_MAX_BLOCKS, _DC_SIZES = 10, 12
-_FRAMES, _HUFFMAN, _START_OF_SCAN, _INTERVAL = (0xC0, 0xC1), 0xC4, 0xDA, 0xDD
-_PASSED_ON = frozenset((0xDB, 0xFE, *range(0xE0, 0xF0)))  # Quantisation, comments, applications.
-_NO_RESTARTS = struct.pack(">BBHH", 0xFF, _INTERVAL, 4, 0)
+_MCU_GROWTH = 40  # Bytes. Splicing may code an MCU's ten DC values again, each 4 bytes longer.
+_ADDED_BYTES = 2**14  # More than a splice adds before and after its scan.
 
 
-@dataclass(slots=True)
-class Scan:
-    """An MCU is `mcu_width` by `mcu_height` pixels, and there are `columns` by `rows` of them."""
+class Points(NamedTuple):
+    """Where each `stride`th MCU of each row begins. `c/scan.h` has the format of `packed`."""
+
+    stride: int
+    packed: bytes
+
+
+class Splice(NamedTuple):
+    """A smaller JPEG, in whose picture the wanted region begins at `x` and `y`."""
+
+    jpeg: bytes
+    x: int
+    y: int
+
+
+class Scan(NamedTuple):
+    """An MCU is `mcu_width` by `mcu_height` pixels, and there are `columns` by `rows` of them.
+
+    `decodable` is true for the usual kinds of JPEG, which `decode` takes.
+    """
 
     data: bytes
     width: int
@@ -30,144 +41,63 @@ class Scan:
     mcu_height: int
     columns: int
     rows: int
-    interval: int  # MCUs from one restart to the next.
-    blocks: tuple[int, ...]  # For each block of an MCU: its component, DC table and AC table.
-    offsets: list[int]  # By table: where `data` defines it, or 0 if no block uses it.
-    spares: list[int]  # By DC table: see `_extended`.
-    extended_tables: bytes
-    size_at: int
-    header_at: int
-    start: int
+    decodable: bool
 
-    def plan(self, stride: int) -> Numbers:
-        """What the kernels need, with a point every `stride` MCUs."""
-        layout = self.start, self.columns, self.rows, self.interval, stride
-        return np.array([*layout, *self.offsets, *self.blocks], np.int64)
+    def record(self, stride: int) -> Points:
+        """Find the points. None are packed if the scan is flawed."""
+        points = np.empty(self.rows * -(-self.columns // stride) + 1, np.int64)
+        flawed = call("record_points", self.data, len(self.data), stride, points, points.nbytes)
+        return Points(stride, b"" if flawed else points.tobytes())
 
-    def header(self, width: int, height: int) -> bytes:
-        """The file's own, so that libjpeg judges both alike, with later segments overriding it."""
-        return b"".join(
-            (
-                self.data[: self.size_at],
-                struct.pack(">HH", height, width),
-                self.data[self.size_at + 4 : self.header_at],
-                self.extended_tables,
-                _NO_RESTARTS,
-                self.data[self.header_at : self.start],
-            )
-        )
+    def decode(
+        self, points: Points, bgr: bool, rows: range, columns: range
+    ) -> NDArray[np.uint8] | None:
+        """Return that region at full scale, as libjpeg-turbo decodes it, or None if it cannot."""
+        pixels = np.empty((len(rows), len(columns), 3), np.uint8)
+        region = columns.start, rows.start, columns.stop, rows.stop
+        failed = call("decode_region", *self._with(points), *region, bgr, pixels, 3 * len(columns))
+        return None if failed else pixels
+
+    def splice(self, points: Points, reduction: int, rows: range, columns: range) -> Splice | None:
+        """Return a JPEG with that region of the picture at `reduction`, or None for bad points."""
+        left, right = self._columns_to_splice(columns, reduction, points.stride)
+        top, bottom = _cover(rows, self.mcu_height, reduction, self.rows)
+        # Each row and each restart marker opens a run, whose first MCU grows. Stuffing may double.
+        runs = (bottom - top) * (right - left)
+        jpeg = np.empty(2 * (len(self.data) + runs * _MCU_GROWTH) + _ADDED_BYTES, np.uint8)
+        length = call("splice_jpeg", *self._with(points), left, top, right, bottom, jpeg, len(jpeg))
+        if length < 0:
+            return None
+        x = columns.start - left * self.mcu_width // reduction
+        return Splice(jpeg[:length].tobytes(), x, rows.start - top * self.mcu_height // reduction)
+
+    def _with(self, points: Points) -> tuple[bytes | int, ...]:
+        return self.data, len(self.data), points.stride, points.packed, len(points.packed)
+
+    def _columns_to_splice(self, columns: range, reduction: int, stride: int) -> tuple[int, int]:
+        left, right = _cover(columns, self.mcu_width, reduction, self.columns)
+        # libjpeg does not interpolate the colour of a picture that comes out 4 pixels wide or less.
+        while self._width_between(left, right) <= 4 * reduction and right - left < self.columns:
+            left, right = max(left - 1, 0), min(right + 1, self.columns)
+        # Walking over an MCU costs two fifths of decoding it, so a near point is worth going to.
+        further = min(right + -right % stride, self.columns)
+        return left, further if 5 * (further - right) < 2 * (right % stride) else right
+
+    def _width_between(self, left: int, right: int) -> int:
+        return min(right * self.mcu_width, self.width) - left * self.mcu_width
 
 
 def read_scan(data: bytes) -> Scan | None:
-    """None unless the file is 8-bit, sequential and Huffman-coded, with one scan for everything."""
-    if not data.startswith(b"\xff\xd8") or len(data) > _MAX_BYTES:
-        return None
-    at, frame_at, interval = 2, 0, 0
-    defined: dict[int, int] = {}
-    while at + 4 <= len(data):
-        opening, marker, length = struct.unpack_from(">BBH", data, at)
-        end = at + 2 + length
-        if opening != 0xFF or length < 2 or end > len(data):
-            break
-        if marker == _START_OF_SCAN and frame_at:
-            return _scan(data, frame_at, at, end, interval, defined)
-        if marker in _FRAMES and not frame_at and length in (11, 17):
-            frame_at = at + 4
-        elif marker == _INTERVAL and length == 4:
-            interval = int.from_bytes(data[at + 4 : end], "big")
-        elif marker == _HUFFMAN:
-            if not _note_tables(data, at + 4, end, defined):
-                break
-        elif marker not in _PASSED_ON:
-            break
-        at = end
-    return None
+    """Return None unless the file is 8-bit, sequential and Huffman-coded, with a single scan."""
+    layout = np.empty(7, np.int64)
+    failed = call("read_layout", data, len(data), layout)
+    return None if failed else Scan._make((data, *layout.tolist()))
 
 
-def _note_tables(data: bytes, at: int, end: int, defined: dict[int, int]) -> bool:
-    """Add one segment's tables to `defined`. False unless they fill it exactly."""
-    while at + 17 <= end and not data[at] & ~0x13:
-        defined[(data[at] >> 4) * FIRST_AC + (data[at] & 3)] = at + 1
-        at += 17 + sum(data[at + 1 : at + 17])
-    return at == end
+def _cover(pixels: range, mcu_size: int, reduction: int, count: int) -> tuple[int, int]:
+    """Return the MCUs, of `count` along one axis, that decide those pixels.
 
-
-def _scan(
-    data: bytes, frame_at: int, header_at: int, start: int, interval: int, defined: dict[int, int]
-) -> Scan | None:
-    precision, height, width, count = struct.unpack_from(">BHHB", data, frame_at)
-    mcu = _mcu(data[frame_at + 6 : frame_at + 6 + 3 * count], data[header_at + 4 : start])
-    if precision != 8 or not (0 < width <= _MAX_SIDE and 0 < height <= _MAX_SIDE) or not mcu:
-        return None
-    offsets, spares, tables = [0] * TABLES, [0] * FIRST_AC, b""
-    for table in mcu.tables:
-        if not (at := defined.get(table)):
-            return None
-        offsets[table] = at
-        if table < FIRST_AC:
-            if not (extended := _extended(table, data[at : at + 16 + sum(data[at : at + 16])])):
-                return None
-            spares[table], tables = extended[0], tables + extended[1]
-    columns, rows = -(-width // mcu.width), -(-height // mcu.height)
-    return Scan(
-        data=data,
-        width=width,
-        height=height,
-        mcu_width=mcu.width,
-        mcu_height=mcu.height,
-        columns=columns,
-        rows=rows,
-        interval=interval or columns * rows,
-        blocks=mcu.blocks,
-        offsets=offsets,
-        spares=spares,
-        extended_tables=tables,
-        size_at=frame_at + 1,
-        header_at=header_at,
-        start=start,
-    )
-
-
-class _Mcu(NamedTuple):
-    width: int
-    height: int
-    blocks: tuple[int, ...]
-    tables: tuple[int, ...]
-
-
-@functools.lru_cache(maxsize=64)
-def _mcu(components: bytes, header: bytes) -> _Mcu | None:
-    """From the frame's list of components, and the scan's header, which must name them all."""
-    names = components[::3]
-    count = len(set(names))
-    if count not in (1, 3) or (len(components), len(header)) != (3 * count, 2 * count + 4):
-        return None
-    if header[0] != count or header[1:-3:2] != names:
-        return None
-    # A lone component is coded block by block, whatever sampling it declares.
-    samplings = [divmod(byte, 16) for byte in components[1::3]] if count > 1 else [(1, 1)]
-    blocks: list[int] = []
-    for component, (across, down) in enumerate(samplings):
-        dc, ac = divmod(header[2 + 2 * component], 16)
-        if max(dc, ac) >= FIRST_AC or not across * down:
-            return None
-        blocks += [component, dc, FIRST_AC + ac] * (across * down)
-    if len(blocks) > 3 * _MAX_BLOCKS:
-        return None
-    width, height = (8 * max(factors) for factors in zip(*samplings, strict=True))
-    return _Mcu(width, height, tuple(blocks), tuple({*blocks[1::3], *blocks[2::3]}))
-
-
-@functools.lru_cache(maxsize=1024)
-def _extended(number: int, table: bytes) -> tuple[int, bytes] | None:
-    """A DC table with a 16-bit code added for each size of value: the first, and the segment.
-
-    An optimised table lacks the sizes that its file never needed, and a splice may need any. Codes
-    are given out shortest first, so adding to the longest changes no other. No code may be all
-    ones, so every table leaves a gap there, and a gap of 12 bits or fewer has room for these.
+    Subsampled colour is interpolated from its neighbours, so the outermost pixel of a part is off.
     """
-    first = sum(count << 15 - shorter for shorter, count in enumerate(table[:16]))
-    if first + _DC_SIZES >= 2**16 or len(table) - 16 + _DC_SIZES > 255:
-        return None
-    body = bytes((number, *table[:15], table[15] + _DC_SIZES, *table[16:], *range(_DC_SIZES)))
-    return first, struct.pack(">BBH", 0xFF, _HUFFMAN, 2 + len(body)) + body
+    margin, size = int(mcu_size > 8), mcu_size // reduction
+    return max((pixels.start - margin) // size, 0), min(-(-(pixels.stop + margin) // size), count)

@@ -1,62 +1,77 @@
-"""Decides whether a region is worth splicing, and finds or records the points to do it with."""
+"""Finds or records a JPEG's seek points, and uses them where that saves time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
 
-from prefetchd.data.kernels.interface import Kernels
-from prefetchd.images.image_file import ImageFile
-from prefetchd.images.seek.scan import Scan, read_scan
-from prefetchd.images.seek.splicer import Spliced, Splicer
+from prefetchd.images.seek.scan import Points, Scan, Splice, read_scan
 from prefetchd.images.seek.store import OVERHEAD, Store
+from prefetchd.kernels.build import PLAIN
+from prefetchd.kernels.library import instruction_set
 
+SWITCH = "PREFETCHD_SEEK_POINTS"
 SHARE = 0.045
 """Of a file's size, the most that its points take on disk."""
+LARGEST_PART = 0.8
+"""Of the image, the most that is spliced. Beyond it, splicing costs more than it saves."""
+LEAST_SPARED = 20_000
+"""The pixels whose decoding pays for the fixed cost of using points."""
 _CLOSEST = 32  # Pixels between points. Any closer gains nothing.
-LARGEST_PART = 0.8  # Of the image. Beyond it, splicing costs more than it saves.
-LEAST_SPARED = 20_000  # Pixels, whose decoding pays for the fixed cost of a splice.
 
 
 class Seeker:
-    def __init__(self, kernels: Callable[[], Kernels | None], store: Store) -> None:
-        self._kernels, self._store = kernels, store
+    """Gives regions of JPEG files, from their bytes.
 
-    def read(
-        self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
-    ) -> Spliced | None:
-        """As `RegionDecoder.read`, or None where the ordinary path is needed or quicker."""
-        down = range(-(-image.height // reduction))[rows]
-        across = range(-(-image.width // reduction))[columns]
-        if not (image.is_ordinary_jpeg and down and across and down.step == across.step == 1):
-            return None
-        whole, part = image.width * image.height, len(down) * len(across) * reduction**2
-        if part >= whole or whole <= LEAST_SPARED:
-            return None
-        # A region too large to gain has the points recorded all the same, for the next epoch's.
-        splicer = self._splicer(image)
-        points = splicer and self._points(splicer)
-        if not splicer or not points or part > min(LARGEST_PART * whole, whole - LEAST_SPARED):
-            return None
-        return splicer.read(points, reduction, bgr, down, across)
+    A region's `rows` and `columns` have a step of 1. Each method records the file's points if the
+    store lacks them. None stands for a file that is flawed, unusual, or better decoded whole.
+    """
 
-    def _splicer(self, image: ImageFile) -> Splicer | None:
-        if not (kernels := self._kernels()) or not (scan := read_scan(image.data())):
-            return None
-        replaced = (scan.width, scan.height) != (image.width, image.height)
-        stride = _stride(scan)
-        return None if replaced or not stride else Splicer(kernels, scan, stride)
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
-    def _points(self, splicer: Splicer) -> bytes | None:
-        key = splicer.key()
-        points = self._store.get(key)
-        if points is None and self._store.has_room():
-            points = splicer.record()
-            self._store.put(key, points)  # A flawed file's are empty, so it is not tried again.
-        return points
+    def learn(self, data: bytes) -> bool:
+        """Record a file's points ahead of their use. Return whether it has any."""
+        return bool((scan := read_scan(data)) and self.points(scan))
+
+    def decode(
+        self, data: bytes, bgr: bool, rows: range, columns: range
+    ) -> NDArray[np.uint8] | None:
+        """Return the region at full scale, [h, w, 3], with the pixels of libjpeg-turbo."""
+        scan = read_scan(data)
+        points = self.points(scan) if scan and is_worth_decoding(scan) else None
+        return scan.decode(points, bgr, rows, columns) if scan and points else None
+
+    def splice(self, data: bytes, reduction: int, rows: range, columns: range) -> Splice | None:
+        """Return a smaller JPEG that holds the region of the picture at `reduction`."""
+        if not (scan := read_scan(data)):
+            return None
+        whole, part = scan.width * scan.height, len(rows) * len(columns) * reduction**2
+        gains = 0 < part <= min(LARGEST_PART * whole, whole - LEAST_SPARED)
+        points = self.points(scan) if gains else None
+        return scan.splice(points, reduction, rows, columns) if points else None
+
+    def points(self, scan: Scan) -> Points | None:
+        """Return a scan's points. With a full store they are recorded for each use, which pays."""
+        if not (stride := _stride(scan)):
+            return None
+        key = xxhash.xxh3_128_digest(scan.data, stride)
+        if (packed := self._store.get(key)) is None:
+            packed = scan.record(stride).packed
+            if self._store.has_room():
+                self._store.put(key, packed)  # A flawed file's are empty, so it is not tried again.
+        return Points(stride, packed) if packed else None
+
+
+def is_worth_decoding(scan: Scan) -> bool:
+    """Say whether the kernels can decode this file, and sooner than libjpeg-turbo."""
+    is_large = scan.width * scan.height > LEAST_SPARED
+    return scan.decodable and is_large and instruction_set() != PLAIN
 
 
 def _stride(scan: Scan) -> int | None:
-    """MCUs between points: as few as the file's share allows. None if that is not one a row."""
+    """Return the fewest MCUs between points that the file's share allows, if that is one a row."""
     in_a_row = (int(SHARE * len(scan.data) - OVERHEAD) // 8 - 1) // scan.rows
     if in_a_row < 1:
         return None

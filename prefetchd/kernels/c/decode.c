@@ -1,0 +1,181 @@
+// Decodes a region of a JPEG from its seek points, to the very pixels that libjpeg-turbo gives.
+#include "planes.h"
+#include "rgb.h"
+
+enum {
+    BAND_PIXELS = 1 << 21,  // The most that are decoded at once, which bounds the planes' memory.
+    SLACK = 64,             // Bytes after a row that a vector loop may read.
+};
+
+typedef struct {
+    int64_t left, top, right, bottom;  // In pixels.
+    uint8_t *out;
+    int64_t pitch;
+    bool bgr;
+} Region;
+
+#if AVX2
+INLINE void convert_words(__m256i luma, __m256i cb, __m256i cr, __m256i rgb[3]) {
+    const __m256i half = _mm256_set1_epi32(1 << 15), centre = _mm256_set1_epi16(128);
+    const __m256i greens = _mm256_set1_epi32((65536 - 46802) << 16 | (uint16_t)-22554);
+    cb = _mm256_sub_epi16(cb, centre), cr = _mm256_sub_epi16(cr, centre);
+    __m256i low = _mm256_add_epi32(_mm256_madd_epi16(_mm256_unpacklo_epi16(cb, cr), greens), half);
+    __m256i high = _mm256_add_epi32(_mm256_madd_epi16(_mm256_unpackhi_epi16(cb, cr), greens), half);
+    __m256i green = _mm256_packs_epi32(_mm256_srai_epi32(low, 16), _mm256_srai_epi32(high, 16));
+    // These factors, of 15 bits, round as those of 16 do for each of the 256 values.
+    __m256i red = _mm256_mulhrs_epi16(cr, _mm256_set1_epi16((91881 - 65536) / 2));
+    __m256i blue = _mm256_mulhrs_epi16(cb, _mm256_set1_epi16((116130 - 65536) / 2));
+    rgb[0] = _mm256_add_epi16(_mm256_add_epi16(luma, cr), red);
+    rgb[1] = _mm256_add_epi16(_mm256_sub_epi16(luma, cr), green);
+    rgb[2] = _mm256_add_epi16(_mm256_add_epi16(luma, cb), blue);
+}
+#elif NEON
+INLINE void convert_words(uint8x8_t lumas, uint8x8_t cbs, uint8x8_t crs, uint8x8_t rgb[3]) {
+    int16x8_t luma = vreinterpretq_s16_u16(vmovl_u8(lumas));
+    int16x8_t cb = vreinterpretq_s16_u16(vsubl_u8(cbs, vdup_n_u8(128)));
+    int16x8_t cr = vreinterpretq_s16_u16(vsubl_u8(crs, vdup_n_u8(128)));
+    int32x4_t low = vmlal_n_s16(vmull_n_s16(vget_low_s16(cb), -22554), vget_low_s16(cr), 18734);
+    int32x4_t high = vmlal_n_s16(vmull_n_s16(vget_high_s16(cb), -22554), vget_high_s16(cr), 18734);
+    int16x8_t green = vcombine_s16(vrshrn_n_s32(low, 16), vrshrn_n_s32(high, 16));
+    rgb[0] = vqmovun_s16(vaddq_s16(vaddq_s16(luma, cr), vqrdmulhq_n_s16(cr, (91881 - 65536) / 2)));
+    rgb[1] = vqmovun_s16(vaddq_s16(vsubq_s16(luma, cr), green));
+    rgb[2] = vqmovun_s16(vaddq_s16(vaddq_s16(luma, cb), vqrdmulhq_n_s16(cb, (116130 - 65536) / 2)));
+}
+#endif
+
+// JFIF's conversion from YCbCr, in 65536ths. A vector loop's last step overlaps the one before.
+static void convert_row(const uint8_t *luma, const uint8_t *cb, const uint8_t *cr, int64_t count,
+                        bool bgr, uint8_t *out) {
+    int64_t x = 0;
+#if AVX2
+    for (const __m256i zero = _mm256_setzero_si256(); x < count && count >= 32; x += 32) {
+        x = MIN(x, count - 32);
+        __m256i y = load32(luma + x), u = load32(cb + x), v = load32(cr + x), low[3], high[3];
+        convert_words(_mm256_unpacklo_epi8(y, zero), _mm256_unpacklo_epi8(u, zero),
+                      _mm256_unpacklo_epi8(v, zero), low);
+        convert_words(_mm256_unpackhi_epi8(y, zero), _mm256_unpackhi_epi8(u, zero),
+                      _mm256_unpackhi_epi8(v, zero), high);
+        for (int n = 0; n < 3; n++) low[n] = _mm256_packus_epi16(low[n], high[n]);
+        store_pixels(out + 3 * x, bgr ? low[2] : low[0], low[1], bgr ? low[0] : low[2]);
+    }
+#elif NEON
+    for (; x < count && count >= 8; x += 8) {
+        x = MIN(x, count - 8);
+        uint8x8_t rgb[3];
+        convert_words(vld1_u8(luma + x), vld1_u8(cb + x), vld1_u8(cr + x), rgb);
+        vst3_u8(out + 3 * x, (uint8x8x3_t){{bgr ? rgb[2] : rgb[0], rgb[1], bgr ? rgb[0] : rgb[2]}});
+    }
+#endif
+    for (; x < count; x++) {
+        int u = cb[x] - 128, v = cr[x] - 128;
+        int red = luma[x] + ((91881 * v + 32768) >> 16),
+            blue = luma[x] + ((116130 * u + 32768) >> 16);
+        int green = luma[x] + ((32768 - 22554 * u - 46802 * v) >> 16);
+        out[3 * x + 2 * bgr] = CLAMP(red, 0, 255);
+        out[3 * x + 1] = CLAMP(green, 0, 255);
+        out[3 * x + 2 * !bgr] = CLAMP(blue, 0, 255);
+    }
+}
+
+// libjpeg's "fancy" doubling of a row of chroma, from the nearer row and the farther. For 4:2:2
+// they are the same, and only the rounding differs. `sums` is room to work in.
+static void upsample_row(const uint8_t *restrict near, const uint8_t *restrict far, int64_t count,
+                         bool vertical, uint16_t *restrict sums, uint8_t *restrict out) {
+    const uint16_t even = vertical ? 8 : 4, odd = vertical ? 7 : 8;
+    const int64_t padded = (count + 31) & ~31;  // So that the compiler's vector loops do it all.
+    for (int64_t x = 0; x < padded; x++) sums[x + 1] = 3 * near[x] + far[x];
+    sums[0] = sums[1], sums[count + 1] = sums[count];
+    for (int64_t x = 0; x < padded; x++) {
+        uint16_t middle = 3 * sums[x + 1];
+        out[2 * x] = (uint16_t)(middle + sums[x] + even) >> 4;
+        out[2 * x + 1] = (uint16_t)(middle + sums[x + 2] + odd) >> 4;
+    }
+}
+
+// `lines` has room for three rows as wide as the planes, each with twice SLACK.
+static void write_pixels(const Scan *scan, const Planes *planes, const Region *region,
+                         uint8_t *lines) {
+    const int64_t left = planes->left * scan->mcu_width, top = planes->top * scan->mcu_height;
+    const int64_t skip = region->left - left, count = region->right - region->left;
+    const int64_t length = planes->pitch[0] + 2 * SLACK;
+    const int64_t chroma_width = MIN(planes->pitch[0], scan->width - left + 1) / 2;
+    const bool vertical = scan->mcu_height == 16;
+    for (int64_t y = region->top; y < region->bottom; y++) {
+        const uint8_t *luma = planes->samples[0] + (y - top) * planes->pitch[0] + skip, *chroma[2];
+        uint8_t *out = region->out + (y - region->top) * region->pitch;
+        if (scan->components == 1) {
+            merge_channels(luma, luma, luma, count, out);
+            continue;
+        }
+        int64_t near = y - top, far = near;
+        if (vertical) {
+            near = near / 2;
+            far = CLAMP(y / 2 + (y % 2 ? 1 : -1), 0, (scan->height - 1) / 2) - top / 2;
+        }
+        for (int n = 0; n < 2; n++) {
+            const uint8_t *samples = planes->samples[1 + n];
+            chroma[n] = samples + near * planes->pitch[1];
+            if (scan->mcu_width == 8) continue;
+            upsample_row(chroma[n], samples + far * planes->pitch[1], chroma_width, vertical,
+                         (uint16_t *)(lines + 2 * length), lines + n * length);
+            chroma[n] = lines + n * length;
+        }
+        convert_row(luma, chroma[0] + skip, chroma[1] + skip, count, region->bgr, out);
+    }
+}
+
+// The MCUs that decide a region. Subsampled colour is interpolated from a pixel further out.
+static Planes planes_for(const Scan *scan, const Region *region) {
+    int64_t wide = scan->mcu_width > 8, high = scan->mcu_height > 8;
+    return (Planes){
+        .left = MAX(region->left - wide, 0) / scan->mcu_width,
+        .top = MAX(region->top - high, 0) / scan->mcu_height,
+        .right = MIN(divide_up(region->right + wide, scan->mcu_width), scan->columns),
+        .bottom = MIN(divide_up(region->bottom + high, scan->mcu_height), scan->rows),
+    };
+}
+
+static bool decode_band(const Scan *scan, Stream *stream, const uint8_t *points, int64_t stride,
+                        const Region *band) {
+    Planes planes = planes_for(scan, band);
+    int64_t offsets[4] = {0}, columns = planes.right - planes.left;
+    for (int n = 0; n < scan->components; n++) {
+        planes.pitch[n] = 8 * columns * scan->component[n].across;
+        int64_t height = 8 * (planes.bottom - planes.top) * scan->component[n].down;
+        offsets[n + 1] = offsets[n] + planes.pitch[n] * height;
+    }
+    int64_t size = offsets[scan->components] + SLACK,
+            lines_size = 3 * (planes.pitch[0] + 2 * SLACK);
+    uint8_t *memory = malloc(size + lines_size);
+    if (!memory) return false;
+    memset(memory + size - SLACK, 0, SLACK + lines_size);
+    for (int n = 0; n < scan->components; n++) planes.samples[n] = memory + offsets[n];
+    int64_t last = point_index(scan, stride, planes.bottom - 1, planes.right);
+    unstuff_up_to(scan, stream, load_point(points, last));
+    bool decoded = decode_planes(scan, stream, points, stride, &planes);
+    if (decoded) write_pixels(scan, &planes, band, memory + size);
+    free(memory);
+    return decoded;
+}
+
+// Write those pixels, of three bytes each, into rows that are `pitch` bytes apart.
+KERNEL decode_region(const uint8_t *data, int64_t length, int64_t stride, const uint8_t *points,
+                     int64_t points_bytes, int64_t left, int64_t top, int64_t right, int64_t bottom,
+                     int64_t bgr, uint8_t *out, int64_t pitch) {
+    Scan scan;
+    Stream stream;
+    if (!parse_scan(data, length, &scan) || !scan.decodable) return FAILED;
+    if (left < 0 || left >= right || right > scan.width || top < 0 || bottom > scan.height) {
+        return FAILED;
+    }
+    if (!points_fit(&scan, stride, points_bytes) || !open_stream(&scan, &stream)) return FAILED;
+    const int64_t band_height = MAX(BAND_PIXELS / (right - left), 256);
+    bool decoded = true;
+    for (int64_t y = top; y < bottom && decoded; y += band_height) {
+        Region band = {left,  y,  right, MIN(y + band_height, bottom), out + (y - top) * pitch,
+                       pitch, bgr};
+        decoded = decode_band(&scan, &stream, points, stride, &band);
+    }
+    free(stream.bytes);
+    return decoded ? 0 : FAILED;
+}
