@@ -242,6 +242,11 @@ def _on_visible_ground(image: Image.Image) -> Image.Image:
     return Image.alpha_composite(behind, rgba)
 
 
+def read_whole(image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice) -> Decode:
+    """The plainest `Read`, which decodes all of the image and keeps nothing anywhere."""
+    return lambda: image.decode(reduction, bgr)[rows, columns]
+
+
 @contextlib.contextmanager
 def _opened(source: IO[bytes] | bytes) -> Iterator[Image.Image]:
     """Pillow has many kinds of error for damaged content. Here they are all BadImage."""

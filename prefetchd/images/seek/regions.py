@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from prefetchd.images.image_file import Decode, ImageFile, Pixels, decode_jpeg
+from prefetchd.images.image_file import Decode, ImageFile, Pixels, decode_jpeg, read_whole
 from prefetchd.images.seek.scan import Points, Scan, read_scan
 from prefetchd.images.seek.seeker import SWITCH, Seeker, is_worth_decoding
 from prefetchd.images.seek.store import Store, seek_folder
@@ -31,7 +31,7 @@ class RegionDecoder:
         across = range(-(-image.width // reduction))[columns]
         is_rectangle = down and across and down.step == across.step == 1
         if not (self._seeks and image.is_ordinary_jpeg and is_rectangle):
-            return lambda: image.decode(reduction, bgr)[rows, columns]
+            return read_whole(image, reduction, bgr, rows, columns)
         early = self._find(image, reduction) if image.is_in_memory else None
 
         def decode() -> Pixels:
