@@ -39,6 +39,7 @@ class Options:
     in_process: bool | None = None
     steps_per_epoch: int | None = None
     end_together: bool = False
+    accelerate: bool = True
 
     def __post_init__(self) -> None:
         if self.on_error not in ("raise", "replace"):
@@ -54,6 +55,11 @@ class Options:
             raise ValueError(
                 f"steps_per_epoch must be a positive integer or None, not {brief(steps)}."
             )
+
+    @property
+    def accelerates(self) -> bool:
+        """Whether workers may speed up a Dataset's library calls. The variable can only say no."""
+        return self.accelerate and os.environ.get("PREFETCHD_ACCELERATE") != "0"
 
     @property
     def asked(self) -> Asked:
@@ -100,7 +106,7 @@ class Arguments:
             raise ValueError("batch_size=None is mutually exclusive with drop_last.")
 
     def add_samplers(self, shuffle: bool, sized: Any) -> None:
-        """Those that DataLoader would make, where a sampler or a generator asks for its order."""
+        """Make DataLoader's samplers, where a sampler or a generator asks for its order."""
         shuffled = shuffle and self.generator is not None
         if self.batch_sampler is not None or (self.sampler is None and not shuffled):
             return
@@ -126,7 +132,7 @@ def overrides(arguments: object, method: str) -> bool:
 
 
 def own_collate(arguments: Arguments) -> Any:
-    """None for the default, which a DataLoader fills in."""
+    """Return the user's collate_fn, or None for the default that a DataLoader fills in."""
     function = arguments.collate_fn
     default = "default_collate" if is_batched(arguments) else "default_convert"
     name = getattr(function, "__module__", None), getattr(function, "__name__", None)
@@ -134,7 +140,7 @@ def own_collate(arguments: Arguments) -> Any:
 
 
 def own_worker_init(arguments: Arguments) -> Any:
-    """None for a framework's seeder, which changes nothing where every sample is seeded."""
+    """Return the user's worker_init_fn, or None for a framework's that only seeds."""
     function = arguments.worker_init_fn
     while isinstance(function, functools.partial):
         function = function.func
@@ -144,7 +150,7 @@ def own_worker_init(arguments: Arguments) -> Any:
 
 
 def asks_for_spawn(arguments: Arguments) -> bool:
-    """Only the loader's own context counts: `mp.spawn` makes "spawn" its ranks' default unasked."""
+    """Whether the loader names such a context. The default is no sign: `mp.spawn` changes it."""
     context = arguments.multiprocessing_context
     method = context if isinstance(context, str | None) else context.get_start_method()
     if method not in (None, "fork", "spawn", "forkserver"):

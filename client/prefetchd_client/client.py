@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
@@ -14,9 +13,12 @@ from prefetchd_client.datasets.current import CurrentDataset
 from prefetchd_client.errors import SampleError
 from prefetchd_client.iteration.iterator import EpochIterator
 from prefetchd_client.iteration.parts import LoaderParts
+from prefetchd_client.iteration.wrapping import check_wrappable, iterate_subclass
 from prefetchd_client.order.choice import choose_order
 
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
+# The client never reads these after it is made. A subclass or a wrapped loader may have its own.
+_READ_ONCE = {"shuffle", *Options.__dataclass_fields__}
 
 
 class PrefetchClient:
@@ -50,8 +52,8 @@ class PrefetchClient:
             `WORLD_SIZE`. `(rank, world_size)` names them outright.
         even: Whether all ranks get as many batches, by repeating a few samples or, with
             `drop_last`, dropping them. False gives each sample exactly once, for evaluation.
-        seed: Decides order and augmentation. None means 0 when sharded, and otherwise a draw from
-            torch's generator.
+        seed: Decides order and augmentation. None follows torch's generator, and with `shard`
+            rank 0's `torch.manual_seed`.
         group_by_aspect: For `ImageData`: whether each step takes images of similar shape.
         repeat_threshold: For `ImageData`: repeat images whose rarest class is in less than this
             share of the images, as for LVIS.
@@ -65,6 +67,8 @@ class PrefetchClient:
         steps_per_epoch: For a stream: every epoch has this many batches. The stream goes on from
             one epoch to the next, and starts again whenever it ends.
         end_together: For a stream: all ranks end the epoch as soon as one has run out.
+        accelerate: Whether workers answer a Dataset's library calls with faster code that gives
+            the same bytes. `PREFETCHD_ACCELERATE=0` turns it off too.
 
     Raises:
         ValueError: For arguments that contradict each other.
@@ -113,6 +117,7 @@ class PrefetchClient:
         in_process: bool | None = None,
         steps_per_epoch: int | None = None,
         end_together: bool = False,
+        accelerate: bool = True,
     ) -> None:
         arguments = Arguments(
             dataset, batch_size, sampler, batch_sampler, num_workers, collate_fn, pin_memory,
@@ -125,6 +130,7 @@ class PrefetchClient:
             repeat_threshold=repeat_threshold, device=device, on_error=on_error,
             max_errors=max_errors, socket=socket, connect_timeout=connect_timeout,
             in_process=in_process, steps_per_epoch=steps_per_epoch, end_together=end_together,
+            accelerate=accelerate,
         )  # fmt: skip
         self._start(arguments, bool(shuffle), options)
 
@@ -133,28 +139,20 @@ class PrefetchClient:
         """Serve the dataset of a DataLoader that a library built, in its samplers' order.
 
         Args:
-            loader: The DataLoader. Its attributes and a subclass's methods stay reachable.
+            loader: The DataLoader. Its attributes and a subclass's methods stay reachable,
+                and a subclass's `__iter__` runs over the client's batches.
             **options: The constructor's own keywords, from `shard` on.
 
         Returns:
             A client to use in the DataLoader's place.
 
         Raises:
-            TypeError: If `loader` is no DataLoader.
+            TypeError: If `loader` is no DataLoader, or its `__iter__` does not use DataLoader's.
 
         Example:
             >>> loader = PrefetchClient.wrap(existing_dataloader, shard=True)
         """
-        from torch.utils.data import DataLoader
-
-        if not isinstance(loader, DataLoader):
-            raise TypeError(f"wrap takes a DataLoader, not a {type(loader).__name__}.")
-        if overrides(loader, "__iter__"):
-            warnings.warn(
-                f"{type(loader).__name__} has its own __iter__, which PrefetchClient does not run. "
-                "If a framework made it, wrap the plain DataLoader instead, with shard=True.",
-                stacklevel=2,
-            )
+        check_wrappable(loader)
         client = cls.__new__(cls)
         arguments: Any = loader
         client._start(arguments, False, Options(**options))
@@ -186,6 +184,11 @@ class PrefetchClient:
 
     def __iter__(self) -> Iterator[Any]:
         """Begin the next epoch, or the one that `set_epoch` or `load_state_dict` named."""
+        if overrides(self._arguments, "__iter__"):
+            return iterate_subclass(self._arguments, self._begin_epoch)
+        return self._begin_epoch()
+
+    def _begin_epoch(self) -> EpochIterator:
         with self._dataset.session.lock:
             self._iterators.add(iterator := EpochIterator(self._parts))
         return iterator
@@ -309,7 +312,8 @@ class PrefetchClient:
         return getattr(self._arguments, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED:
+        unread = name in _READ_ONCE and type(self) is PrefetchClient
+        if name in _FIXED or (unread and not hasattr(self._arguments, name)):
             advice = " Call set_dataset()." if name == "dataset" else " Make a new one."
             raise ValueError(f"{name} cannot be set after a PrefetchClient is made.{advice}")
         if name.startswith("_") or not hasattr(vars(self).get("_arguments"), name):

@@ -112,7 +112,10 @@ def serve(
             socket, *sizes, sample_timeout, exit_when_idle, metrics, *on_disk
         )
         os.environ.update(settings.on_disk.variables())
-        Daemon(replace(settings, given=daemon_options(context))).run()
+        given = daemon_options(context)
+        if exit_when_idle is not None:  # It tells clients that one job started this daemon.
+            given["exit_when_idle"] = str(exit_when_idle)
+        Daemon(replace(settings, given=given)).run()
     except PrefetchError as error:
         log.error("%s", error)
         raise typer.Exit(EXIT_ALREADY_SERVING if isinstance(error, AlreadyServing) else 1) from None

@@ -5,22 +5,27 @@ The readers and OpenCV are imported only if the rank itself indexes it.
 
 from __future__ import annotations
 
+import copy
 import operator
 import random
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from prefetchd.data.ops.op import Op
 from prefetchd.data.origin import Location, describe
-from prefetchd.data.recipe import Function, ImageRequest, Recipe
+from prefetchd.data.recipe import Function, ImageRequest, Keep, Recipe, Selection
 from prefetchd.data.storage.access import variables_for
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd_client.batches.batch import Batch
-from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset
+from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, log_notes
 from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.messages import Spec, Work
-from prefetchd_client.protocol.ordering import Asked
+from prefetchd_client.protocol.ordering import Asked, Ordering
+from prefetchd_client.text import brief
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -61,6 +66,8 @@ class ImageData(BuiltIn):
         >>> image, target = data[0]
     """
 
+    _selection: Selection
+
     def __init__(
         self,
         path: Location | Sequence[Location | ImageData],
@@ -80,8 +87,12 @@ class ImageData(BuiltIn):
     ) -> None:
         if not isinstance(recipe, Recipe | Sequence):
             raise TypeError(
-                f"recipe must be a Recipe, such as recipes.letterbox(640), not {recipe!r}."
+                f"recipe must be a Recipe, such as recipes.letterbox(640), not {brief(recipe)}."
             )
+        parts = path if isinstance(path, list | tuple) else [path]
+        if any(isinstance(part, ImageData) and part._selection != Selection() for part in parts):
+            raise ValueError("Join the datasets first, and then call without_empty_images().")
+        self._selection, self._mentioned = Selection(), False
         self._recipe = recipe if isinstance(recipe, Recipe) else Recipe(recipe)
         needs = self._recipe.needs
         self._origin = describe(
@@ -106,16 +117,36 @@ class ImageData(BuiltIn):
         return len(self._composer.samples)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Any]:
-        """Computed in this process, with a seed from `random`."""
+        """Compute one sample in this process, with a seed from `random`."""
+        self._mention_notes()
         images, targets = self._batch(Work([operator.index(index)], [random.getrandbits(64)]))
         return images[0], targets[0]
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_composer"}
 
+    def without_empty_images(self, *, crowds: bool = False, difficult: bool = False) -> ImageData:
+        """Return this data without the images that have no object, numbered again from 0.
+
+        The recipe has no say in it, so an index names the same image under every recipe.
+
+        Args:
+            crowds: Whether a crowd counts as an object.
+            difficult: Whether one of VOC's difficult objects does.
+
+        Returns:
+            Another `ImageData`, with the same recipe.
+
+        Example:
+            >>> data = ImageData(path, recipes.faster_rcnn()).without_empty_images()
+        """
+        data = copy.copy(self)
+        data._selection = Selection(Keep(crowds=crowds, difficult=difficult))
+        return data
+
     @property
     def recipe(self) -> Recipe:
-        """It cannot be set. To change it, make another ImageData and call `set_dataset`."""
+        """The recipe. To change it, make another ImageData and call `set_dataset`."""
         return self._recipe
 
     @property
@@ -135,8 +166,17 @@ class ImageData(BuiltIn):
         from prefetchd_client.session.progress import LoadingBar
 
         with LoadingBar() as bar:
-            samples = Samples(self._origin, self.recipe, bar.update)
+            samples = Samples(self._origin, self.recipe, bar.update, self._selection)
         return Composer(samples, self.recipe, RegionDecoder(crops=False).read)
+
+    def _mention_notes(self) -> None:
+        """Log what was mended or left out, once. Of a loader's workers, only the first does."""
+        if not self._mentioned:
+            self._mentioned = True
+            data = sys.modules.get("torch.utils.data")
+            worker = data and data.get_worker_info()
+            if not (worker and worker.id):
+                log_notes(self._origin.path, self._composer.samples.info)
 
     def _batch(self, work: Work) -> Batch:
         from prefetchd.data.local import compose_here
@@ -150,7 +190,15 @@ class ImageData(BuiltIn):
         names = "__getitem__", "__getitems__", "__len__"
         return all(getattr(type(self), n, None) is getattr(ImageData, n, None) for n in names)
 
-    def _describe(self, asked: Asked, chosen: bytes | None = None) -> BuiltInDataset:
+    def _has_functions(self) -> bool:
+        return bool(self.recipe.functions)
+
+    def _local_ordering(self) -> Ordering:
+        if self.recipe.keep.empty_images or len(self) != len(self._composer.samples):
+            return Ordering()  # A subclass of another length numbers its samples in its own way.
+        return self._composer.samples.ordering(Asked())
+
+    def _describe(self, asked: Asked, subset: bytes | None = None) -> BuiltInDataset:
         code = runtime = None
         if functions := self.recipe.functions:
             from prefetchd_client.datasets.functions import pack_functions
@@ -158,6 +206,9 @@ class ImageData(BuiltIn):
             code, runtime = pack_functions(functions)
         parts = self._origin.parts or [self._origin]
         variables = variables_for(name for part in parts for name in (part.path, part.images))
-        request = ImageRequest(self._origin, self.recipe.encode(), asked, code, chosen, variables)
+        selection = replace(self._selection, subset=subset)
+        request = ImageRequest(
+            self._origin, self.recipe.encode(), asked, code, selection, variables
+        )
         spec = Spec("images", self._origin.path, encode(request), runtime)
         return BuiltInDataset(spec, self.recipe.output, HeldKinds)

@@ -22,7 +22,7 @@ from prefetchd_client.protocol.ordering import Asked
 from prefetchd_client.text import brief
 
 MAX_IMAGES = 64
-"""In one sample. Each op that mixes multiplies them."""
+"""The most images in one sample. Each op that mixes multiplies their number."""
 
 Function = Callable[..., Any]
 
@@ -32,7 +32,8 @@ class Keep(msgspec.Struct, frozen=True, kw_only=True):
 
     Args:
         crowds: False drops objects that are marked as crowds or as difficult.
-        empty_images: False takes images without objects out of the dataset.
+        empty_images: False has the client's own order, and the ops that mix images, leave out
+            images without objects. Indices stay as they are, and a sampler sees every image.
         min_side: An object is dropped unless its box ends up larger than this both ways.
         masks: True asks for masks, as `ImageData(masks=True)` does.
         min_visible: An object is dropped unless more than this share of its box is left uncut.
@@ -120,7 +121,7 @@ class Recipe:
 
     @property
     def images(self) -> int:
-        """The most that one sample can be made of."""
+        """The largest number of images that one sample can be made of."""
         return math.prod(op.mixes for op in self.ops)
 
     @property
@@ -128,16 +129,27 @@ class Recipe:
         return [op.function for op in self.ops if isinstance(op, Call)]
 
     def encode(self) -> bytes:
-        """All but the `functions`."""
+        """Return the recipe as bytes, without its `functions`, which travel apart."""
         ops = [float(op.p) if isinstance(op, Call) else op for op in self.ops]
         return encode((ops, self.output, self.keep, self.needs))
 
     @classmethod
     def decode(cls, data: bytes, functions: Sequence[Function] = ()) -> Recipe:
         ops, output, keep, needs = _decode(data)
-        own = iter(functions)
-        steps = [op if isinstance(op, Op) else Call(next(own), op) for op in ops]
+        remaining = iter(functions)
+        steps = [op if isinstance(op, Op) else Call(next(remaining), op) for op in ops]
         return cls(steps, output, keep, needs)
+
+
+class Selection(Record, frozen=True):
+    """Which of a catalog's images a loader serves, in two stages.
+
+    `with_objects` belongs to the `ImageData` and numbers its images, so `Batch.indices` count in
+    what it leaves. `subset` then picks among those, and leaves their numbers alone.
+    """
+
+    with_objects: Keep | None = None  # Takes only the images that have an object which this keeps.
+    subset: bytes | None = None  # A Subset's indices, as int32.
 
 
 class ImageRequest(Record, frozen=True):
@@ -147,7 +159,7 @@ class ImageRequest(Record, frozen=True):
     recipe: bytes
     asked: Asked
     code: bytes | None  # The recipe's functions, if it has any.
-    chosen: bytes | None  # A Subset's indices, as int32.
+    selection: Selection
     variables: dict[str, str] = {}  # noqa: RUF012 - The rank's settings for the data's storage.
 
 

@@ -61,7 +61,7 @@ def letterbox(size: Size = 640, *, normalize: bool = False, **output: Any) -> Re
 def classify_train(
     size: Size = 224,
     *,
-    augment: Literal["rand", "trivial"] | None = None,
+    augment: Literal["rand", "timm", "trivial"] | None = None,
     mixup: float = 0.0,
     cutmix: float = 0.0,
     erase: float = 0.0,
@@ -73,7 +73,8 @@ def classify_train(
 
     Args:
         size: A square's side, or (height, width), in pixels.
-        augment: "rand" adds `RandAugment`, and "trivial" adds `TrivialAugment`.
+        augment: "rand" adds `RandAugment`, "timm" `TimmRandAugment`, and "trivial"
+            `TrivialAugment`.
         mixup: The alpha of `MixUp`, or 0 for none. It gives soft labels.
         cutmix: The same for `CutMix`.
         erase: The chance of `RandomErasing`.
@@ -95,6 +96,7 @@ def classify_train(
     policies: dict[str | None, list[Op]] = {
         None: [],
         "rand": [ops.RandAugment()],
+        "timm": [ops.TimmRandAugment()],
         "trivial": [ops.TrivialAugment()],
     }
     steps = [ops.RandomResizedCrop(size), ops.Flip(), *_choice("augment", augment, policies)]
@@ -103,12 +105,15 @@ def classify_train(
         steps.append(ops.MixUpOrCutMix(mixup, cutmix, partners))
     elif mixup or cutmix:
         steps.append(ops.MixUp(mixup, partners) if mixup else ops.CutMix(cutmix, partners))
-    needs = ["labels"] if mixup or cutmix else []  # Soft labels cannot say -1.
-    return Recipe(steps, _output(_IMAGENET if normalize else {}, output), needs=needs)
+    form = _output(_IMAGENET if normalize else {}, output)
+    soft = mixup or cutmix or form.label_smoothing
+    return Recipe(steps, form, needs=["labels"] if soft else [])  # Soft labels cannot say -1.
 
 
 def deit(size: Size = 224, *, train: bool = True, **options: Any) -> Recipe:
-    """Train a classifier as DeiT does: RandAugment, erasing, and mixup or cutmix.
+    """Train a classifier as DeiT does: timm's RandAugment, erasing, and mixup or cutmix.
+
+    Images are resampled bicubically, and mixed labels are smoothed by 0.1.
 
     Args:
         size: A square's side, or (height, width), in pixels.
@@ -125,12 +130,18 @@ def deit(size: Size = 224, *, train: bool = True, **options: Any) -> Recipe:
     Example:
         >>> recipe = recipes.deit(224)
     """
-    steps: _Fields = {"augment": "rand", "erase": 0.25, "mixup": 0.8, "cutmix": 1.0}
+    steps: _Fields = {"augment": "timm", "erase": 0.25, "mixup": 0.8, "cutmix": 1.0}
     steps |= {"partners": "batch"}
-    options = {"normalize": True, "fill": 116} | options  # The fill is ImageNet's mean.
-    if train:
-        return classify_train(size, **steps | options)
-    return classify_eval(size, **{name: options[name] for name in options.keys() - steps.keys()})
+    # The fill is the green of ImageNet's mean.
+    form: _Fields = {"normalize": True, "fill": 116, "resample": "bicubic"}
+    options = form | options
+    if not train:
+        kept = options.keys() - {*steps, "label_smoothing"}
+        return classify_eval(size, **{name: options[name] for name in kept})
+    options = steps | options
+    mixes = options["mixup"] or options["cutmix"]  # Otherwise DeiT smooths in its loss.
+    options.setdefault("label_smoothing", 0.1 if mixes else 0.0)
+    return classify_train(size, **options)
 
 
 def classify_eval(
@@ -514,11 +525,11 @@ def _largest(resize: ops.ShortSide) -> ops.ShortSide:
     return ops.ShortSide(short[1] if isinstance(short, tuple) else short, resize.long)
 
 
-def _output(own: _Fields, given: _Fields) -> Output:
-    """Asking for uint8 drops the recipe's normalisation, which is then the model's to do."""
+def _output(defaults: _Fields, given: _Fields) -> Output:
+    """Merge a recipe's fields with the user's. Asking for uint8 drops the normalisation."""
     if given.get("dtype") == "uint8":
-        own = {name: own[name] for name in own.keys() - {"mean", "std", "padding"}}
-    return Output(**own | given)
+        defaults = {name: defaults[name] for name in defaults.keys() - {"mean", "std", "padding"}}
+    return Output(**defaults | given)
 
 
 def _choice(name: str, chosen: Any, choices: dict[Any, Any]) -> Any:

@@ -36,7 +36,7 @@ class ProcessTree:
     def kill_strays(self, keep: Collection[int]) -> list[int]:
         """End this process's other children, with all that they started. Returns those children."""
         strays = [child for child in self.own_children() if child not in keep]
-        for pid in [own for stray in strays for own in (stray, *self._below(stray))]:
+        for pid in [pid for stray in strays for pid in (stray, *self._below(stray))]:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
         return strays

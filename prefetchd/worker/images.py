@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
-import numpy as np
 
 from prefetchd.data.kernels.start import prepare_kernels
 from prefetchd.data.pipeline.compose import Composer
@@ -29,7 +28,7 @@ from prefetchd.system.cache_counts import COUNTS_BYTES, Counters
 from prefetchd.system.disk_caches import DiskCaches
 from prefetchd.system.disks import has_room, is_memory
 from prefetchd.worker.inputs import Inputs
-from prefetchd.worker.seeding import seed_all
+from prefetchd.worker.seeding import Generators
 from prefetchd_client.protocol.encoding import Decoder, encode
 from prefetchd_client.protocol.messages import Work
 
@@ -51,16 +50,13 @@ class ImageProducer:
             with Inputs() as self._inputs:
                 functions = unpack_functions(given.code)
         recipe = Recipe.decode(given.recipe, functions)
-        chosen = (
-            None if given.chosen is None else np.frombuffer(given.chosen, "<i4").astype(np.intp)
-        )
         access.adopt(given.variables)
         disk, counters = DiskCaches.from_variables(), Counters(cache)
         disk.note_folders()
         self._files = _disk_cache(disk.files_folder, disk.disk_cache)
         self._reader = Reader(self._files, counters)
         with _opening(self._reader):
-            self._samples = Samples(given.origin, recipe, report, chosen)
+            self._samples = Samples(given.origin, recipe, report, given.selection)
             self.info = encode((self._samples.info, self._samples.ordering(given.asked)))
         prepare_kernels()
         read: Read = RegionDecoder(crops=any(op.crops for op in recipe.ops)).read
@@ -68,7 +64,10 @@ class ImageProducer:
             read = LastingCache(decoded, counters, read).read
         elif os.fstat(cache.fileno()).st_size > COUNTS_BYTES:
             read = MemoryCache(cache, read).read
-        self._composer = Composer(self._samples, recipe, read, seed_all if functions else None)
+        # Until a worker's first batch, in which a function may make a generator.
+        self._untried = Generators({"functions": functions}) if functions else None
+        seed = self._untried.seed if self._untried else None
+        self._composer = Composer(self._samples, recipe, read, seed)
 
     def fresh(self) -> bool:
         """Workers look in the disk cache for the versions that were listed when it was opened."""
@@ -82,6 +81,9 @@ class ImageProducer:
     def produce(self, work: Work, sink: Sink) -> None:
         with self._reader.visit():
             self._composer.compose(work, sink)
+            generators, self._untried = self._untried, None
+            if generators and generators.look_again():  # The batch drew on one that had no seed.
+                self._composer.compose(work, sink)
 
 
 @contextlib.contextmanager

@@ -81,7 +81,7 @@ def test_a_subset_is_built_in_data_that_keeps_its_partners_to_itself(tmp_path):
     reds = Subset(Subset(data, range(1, 10, 2)), [4, 0, 1])
     with PrefetchClient(reds, 3, group_by_aspect=True) as loader:
         (batch,) = loader
-        assert (batch.image_ids, batch.indices.tolist()) == ([9, 1, 3], [0, 1, 2])
+        assert (batch.image_ids, batch.indices.tolist()) == ([9, 1, 3], [9, 1, 3])
         assert batch.images.amax((0, 2, 3)).tolist() == [255, 0, 0]
         reds.indices = [2]
         assert [batch.image_ids for batch in loader] == [[5]]

@@ -35,6 +35,18 @@ def test_eight_racing_ranks_start_one_daemon_which_leaves_after_them(default_soc
     assert not list(default_socket.glob("*.sock"))
 
 
+def test_a_second_clients_limits_hold_or_are_said_not_to(default_socket, coco, monkeypatch, caplog):
+    with PrefetchClient(data := ImageData(coco, [])):
+        monkeypatch.setenv("PREFETCHD_MEMORY", "1G")
+        monkeypatch.setenv("PREFETCHD_CACHE", "8M")
+        with PrefetchClient(data):
+            status = read_status()
+            assert (status.budget, status.options["cache"], status.clients) == (2**30, "8388608", 1)
+        psutil.Process(status.pid).kill()
+        PrefetchClient(data, socket=default_socket).close()
+        assert "--cache or --memory has no effect" in caplog.text
+
+
 def test_a_named_daemon_is_awaited_and_never_started(tmp_path, coco, caplog, monkeypatch):
     monkeypatch.setattr(launch, "_MENTION_AFTER", 0)
     data = ImageData(coco, recipes.letterbox(64))

@@ -152,7 +152,7 @@ def test_masks_can_come_on_a_coarser_grid(tmp_path):
 
 def test_erasing_fills_one_rectangle_with_standard_noise(tmp_path):
     path = write_coco(tmp_path, [Image.new("RGB", (100, 100))], [])
-    recipe = Recipe([ops.RandomErasing(0.5)], recipes.deit().output)
+    recipe = Recipe([ops.RandomErasing(0.5)], recipes.deit(train=False).output)
     images = batch_of(ImageData(path, recipe), [0] * 200).images
     erased = (images != images.amin((0, 2, 3), keepdim=True)).any(dim=1)
     shares = erased.float().mean((1, 2))

@@ -6,7 +6,6 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
-import pytest
 import torch
 from PIL import Image
 from torch.utils import data
@@ -57,7 +56,7 @@ def test_a_loader_that_ends_an_endless_sampler_at_its_own_length():
             return itertools.islice(super().__iter__(), 2)
 
     reference = Infinite(Listed([4, 5, 6]), batch_sampler=itertools.repeat([2, 0]))
-    with pytest.warns(match="its own __iter__"), PrefetchClient.wrap(reference) as loader:
+    with PrefetchClient.wrap(reference) as loader:
         assert_same((len(loader), list(loader)), (2, list(reference)))
 
 

@@ -1,4 +1,4 @@
-"""`prefetchd run` behaves like `env`, serves what is below it, and leaves nothing."""
+"""`prefetchd run` behaves like `env`, serves what is below it, and leaves nothing of its own."""
 
 import os
 import pty
@@ -62,6 +62,35 @@ def test_only_options_that_a_running_daemon_lacks_are_mentioned(start_daemon):
     assert "so --disk-cache or --sample-timeout has no effect" in err
 
 
+def test_each_jobs_limits_hold_while_another_jobs_daemon_lives():
+    first = run("sh", "-c", "echo ready; read line", options=["--memory=2G"])
+    assert first.stdout.readline() == "ready\n"
+    out, err = run(sys.executable, "-c", TRAIN, options=["--memory=1G"]).communicate()
+    assert (out, "MiB of 1.0 GiB" in err) == ("1560 ServedIterator\n", True)
+    assert "a daemon of its own" in run("true").communicate()[1]
+    assert "a daemon of its own" not in run("true", options=["--memory=2048M"]).communicate()[1]
+    first.communicate("\n")
+
+
+@pytest.mark.parametrize(
+    "change", ["MAX_CLIENTS = 0", "release = lambda: 'another'"], ids=["full", "another release"]
+)
+def test_a_daemon_that_refuses_does_not_stop_the_command(default_socket, change):
+    code = f"from prefetchd.daemon import clients; clients.{change}; import prefetchd.cli as c"
+    refusing = subprocess.Popen([sys.executable, "-c", f"{code}; c.main()"], stderr=-3)
+    try:
+        wait_until((default_socket / "lifeline.sock").exists)
+        for options, said in (
+            ([], "a daemon of its own"),
+            (["--socket", default_socket], "torch's"),
+        ):
+            out, err = (process := run("echo", "ran", options=options)).communicate()
+            assert (out, process.returncode, said in err) == ("ran\n", 0, True), err
+    finally:
+        refusing.kill()
+        refusing.wait()
+
+
 def test_run_is_a_client_and_no_rank(start_daemon):
     daemon = start_daemon()
     process = run("sh", "-c", "echo ready; read line", options=["--socket", daemon.directory])
@@ -101,7 +130,7 @@ sys.exit(3)
 
 
 @pytest.mark.parametrize("ending", ["failure", "interrupt", "kill -9", "kill -9 of the group"])
-def test_no_ending_leaves_a_process(ending):
+def test_only_killing_run_ends_what_the_command_started(ending):
     process = run(sys.executable, "-c", LINGERING, start_new_session=True)
     assert process.stdout.readline() == "ready\n"
     below = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
@@ -113,7 +142,11 @@ def test_no_ending_leaves_a_process(ending):
         send(process.pid, signal.SIGINT if ending == "interrupt" else signal.SIGKILL)
     assert process.wait() == (-signal.SIGKILL if "kill" in ending else 3)
     assert process.stdout.read() == ("one interrupt\n" if ending == "interrupt" else "")
-    wait_until(lambda: all(map(is_gone, below)), 0 if process.returncode == 3 else PATIENCE)
+    if "kill" not in ending:  # What the command left is the user's, such as an upload.
+        (left,) = [pid for pid in below if not is_gone(pid)]
+        assert psutil.Process(left).name() == "sleep"
+        os.kill(left, signal.SIGKILL)
+    wait_until(lambda: all(map(is_gone, below)), PATIENCE)
 
 
 def test_ctrl_c_in_a_terminal_reaches_the_command_once():
@@ -121,7 +154,10 @@ def test_ctrl_c_in_a_terminal_reaches_the_command_once():
     command = [*PREFETCHD, "run", sys.executable, "-c", LINGERING]
     process = subprocess.Popen(["setsid", "--ctty", *command], stdin=theirs, stdout=-1, text=True)
     assert process.stdout.readline() == "ready\n"
+    below = psutil.Process(process.pid).children(recursive=True)
+    (left,) = [child for child in below if child.name() == "sleep"]
     os.write(ours, b"\x03")
     assert (process.communicate()[0], process.returncode) == ("one interrupt\n", 3)
+    left.kill()
     os.close(ours)
     os.close(theirs)

@@ -21,8 +21,8 @@ def test_a_framework_that_would_not_shard_it_brings_a_warning(monkeypatch):
         iter(loader)
 
 
-def test_wrapping_a_loader_with_its_own_iter_brings_a_warning():
-    with pytest.warns(match="DataLoaderShard has its own __iter__"):
+def test_wrapping_a_loader_with_its_own_iter_is_refused():
+    with pytest.raises(TypeError, match="DataLoaderShard has its own __iter__"):
         PrefetchClient.wrap(DataLoaderShard(Listed([1, 2])))
 
 

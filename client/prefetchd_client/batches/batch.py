@@ -121,7 +121,11 @@ class Batch:
             >>> import torch
             >>> pinned = batch.pin_memory() if torch.cuda.is_available() else batch
         """
-        return self if self._output.arrays == "numpy" else self._map(lambda own: own.pin_memory())
+        return (
+            self
+            if self._output.arrays == "numpy"
+            else self._map(lambda tensor: tensor.pin_memory())
+        )
 
     def unpadded(self) -> list[Tensor]:
         """Each image without the padding right and below, as torchvision's detectors take them.
@@ -132,7 +136,7 @@ class Batch:
         Example:
             >>> found = model(batch.unpadded())
         """
-        return [own[:, :h, :w] for own, (h, w) in zip(self.images, self._ends, strict=True)]
+        return [image[:, :h, :w] for image, (h, w) in zip(self.images, self._ends, strict=True)]
 
     def pixel_mask(self) -> Tensor:
         """Tell image from padding, as Hugging Face's DETRs take it. DETR's own mask is its inverse.
@@ -144,8 +148,8 @@ class Batch:
             >>> padding = ~batch.pixel_mask()
         """
         mask: Tensor = filled((len(self._ends), *self.images.shape[2:]), 0, self.images, "bool")
-        for own, (height, width) in zip(mask, self._ends, strict=True):
-            own[:height, :width] = True
+        for plane, (height, width) in zip(mask, self._ends, strict=True):
+            plane[:height, :width] = True
         return mask
 
     def relative_targets(self) -> list[dict[str, Tensor]]:
@@ -200,13 +204,13 @@ class Batch:
         length = output.max_objects or max(1, *(len(labels) for _, labels in kept))
         rows: Tensor = filled((len(kept), length, 5), output.no_object, self.images, "float32")
         label, x = (0, 1) if output.label_column == "first" else (4, 0)
-        for own, (boxes, labels), end in zip(rows, kept, self._ends, strict=True):
+        for table, (boxes, labels), end in zip(rows, kept, self._ends, strict=True):
             count, low, high = min(len(labels), length), boxes[:length, :2], boxes[:length, 2:]
-            own[:count, label] = labels[:length]
-            own[:count, x : x + 2] = (low + high) / 2 if output.box_format == "cxcywh" else low
-            own[:count, x + 2 : x + 4] = high if output.box_format == "xyxy" else high - low
+            table[:count, label] = labels[:length]
+            table[:count, x : x + 2] = (low + high) / 2 if output.box_format == "cxcywh" else low
+            table[:count, x + 2 : x + 4] = high if output.box_format == "xyxy" else high - low
             if output.fractions:
-                _to_fractions(own[:count, x : x + 4], *end)
+                _to_fractions(table[:count, x : x + 4], *end)
         if cut := sum(max(0, len(labels) - length) for _, labels in kept):
             message = f"padded() has {length} rows an image, so it cut {cut} objects from a batch."
             warnings.warn(f"{message} Pass a larger max_objects.", stacklevel=2)
@@ -242,7 +246,7 @@ class Batch:
                 "image, and None for an image with nothing found."
             )
         places = zip(self.matrices.tolist(), self.original_sizes.tolist(), each, strict=True)
-        return [self._kinds.restore(own, matrix, size) for matrix, size, own in places]
+        return [self._kinds.restore(target, matrix, size) for matrix, size, target in places]
 
     def _detected(self, method: str) -> list[dict[str, Tensor]]:
         if self.targets is None:
@@ -261,7 +265,7 @@ class Batch:
             self,
             labels=None if self.labels is None else change(self.labels),
             targets=self.targets and [{k: change(v) for k, v in t.items()} for t in self.targets],
-            _more={name: change(own) for name, own in self._more.items()},
+            _more={name: change(value) for name, value in self._more.items()},
             **changed,
         )
 

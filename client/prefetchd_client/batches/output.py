@@ -12,7 +12,7 @@ from prefetchd_client.text import brief
 
 
 def plain(value: Any) -> Any:
-    """NumPy's and torch's numbers as Python's, and sequences and mappings as tuples."""
+    """Return NumPy's and torch's numbers as Python's, and sequences and mappings as tuples."""
     if callable(value):
         return value
     value = list(value.items()) if isinstance(value, Mapping) else value
@@ -52,6 +52,9 @@ class Output(Struct, frozen=True, kw_only=True):
         ignore_label: What pads a label map.
         relabel: Changes a label map's values: a dict from stored to yielded, "ade20k" to ignore 0
             and lower the rest by 1, or "cityscapes" for its 19 classes from the raw ids.
+        label_smoothing: The share of each image's label that is spread evenly over all classes.
+            Above 0, labels are soft.
+        resample: The filter with which images are resized and warped: "bilinear" or "bicubic".
 
     Raises:
         ValueError: For a value outside its range, or normalisation without dtype="float32".
@@ -81,6 +84,8 @@ class Output(Struct, frozen=True, kw_only=True):
     mask_stride: int = 1
     ignore_label: int = 255
     relabel: Literal["ade20k", "cityscapes"] | tuple[tuple[int, int], ...] = ()
+    label_smoothing: float = 0.0
+    resample: Literal["bilinear", "bicubic"] = "bilinear"
 
     def __post_init__(self) -> None:
         plain_fields(self)
@@ -106,6 +111,8 @@ class Output(Struct, frozen=True, kw_only=True):
                 'relabel must be "ade20k", "cityscapes" or a dict from values (0 to 65535) to '
                 f"whole numbers, not {brief(self.relabel)}."
             )
+        if not isinstance(share := self.label_smoothing, int | float) or not 0 <= share < 1:
+            raise ValueError(f"label_smoothing must be from 0 to below 1, not {brief(share)}.")
         means, stds = self._each(self.mean), self._each(self.std)
         if not len(means) == len(stds) == self._depth or not all(stds):
             raise ValueError("mean and std take one value, or one for each channel. No std is 0.")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prefetchd_client.batches.assembly import Packed
 from prefetchd_client.batches.batch import Batch, TargetKinds
@@ -21,7 +22,7 @@ from prefetchd_client.protocol.images import ImageInfo, KindFields
 from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.protocol.messages import Spec
 from prefetchd_client.protocol.ordering import Asked, Ordering
-from prefetchd_client.text import printable
+from prefetchd_client.text import one_line
 
 log = logging.getLogger("prefetchd")
 
@@ -36,19 +37,50 @@ class BuiltIn(ABC):
         """False if a subclass has changed what a sample is, which makes it a user's Dataset."""
 
     @abstractmethod
-    def _describe(self, asked: Asked, chosen: bytes | None = None) -> BuiltInDataset:
-        """The dataset for the order that was `asked`. `chosen` is a Subset's indices, as int32."""
+    def _has_functions(self) -> bool:
+        """Whether the recipe runs the user's functions, which the rank may change at any time."""
+
+    @abstractmethod
+    def _local_ordering(self) -> Ordering:
+        """Return which images the client's own order visits, by opening the data here."""
+
+    @abstractmethod
+    def _describe(self, asked: Asked, subset: bytes | None = None) -> BuiltInDataset:
+        """Describe the data for the order that was `asked`. `subset` holds indices, as int32."""
 
 
 def describe(dataset: Any, asked: Asked) -> BuiltInDataset:
-    """The daemon picks a Subset's images, so that mosaics and mixes stay inside it too."""
+    """Describe an `ImageData` or a Subset of one, whose mosaics and mixes then stay inside it."""
+    data, subset = _flatten_subsets(dataset)
+    assert isinstance(data, BuiltIn)
+    return data._describe(asked, None if subset is None else subset.tobytes())
+
+
+def local_ordering(dataset: Any) -> Ordering:
+    """Return the ordering of a dataset that is served as the user's own, as with a collate_fn."""
+    if not isinstance(beneath_subsets(dataset)[0], BuiltIn):
+        return Ordering()
+    data, subset = _flatten_subsets(dataset)
+    ordering: Ordering = data._local_ordering()
+    if subset is None or (visited := ordering.visited()) is None:
+        return ordering
+    return Ordering.of(None, None, np.isin(subset % len(data), visited))
+
+
+def log_notes(name: str, info: ImageInfo) -> None:
+    """Tell the user, on rank 0, what was mended or left out when the data was read."""
+    if info.notes and current_world()[0] == 0:
+        log.warning("%s", one_line(f"{name}: {'; '.join(info.notes)}."))
+
+
+def _flatten_subsets(dataset: Any) -> tuple[Any, NDArray[np.int32] | None]:
+    """Return the dataset beneath any Subsets, and the indices that they pick from it together."""
     data, layers = beneath_subsets(dataset)
-    chosen = None
+    subset = None
     for layer in layers:
         indices = np.asarray(layer, "<i4")
-        chosen = indices if chosen is None else indices[chosen]
-    assert isinstance(data, BuiltIn)
-    return data._describe(asked, None if chosen is None else chosen.tobytes())
+        subset = indices if subset is None else indices[subset]
+    return data, subset
 
 
 class BuiltInDataset:
@@ -66,8 +98,7 @@ class BuiltInDataset:
     def opened(self, info: bytes) -> None:
         self.info, self.ordering = _decode(info)
         self._kinds = self._kinds_of(self.info.kinds)
-        if self.info.notes and current_world()[0] == 0:
-            log.warning("%s", printable(f"{self.spec.name}: {'; '.join(self.info.notes)}."))
+        log_notes(self.spec.name, self.info)
 
     def pack_indices(self, indices: Any) -> list[int]:
         return [operator.index(index) for index in indices]
@@ -79,5 +110,5 @@ class BuiltInDataset:
         return unpacked.assemble()
 
     def culprit(self, error: SampleError) -> str:
-        """By file, since one bad image fails every sample that has it for a partner."""
+        """Name a bad sample by its file, since one image fails every sample that mixes it in."""
         return error.file or repr(error.index)

@@ -13,7 +13,7 @@ from prefetchd_client.arguments import (
     own_collate,
     own_worker_init,
 )
-from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, describe
+from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, describe, local_ordering
 from prefetchd_client.datasets.lazy import Lazy
 from prefetchd_client.datasets.served import OpenDataset, Served
 from prefetchd_client.datasets.ways import serve_code
@@ -72,7 +72,7 @@ class CurrentDataset:
 
     @property
     def fixed(self) -> bool:
-        """Whether the dataset is the same in every epoch."""
+        """Whether the same workers may serve the next epoch too."""
         return self.remote or self._arguments.persistent_workers
 
     @property
@@ -93,7 +93,13 @@ class CurrentDataset:
         return opened
 
     def refresh(self) -> None:
-        if self._open is None or self.fixed:
+        """Open the dataset anew if it, or a function of its recipe, has changed in the rank."""
+        functions = isinstance(self.dataset, BuiltIn) and self.dataset._has_functions()
+        if (
+            self._open is None
+            or self._arguments.persistent_workers
+            or (self.fixed and not functions)
+        ):
             return
         served = self._serve(self.dataset)
         if served.spec != self._open.served.spec:
@@ -134,7 +140,7 @@ class CurrentDataset:
         return self._streams or is_stream(self.dataset)
 
     def ordering(self) -> Ordering:
-        return built_in.ordering if (built_in := self.built_in()) else Ordering()
+        return built_in.ordering if (built_in := self.built_in()) else local_ordering(self.dataset)
 
     def built_in(self) -> BuiltInDataset | None:
         served = self.opened().served if self._is_built_in(self.dataset) else None

@@ -8,6 +8,7 @@ from typing import Any
 
 from prefetchd_client.errors import SampleError
 from prefetchd_client.order.steps import Step
+from prefetchd_client.protocol.failure import summary_of
 from prefetchd_client.protocol.seeds import seeds_at
 
 log = logging.getLogger("prefetchd")
@@ -32,7 +33,7 @@ class Replacements:
             if len(self.errors) >= self._limit:
                 raise _gave_up(error, f"max_errors={self._limit} samples have been replaced")
             self.errors[name] = error
-            log.warning("%s It is being replaced.", str(error).partition("\n")[0])
+            log.warning("%s It is being replaced.", summary_of(error))
         if draw >= MAX_DRAWS:
             raise _gave_up(error, f"{MAX_DRAWS} stand-ins in a row were bad too")
         (choice,) = seeds_at(step.seeds[slot], [draw + 1])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -11,7 +13,13 @@ from msgspec import Meta, Struct
 from prefetchd_client.errors import DataError
 from prefetchd_client.protocol.lanes import LanePlace
 
+log = logging.getLogger("prefetchd")
+
+READERS = 1
+"""Goes up with a release that finds other images or classes in some datasets' files."""
+
 VERSION = STREAM_VERSION = 1
+_IMAGES = re.compile(r"(\d+) images \((\w+)\)$")  # How an ImageData's identity ends.
 _START_ANEW = "Make the loader as it was, or call set_epoch() in place of load_state_dict()."
 
 
@@ -72,6 +80,7 @@ class State(Struct, frozen=True, kw_only=True):
     grouped: int = 0  # With `group_by_aspect`, the global batch, on which the order then depends.
     repeat_threshold: float = 0.0
     stream: StreamState | None = None
+    readers: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = msgspec.to_builtins(self)
@@ -83,8 +92,8 @@ class State(Struct, frozen=True, kw_only=True):
         if not isinstance(version, int):
             raise DataError("This is not the state_dict() of a PrefetchClient: it has no version.")
         stream = plain.get("stream")
-        own = stream.get("version") if isinstance(stream, Mapping) else STREAM_VERSION
-        for found, known in ((version, VERSION), (own, STREAM_VERSION)):
+        inner = stream.get("version") if isinstance(stream, Mapping) else STREAM_VERSION
+        for found, known in ((version, VERSION), (inner, STREAM_VERSION)):
             if found != known:
                 raise DataError(
                     f"This state has version {found}, and this prefetchd reads version {known}. "
@@ -103,16 +112,31 @@ class State(Struct, frozen=True, kw_only=True):
         return state
 
     def check_fits(self, present: State) -> None:
-        """`present` is the state of the client that is to resume from this one."""
+        """Raise DataError unless the client whose state is `present` can resume from this one."""
         if self.data != present.data:
-            raise DataError(
-                f"This state is of other data: {self.data}, not {present.data}. {_START_ANEW}"
-            )
+            self._explain_other_data(present)
         midway = bool(self.position) and not self.last
         if (saved := self._order(midway)) != (now := present._order(midway)):
             raise DataError(
                 f"This state was saved with {saved}, and cannot resume {now}. {_START_ANEW}"
             )
+
+    def _explain_other_data(self, present: State) -> None:
+        """Raise DataError, or only warn where a change of prefetchd's readers may be the cause."""
+        text = f"This state is of other data: {self.data}, not {present.data}."
+        then, now = _IMAGES.search(self.data), _IMAGES.search(present.data)
+        if then and now and then[2] == now[2] and int(then[1]) < int(now[1]):
+            raise DataError(
+                f"{text} Its indices count only the images that have objects. To resume it, build "
+                "the loader, and any Subset or sampler, on data.without_empty_images()."
+            )
+        if not (then and now and then[2] != now[2] and self.readers < present.readers):
+            raise DataError(f"{text} {_START_ANEW}")
+        log.warning(
+            "%s It was saved by a release that read some files differently, so it is loaded all "
+            "the same. The rest of this epoch may repeat or miss images. Check loader.classes.",
+            text,
+        )
 
     def _order(self, midway: bool) -> str:
         if stream := self.stream:

@@ -51,11 +51,12 @@ def choose_order(
 
 
 def _check_stream(arguments: Arguments, options: Options, shuffle: bool) -> None:
-    own = isinstance(arguments, Arguments)  # A DataLoader has checked, and made dummy samplers.
+    # A wrapped DataLoader has checked its arguments already, and has made dummy samplers.
+    direct = isinstance(arguments, Arguments)
     given = {
         "shuffle": shuffle,
-        "sampler": own and arguments.sampler is not None,
-        "batch_sampler": own and arguments.batch_sampler is not None,
+        "sampler": direct and arguments.sampler is not None,
+        "batch_sampler": direct and arguments.batch_sampler is not None,
         "shard": options.shard not in (False, (0, 1)),
         "on_error": options.on_error != "raise",
     }

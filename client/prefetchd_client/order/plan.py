@@ -1,4 +1,4 @@
-"""Which samples a rank gets at each step of an epoch, and their seeds. Pure.
+"""Which samples a rank gets at each step of an epoch, and their seeds.
 
 An epoch is one sequence of positions for the whole world. Rank r of W takes positions r, r + W,
 ..., so step k of all ranks together covers the same positions for any W with the same global batch.
@@ -23,7 +23,7 @@ from prefetchd_client.protocol.seeds import hash_of, seeds_at
 class Plan:
     """All that decides a rank's steps in any epoch of the client's own order."""
 
-    size: int  # Of an epoch, which with repeats is more than the dataset's.
+    size: int  # Of an epoch, which repeats make longer, and images that are left out shorter.
     batch_size: int
     shuffle: bool
     drop_last: bool
@@ -65,7 +65,7 @@ class Plan:
         return whole + bool(rest and not self.drop_last)
 
     def _order(self, epoch: int) -> NDArray[Any] | None:
-        """The index at each position. None where they are the same."""
+        """Return the dataset's index at each position, or None if the two are the same."""
         ordering = self.ordering
         if not self.shuffle and ordering == Ordering():
             return None
@@ -81,11 +81,12 @@ class Plan:
             rng.shuffle(order)
         if ordering.packed_groups:
             _group(order, ordering.groups(), self.batch_size * self.world)
-        return order
+        visited = ordering.visited()
+        return order if visited is None else visited.astype(order.dtype)[order]
 
 
 def _repeated(factors: NDArray[np.uint32], size: int, rng: np.random.RandomState) -> NDArray[Any]:
-    """Each index as often as its factor, rounded by chance, but so that there are always `size`."""
+    """Repeat each index by its factor, rounded by chance so that there are `size` in all."""
     counts, parts = np.divmod(factors.astype(np.int64), REPEAT_UNIT)
     lined_up = rng.permutation(np.flatnonzero(parts))
     if extra := size - int(counts.sum()):
@@ -97,7 +98,7 @@ def _repeated(factors: NDArray[np.uint32], size: int, rng: np.random.RandomState
 
 
 def _group(order: NDArray[Any], groups: NDArray[np.uint8], stride: int) -> None:
-    """Rearrange it so that each step, over all ranks, draws on one group or on neighbouring ones.
+    """Rearrange the order so that each step, over all ranks, takes one group or neighbours.
 
     The short last step stays as it is, or `drop_last` would always drop from the same group.
     """

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import dataclasses
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from prefetchd_client.arguments import Arguments, Options
+from prefetchd_client.errors import DataError
 from prefetchd_client.order import advice
 from prefetchd_client.order.checkpoint import State
+from prefetchd_client.order.epochs import EpochChooser
+from prefetchd_client.order.job_seed import JobSeed
 from prefetchd_client.order.plan import Plan
 from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import sharding_world
@@ -17,28 +22,49 @@ from prefetchd_client.order.steps import Cursor, Epoch, Step
 
 
 class PlannedOrder(Order):
-    """The order of `shuffle=` and `shard=`. Each `iter()` begins the next epoch of a `Plan`."""
+    """The order of `shuffle=` and `shard=`. It gives the steps of a `Plan`, for the epoch that
+    `set_epoch`, a checkpoint or else its `EpochChooser` names.
+    """
 
     def __init__(
         self, arguments: Arguments, options: Options, dataset: OrderedDataset, shuffle: bool
     ) -> None:
         super().__init__(arguments, options, dataset)
-        self.seed = self._draw_seed() if self.seed is None else self.seed
-        self._shuffle, self._advisor = shuffle, advice.Advisor()
-        self._peeked = False  # Whether the epoch before the latest was left after one batch.
-        self._start = self.cursor  # Of the latest epoch.
-        self._unfinished: Cursor | None = None  # Where the epoch before the latest was left.
-        self._named = True  # Whether the next epoch was chosen by the user.
+        self._job_seed: JobSeed | None = None
+        if self._seed is None and options.shard:
+            self._job_seed = JobSeed(options.shard, f"{len(dataset)} samples, shuffle={shuffle}")
+        elif self._seed is None:
+            self._seed = self._draw_seed()
+        self._shuffle, self._advisor, self._epochs = shuffle, advice.Advisor(), EpochChooser()
         self._told_late = False  # Whether the sampler was told an epoch since `begin`.
 
     def __len__(self) -> int:
-        return len(self.plan())
+        return len(self.unseeded_plan())
+
+    @property
+    def sequential(self) -> bool:
+        return not self._shuffle
+
+    @property
+    def batching(self) -> Any:
+        """The object that holds `batch_size` and `drop_last`, which may change between epochs."""
+        sampler = self._arguments.batch_sampler
+        return self._arguments if sampler is None else sampler
 
     def plan(self) -> Plan:
-        assert self.seed is not None
-        given, ordering = self._arguments, self._dataset.ordering()
-        size, batch_size = ordering.size or len(self._dataset), given.batch_size or 1
-        options = self._shuffle, given.drop_last, self._options.even, self.seed
+        seed = self.seed
+        assert seed is not None
+        return dataclasses.replace(self.unseeded_plan(), seed=seed)
+
+    def unseeded_plan(self) -> Plan:
+        """Return a plan whose lengths are right. It never has to wait for rank 0's seed."""
+        if self._job_seed:
+            self._job_seed.announce()
+        batching, ordering = self.batching, self._dataset.ordering()
+        if ordering.size == 0 and len(self._dataset):
+            raise DataError("No image of this Subset has an object that its recipe keeps.")
+        size, batch_size = ordering.size or len(self._dataset), batching.batch_size or 1
+        options = self._shuffle, batching.drop_last, self._options.even, 0
         return Plan(size, batch_size, *options, *sharding_world(self._options.shard), ordering)
 
     def begin(self) -> Epoch:
@@ -47,35 +73,21 @@ class PlannedOrder(Order):
         if self._options.shard is False:
             self._advisor.check_sharded(self._shuffle, [])
         self._advisor.check_padding(plan)
-        start = self._choose_start(plan)
+        start = self._epochs.choose(self.cursor, self.next_start, plan)
         self._began(start)
-        self._start, self._named, self._told_late = start, False, False
+        self._epochs.began(start)
+        self._told_late = False
         return Epoch(start, plan.steps(start), plan)
-
-    def _choose_start(self, plan: Plan) -> Cursor:
-        """A rank that alone looks at one batch must stay in the other ranks' epoch.
-
-        Only the first of several looks in a row is forgiven, or a loop over `next(iter(loader))`
-        would get one batch for ever.
-        """
-        left = self.cursor.epoch == self._start.epoch and not self.cursor.last and not self._named
-        self._unfinished = self.cursor if left and plan.world > 1 else None
-        one_step = self._start.position + plan.batch_size * plan.world
-        peeked = self._unfinished is not None and self.cursor.position == one_step
-        forgiven, self._peeked = peeked and not self._peeked, peeked
-        if forgiven:
-            self._unfinished = None
-        return self._start if forgiven else self.next_start
 
     def confirm(self, epoch: Epoch) -> Epoch:
         if not self._told_late:
-            if self._unfinished:
-                self._advisor.left_early(self._unfinished.epoch, epoch.start.epoch)
+            if self._epochs.abandoned is not None:
+                self._advisor.left_early(self._epochs.abandoned, epoch.start.epoch)
             return epoch
         if self.next_start.epoch != epoch.start.epoch:
             epoch = self._epoch_from(self.next_start)
-        self._start, self.next_start = epoch.start, Cursor(epoch.start.epoch + 1)
-        self._named = self._told_late = False
+        self._epochs.began(epoch.start)
+        self.next_start, self._told_late = Cursor(epoch.start.epoch + 1), False
         return epoch
 
     def upcoming(self, epoch: Epoch) -> Epoch | None:
@@ -88,18 +100,19 @@ class PlannedOrder(Order):
             return None
         return Epoch(epoch.start, plan.steps(reached), plan)
 
-    def stand_ins(self, step: Step, slot: int) -> range:
-        return range(len(self._dataset))
+    def stand_ins(self, step: Step, slot: int) -> Sequence[int]:
+        visited = self._dataset.ordering().visited()
+        return range(len(self._dataset)) if visited is None else visited.tolist()
 
     def sampler(self, name: str) -> PlanSampler:
         return PlanSampler(self, batched=name == "batch_sampler")
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
-        self._named = True
+        self._epochs.name()
 
     def set_samplers_epoch(self, epoch: int) -> None:
-        """As `set_epoch`, but it also reaches an iterator that has yielded nothing yet."""
+        """Do as `set_epoch` does, and also reach an iterator that has yielded nothing yet."""
         cursor = self.cursor
         self.set_epoch(epoch)
         if cursor.epoch == epoch:
@@ -108,17 +121,24 @@ class PlannedOrder(Order):
 
     def state(self) -> State:
         state, asked = super().state(), self._options.asked
-        grouped = asked.group_by_aspect * state.shards * (self._arguments.batch_size or 1)
+        grouped = asked.group_by_aspect * state.shards * (self.batching.batch_size or 1)
+        data, whole = state.data, f"{len(self._dataset)} images "
+        if data.startswith(whole) and (visited := self._dataset.ordering().visited()) is not None:
+            data = f"{len(visited)} images {data.removeprefix(whole)}"  # Positions count these.
+        repeats = asked.repeat_threshold
         return replace(
-            state, shuffle=self._shuffle, grouped=grouped, repeat_threshold=asked.repeat_threshold
+            state, data=data, shuffle=self._shuffle, grouped=grouped, repeat_threshold=repeats
         )
+
+    def _default_seed(self) -> int | None:
+        return self._job_seed.get() if self._job_seed else None
 
     def _restore(self, saved: State, present: State) -> Cursor:
         # Ranks that each read all the data differ only by their seeds, so each keeps its own.
         apart = saved.shards == present.shards == 1 and saved.rank != present.rank
         if saved.seed is not None and not apart:
             self.seed = saved.seed
-        self._named = True
+        self._epochs.name()
         return Cursor(saved.epoch, saved.position, saved.last)
 
     def _epoch_from(self, start: Cursor) -> Epoch:
@@ -127,21 +147,41 @@ class PlannedOrder(Order):
 
 
 class PlanSampler:
-    """The client's own order in a sampler's shape, for code that reaches for `loader.sampler`."""
+    """The client's own order in a sampler's shape, for code that reaches for `loader.sampler`.
+
+    Setting `batch_size` or `drop_last` changes the next epoch. Any other attribute is refused.
+    """
+
+    __slots__ = "_batched", "_order", "sampler"
 
     def __init__(self, order: PlannedOrder, batched: bool) -> None:
         self._order, self._batched = order, batched
-        self.set_epoch = order.set_samplers_epoch
         if batched:
             self.sampler = PlanSampler(order, batched=False)
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("batch_size", "drop_last"):
-            raise AttributeError(f"The client's own order has no attribute {name!r}")
-        return getattr(self._order.plan(), name)
+    def set_epoch(self, epoch: int) -> None:
+        self._order.set_samplers_epoch(epoch)
+
+    @property
+    def batch_size(self) -> int:
+        return int(self._order.batching.batch_size or 1)
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        if self._order.batching.batch_size is None or isinstance(size, bool) or size < 1:
+            raise ValueError("batch_size must be a positive integer, on a loader that batches.")
+        self._order.batching.batch_size = operator.index(size)
+
+    @property
+    def drop_last(self) -> bool:
+        return bool(self._order.batching.drop_last)
+
+    @drop_last.setter
+    def drop_last(self, drop: bool) -> None:
+        self._order.batching.drop_last = drop
 
     def __len__(self) -> int:
-        plan = self._order.plan()
+        plan = self._order.unseeded_plan()
         return len(plan if self._batched else plan.positions())
 
     def __iter__(self) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""`Order`: what the iterator and the client need of any way to choose samples."""
+"""The base class `Order`: what the iterator and the client need of any way to choose samples."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from prefetchd_client.arguments import Arguments, Options
-from prefetchd_client.order.checkpoint import State
+from prefetchd_client.order.checkpoint import READERS, State
 from prefetchd_client.order.ranks import current_world, sharding_world
 from prefetchd_client.order.steps import Cursor, Epoch, Step
 from prefetchd_client.protocol.ordering import Ordering
@@ -45,11 +45,23 @@ class Order(ABC):
 
     def __init__(self, arguments: Arguments, options: Options, dataset: OrderedDataset) -> None:
         self._arguments, self._options, self._dataset = arguments, options, dataset
-        # All ranks of a sharded job must agree, whatever their own generators hold.
-        default = 0 if options.shard else None
-        self.seed = default if options.seed is None else operator.index(options.seed)
+        self._seed = None if options.seed is None else operator.index(options.seed)
         self.cursor = self.next_start = Cursor(0)
         self._finished: Cursor | None = None  # A loaded state that stood at its epoch's very end.
+
+    @property
+    def seed(self) -> int | None:
+        """The seed in use, or None until one has been drawn."""
+        return self._seed if self._seed is not None else self._default_seed()
+
+    @seed.setter
+    def seed(self, seed: int | None) -> None:
+        self._seed = seed
+
+    @property
+    def sequential(self) -> bool:
+        """Whether every epoch visits the samples in the same plain order, as in validation."""
+        return False
 
     @abstractmethod
     def __len__(self) -> int:
@@ -57,17 +69,17 @@ class Order(ABC):
 
     @abstractmethod
     def begin(self) -> Epoch:
-        """The epoch of a new `iter()`."""
+        """Return the epoch of a new `iter()`."""
 
     def confirm(self, epoch: Epoch) -> Epoch:
-        """That epoch, or another if `set_epoch` came between `iter()` and the first `next()`.
+        """Return that epoch, or another if `set_epoch` came between `iter()` and `next()`.
 
         Lightning calls them in that order.
         """
         return epoch
 
     def upcoming(self, epoch: Epoch) -> Epoch | None:
-        """The epoch after this one, if it is known well enough to prefetch."""
+        """Return the epoch after this one, if it is known well enough to prefetch."""
         return None
 
     def replanned(self, epoch: Epoch, reached: Cursor) -> Epoch | None:
@@ -78,7 +90,7 @@ class Order(ABC):
         """Raises ValueError if this order cannot go on after `set_dataset`."""
 
     def stand_ins(self, step: Step, slot: int) -> Sequence[Any]:
-        """The indices that may replace a bad sample of this step."""
+        """Return the indices that may replace a bad sample of this step."""
         return ()
 
     def sampler(self, name: str) -> Any:
@@ -86,7 +98,7 @@ class Order(ABC):
         return getattr(self._arguments, name)
 
     def set_epoch(self, epoch: int) -> None:
-        """Naming the epoch of a state that was just loaded keeps the place in it."""
+        """Choose the next epoch. Naming that of a state just loaded keeps the place in it."""
         if self._finished and self._finished.epoch == epoch:
             self.next_start = self._finished
         elif self.next_start.epoch != epoch:
@@ -94,7 +106,7 @@ class Order(ABC):
         self.cursor = self.next_start
 
     def state(self) -> State:
-        """The checkpoint. Each order adds its own part."""
+        """Return the checkpoint. Each order adds its own part."""
         return State(
             data=self._dataset.identity(),
             seed=self.seed,
@@ -105,6 +117,7 @@ class Order(ABC):
             position=self.cursor.position,
             last=self.cursor.last,
             sampler=None,
+            readers=READERS,
         )
 
     def resume(self, plain: Mapping[str, Any]) -> None:
@@ -119,11 +132,14 @@ class Order(ABC):
     def _restore(self, saved: State, present: State) -> Cursor:
         """Take up this order's own part of a checkpoint, and give its place."""
 
+    def _default_seed(self) -> int | None:
+        return None
+
     def _began(self, start: Cursor) -> None:
         self.cursor, self.next_start, self._finished = start, Cursor(start.epoch + 1), None
 
     def _draw_seed(self) -> int:
-        """The one draw that DataLoader's iterator makes, for its workers' base seed."""
+        """Make the one draw that DataLoader's iterator makes, for its workers' base seed."""
         if not (torch := sys.modules.get("torch")):  # A trainer on another framework.
             return int(np.random.randint(2**63 - 1))
         empty = torch.empty((), dtype=torch.int64)

@@ -1,9 +1,10 @@
-"""Finds out which rank this process is, and of how many."""
+"""Finds out which rank this process is, and of how many, and lets ranks leave notes."""
 
 from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 from prefetchd_client.text import brief
 
@@ -14,7 +15,7 @@ def has_process_group() -> bool:
 
 
 def current_world() -> tuple[int, int]:
-    """(rank, world size) from torch.distributed, else from the launcher, else (0, 1)."""
+    """Return (rank, world size) from torch.distributed, else from the launcher, else (0, 1)."""
     if has_process_group():
         dist = sys.modules["torch.distributed"]
         return dist.get_rank(), dist.get_world_size()
@@ -23,14 +24,14 @@ def current_world() -> tuple[int, int]:
         return 0, 1
     if not (rank.isdecimal() and world.isdecimal() and int(rank) < int(world)):
         raise ValueError(
-            f"RANK={brief(rank)} and WORLD_SIZE={brief(world)} do not name a rank of a world. Unset them, or "
-            "set RANK from 0 to one less than WORLD_SIZE."
+            f"RANK={brief(rank)} and WORLD_SIZE={brief(world)} do not name a rank of a world. "
+            "Unset them, or set RANK from 0 to one less than WORLD_SIZE."
         )
     return int(rank), int(world)
 
 
 def sharding_world(shard: bool | tuple[int, int]) -> tuple[int, int]:
-    """The (rank, world size) that the `shard` argument asks for."""
+    """Return the (rank, world size) that the `shard` argument asks for."""
     if isinstance(shard, bool):
         rank, world = current_world() if shard else (0, 1)
         if shard and world == 1 and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
@@ -43,3 +44,27 @@ def sharding_world(shard: bool | tuple[int, int]) -> tuple[int, int]:
         case (int(rank), int(world)) if 0 <= rank < world:
             return rank, world
     raise ValueError(f"shard must be True, False or (rank, world_size), not {brief(shard)}.")
+
+
+class JobStore:
+    """Keys in the process group's store, which spans nodes and waits for no rank."""
+
+    def __init__(self, folder: str) -> None:
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
+        self._prefix = f"prefetchd/{attempt}/{folder}/"
+        self._store: Any = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+
+    def append(self, key: str, text: str) -> None:
+        self._store.append(self._prefix + key, text)
+
+    def read(self, key: str) -> str:
+        """Return all that was appended. It creates a missing key, for which `get` would wait."""
+        self.append(key, "")
+        return str(self._store.get(self._prefix + key).decode())
+
+    def count(self, key: str) -> int:
+        """Add one to a counter, and return its new value."""
+        return int(self._store.add(self._prefix + key, 1))
+
+    def delete(self, key: str) -> None:
+        self._store.delete_key(self._prefix + key)

@@ -24,15 +24,23 @@ class SamplerOrder(Order):
         self, arguments: Arguments, options: Options, dataset: OrderedDataset, sampler: Any
     ) -> None:
         super().__init__(arguments, options, dataset)
-        sized, iterated = (overrides(arguments, name) for name in ("__len__", "__iter__"))
-        measure = arguments if sized else sampler
-        self._reader = SamplerReader(sampler, is_batched(arguments), measure, sized and iterated)
+        measure = arguments if overrides(arguments, "__len__") else sampler
+        self._reader = SamplerReader(sampler, is_batched(arguments), measure)
         self._draws = self.seed is None or arguments.generator is not None
-        self._epoch_at_begin: int | None = None  # The sampler's own.
+        self._epoch_at_begin: int | None = None  # The sampler's `epoch` attribute.
         self._advisor = Advisor()
 
     def __len__(self) -> int:
         return len(self._reader)
+
+    @property
+    def sequential(self) -> bool:
+        from torch.utils.data import DistributedSampler, SequentialSampler
+
+        innermost = self._reader.chain()[-1]
+        if isinstance(innermost, DistributedSampler):
+            return not innermost.shuffle
+        return isinstance(innermost, SequentialSampler | range)
 
     def begin(self) -> Epoch:
         if self._options.shard is False:
@@ -61,7 +69,7 @@ class SamplerOrder(Order):
                 )
 
     def stand_ins(self, step: Step, slot: int) -> list[Any]:
-        """Only indices that the sampler gave, since it may cover just a part of the dataset."""
+        """Offer only indices that the sampler gave, since it may cover a part of the dataset."""
         return [*step.indices[:slot], *step.indices[slot + 1 :], *(step.nearby or ())]
 
     def set_epoch(self, epoch: int) -> None:
@@ -73,14 +81,14 @@ class SamplerOrder(Order):
         ended = start.ended
         if self.cursor.last and ended is None:
             ended, start = start.epoch, self._reader.present_start()
-        own = SamplerState(
+        sampler = SamplerState(
             world=current_world()[1],
             trace=self.cursor.trace,
             epoch=start.epoch,
             generator=start.generator,
             ended=ended,
         )
-        return replace(super().state(), sampler=own)
+        return replace(super().state(), sampler=sampler)
 
     def _restore(self, saved: State, present: State) -> Cursor:
         """Ranks step together, so another rank's state serves too, but its checksum does not."""

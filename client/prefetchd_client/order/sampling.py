@@ -7,7 +7,6 @@ import contextlib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from prefetchd_client.errors import DataError
@@ -35,7 +34,6 @@ class SamplerReader:
     sampler: Any  # Yields lists of indices if `batched`, else single ones.
     batched: bool
     measure: Any  # What has the length: the sampler, or a wrapped loader with its own `__len__`.
-    cut: bool = False  # Whether an epoch ends at that length, though the sampler goes on.
 
     def __len__(self) -> int:
         return len(self.measure)
@@ -46,7 +44,7 @@ class SamplerReader:
         return next((epoch for epoch in epochs if type(epoch) is int), None)
 
     def chain(self) -> list[Any]:
-        """The sampler, and those that it wraps."""
+        """Return the sampler, and those that it wraps."""
         found = [self.sampler]
         while (inner := _inner(found[-1])) is not None and not any(inner is s for s in found):
             found.append(inner)
@@ -58,9 +56,9 @@ class SamplerReader:
                 sampler.set_epoch(epoch)
 
     def present_start(self) -> SamplerStart:
-        """For an epoch that has not begun. The global generator is the user's to restore."""
-        own = self._own_generator()
-        return SamplerStart(self.epoch, None if own is None else _state_of(own))
+        """Return how the next epoch would begin. The user restores the global generator."""
+        held = self._held_generator()
+        return SamplerStart(self.epoch, None if held is None else _state_of(held))
 
     def restore(self, start: SamplerStart) -> None:
         if start.epoch is not None:
@@ -68,11 +66,11 @@ class SamplerReader:
             for sampler in self.chain():
                 if type(getattr(sampler, "__dict__", {}).get("epoch")) is int:
                     sampler.epoch = start.epoch
-        if start.generator and (own := self._own_generator()) is not None:
-            _restore(own, start.generator)
+        if start.generator and (held := self._held_generator()) is not None:
+            _restore(held, start.generator)
 
     def steps(self, cursor: Cursor, seed: int, rank: int) -> Iterator[Step]:
-        """Skips to the cursor by drawing indices alone. Draws one step ahead, to know the last."""
+        """Yield the steps after the cursor. It draws one step ahead, to know which is last."""
         draws, ahead, start = self._begin(cursor)
         # The sampler's epoch counts too, or a run that restores only that would repeat its seeds.
         key = hash_of("samples", seed, cursor.epoch, rank, start.epoch)
@@ -102,21 +100,21 @@ class SamplerReader:
     def _begin(self, cursor: Cursor) -> tuple[Iterator[Any], _Draw | None, SamplerStart]:
         import torch
 
-        own = self._own_generator()
-        generator = own or torch.default_generator
+        held = self._held_generator()
+        generator = held or torch.default_generator
         with contextlib.ExitStack() as undo:
             if cursor.position and cursor.start.generator:
-                if own is None:
+                if held is None:
                     undo.callback(generator.set_state, generator.get_state())
                 _restore(generator, cursor.start.generator)
             before = _state_of(generator)
             epoch = self.epoch
-            draws = islice(self.sampler, len(self) if self.cut else None)
+            draws = iter(self.sampler)
             first = self._draw(draws)
             used = before != _state_of(generator)
         return draws, first, SamplerStart(epoch, before if used else None)
 
-    def _own_generator(self) -> Any:
+    def _held_generator(self) -> Any:
         import torch
 
         found = (getattr(sampler, "generator", None) for sampler in self.chain())
@@ -126,7 +124,7 @@ class SamplerReader:
 
 
 def copied(given: Any, batched: bool) -> _Draw:
-    """A step's `indices` and `given`. A sampler may refill the list that it gave."""
+    """Return a step's `indices` and `given`. It copies, since a sampler may refill its list."""
     if not batched:
         return [given], None
     return list(given), None if isinstance(given, list | Iterator) else given

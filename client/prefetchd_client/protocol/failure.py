@@ -16,9 +16,10 @@ from prefetchd_client.errors import (
     SampleError,
 )
 from prefetchd_client.subclasses import all_subclasses
-from prefetchd_client.text import some
+from prefetchd_client.text import brief, one_line, some
 
 _MAX_TEXT = 32_768
+TRACE_HEADING = "\n\nIn the worker:\n"
 
 
 class Failure(Struct, frozen=True, array_like=True):
@@ -50,11 +51,11 @@ class Failure(Struct, frozen=True, array_like=True):
 
     def error(self, rank: int, indices: Sequence[object] = (), where: str = "") -> PrefetchError:
         """`where` names the place in a stream, whose samples have positions and no indices."""
-        trace = f"\n\nIn the worker:\n{self.trace.rstrip()}" if self.trace else ""
+        trace = f"{TRACE_HEADING}{self.trace.rstrip()}" if self.trace else ""
         if self.kind == "sample":
             index = self.slot if self.slot is None or where else indices[self.slot]
-            what = f"the batch {some(indices)}" if self.slot is None else f"sample {index!r}"
-            what = (where or what) + (f" ({self.file})" if self.file else "")
+            what = f"the batch {some(indices)}" if self.slot is None else f"sample {brief(index)}"
+            what = (where or what) + (f" ({one_line(self.file)})" if self.file else "")
             message = f"Rank {rank} could not load {what}: {self.message}{trace}"
             # An earlier error's class has its original's name, and must not be taken for it.
             originals = (k for k in all_subclasses(Exception) if not issubclass(k, SampleError))
@@ -64,6 +65,11 @@ class Failure(Struct, frozen=True, array_like=True):
         types = {"data": DataError, "budget": BudgetError, "daemon": DaemonUnavailable}
         where = f"samples {some(indices)}" if indices else where
         return types[self.kind](self.message + (where and f" (Rank {rank}, {where}.)") + trace)
+
+
+def summary_of(error: BaseException) -> str:
+    """Return an error's text on one line, whole but for the worker's traceback."""
+    return one_line(str(error).partition(TRACE_HEADING)[0])
 
 
 def _name(kind: type) -> str:

@@ -15,28 +15,50 @@ REPEAT_UNIT = 1024
 
 
 class Asked(Record, frozen=True):
+    """The client's options that need a fact about each image."""
+
     group_by_aspect: bool = False
     repeat_threshold: float = 0.0
 
 
 class Ordering(Record, frozen=True):
-    """Compressed arrays, empty if not asked for."""
+    """Which images the client's own order visits, and the group and repeat factor of each.
+
+    The arrays are compressed, and empty where they are not needed. Groups and repeats have one
+    value for each visited image.
+    """
 
     packed_groups: bytes = b""
     packed_repeats: bytes = b""
-    size: int | None = None  # Of an epoch, with its repeats.
+    size: int | None = None  # Of an epoch, if that is not the dataset's length.
+    packed_visited: bytes = b""
 
     @classmethod
-    def of(cls, groups: NDArray[Any] | None, repeats: NDArray[Any] | None) -> Ordering:
-        size = None if repeats is None else int(repeats.sum()) // REPEAT_UNIT
-        return cls(_pack(groups, "u1"), _pack(repeats, "<u4"), size)
+    def of(
+        cls,
+        groups: NDArray[Any] | None,
+        repeats: NDArray[Any] | None,
+        visited: NDArray[np.bool_] | None = None,
+    ) -> Ordering:
+        """`visited` has a flag for each index of the dataset. None means all."""
+        size = None if visited is None else int(visited.sum())
+        if repeats is not None:
+            size = int(repeats.sum()) // REPEAT_UNIT
+        return cls(_pack(groups, "u1"), _pack(repeats, "<u4"), size, _pack(visited, "u1"))
 
     def groups(self) -> NDArray[np.uint8]:
-        """Images of similar aspect have near numbers."""
+        """Return each image's group. Images of similar aspect have near numbers."""
         return np.frombuffer(zlib.decompress(self.packed_groups), np.uint8)
 
     def repeats(self) -> NDArray[np.uint32]:
+        """Return each image's repeat factor, in parts of `REPEAT_UNIT`."""
         return np.frombuffer(zlib.decompress(self.packed_repeats), "<u4")
+
+    def visited(self) -> NDArray[np.intp] | None:
+        """Return the indices that the order visits, or None if it visits all."""
+        if not self.packed_visited:
+            return None
+        return np.flatnonzero(np.frombuffer(zlib.decompress(self.packed_visited), np.uint8))
 
 
 def _pack(values: NDArray[Any] | None, dtype: str) -> bytes:

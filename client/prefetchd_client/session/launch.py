@@ -25,15 +25,21 @@ from prefetchd_client.protocol.address import (
 )
 from prefetchd_client.protocol.channel import Channel, Files
 from prefetchd_client.protocol.encoding import Message, ProtocolError
+from prefetchd_client.protocol.sides import release
+from prefetchd_client.session import limits
 from prefetchd_client.system import peer_uid
+from prefetchd_client.text import format_size
 
 log = logging.getLogger("prefetchd")
 
 CONNECT_TIMEOUT = 30.0
+_STORAGE_SETTINGS = "AWS_", "GOOGLE_", "AZURE_"  # Each job sends its own with its dataset.
 _LINGER = 5.0
 _RETRY_EVERY = 0.02
 _MENTION_AFTER = 1.0
 _LEAST_TIME_TO_ANSWER = 3.0
+
+_checked: set[Path] = set()  # The named daemons whose limits were compared with this job's.
 
 Answer = TypeVar("Answer", bound=Message)
 
@@ -51,7 +57,17 @@ class Target:
         cls, directory: str | os.PathLike[str] | None, timeout: float = CONNECT_TIMEOUT
     ) -> Target:
         named = directory or os.environ.get("PREFETCHD_SOCKET")
-        return cls(Path(named).absolute() if named else default_directory(), not named, timeout)
+        return cls(Path(named).absolute() if named else _first_choice(), not named, timeout)
+
+
+class _Unsuitable(DaemonUnavailable):
+    """A daemon is running, but is full, of another release, or has other limits."""
+
+
+def _first_choice() -> Path:
+    """A job stays with its spare daemon while that lives, or it would get its limits twice."""
+    spare = limits.spare_directory()
+    return spare if os.path.exists(spare / "lifeline.sock") else default_directory()
 
 
 @dataclass(frozen=True)
@@ -65,17 +81,36 @@ class Greeting(Generic[Answer]):
 
 
 def reach(target: Target, hello: m.Hello | m.AskStatus, expected: type[Answer]) -> Greeting[Answer]:
+    """Greet the target's daemon. If the default one will not serve this job, start a spare one."""
+    if not target.may_start:
+        return _reach(target, hello, expected)
+    # The directory is chosen anew, since it may have gone at a logout.
+    target, spare = replace(target, directory=_first_choice()), limits.spare_directory()
+    try:
+        return _reach(target, hello, expected)
+    except _Unsuitable as reason:
+        if target.directory == spare:
+            raise
+        log.warning(
+            "%s So this job uses a daemon of its own. See it with: prefetchd --socket %s status",
+            reason,
+            spare,
+        )
+    return _reach(replace(target, directory=spare), hello, expected)
+
+
+def _reach(target: Target, hello: Message, expected: type[Answer]) -> Greeting[Answer]:
     begun = time.monotonic()
     deadline = begun + target.timeout
     mentioned = target.may_start
-    if target.may_start and not target.directory.parent.is_dir():  # It went at a logout.
-        target = replace(target, directory=default_directory())
     with contextlib.closing(_Starter(target.directory)) as starter:
         while True:
             if target.may_start:
                 make_private_directory(target.directory)
             try:
                 timeout = max(deadline - time.monotonic(), _LEAST_TIME_TO_ANSWER)
+                if isinstance(hello, m.Hello):
+                    _check_limits(target, timeout)
                 return _greet(target.directory, hello, expected, timeout)
             except PermissionError:
                 raise _wrong_user(target.directory, _owner(target.directory)) from None
@@ -97,6 +132,29 @@ def reach(target: Target, hello: m.Hello | m.AskStatus, expected: type[Answer]) 
             time.sleep(_RETRY_EVERY)
 
 
+def _check_limits(target: Target, timeout: float) -> None:
+    """Turn down a default daemon that has other limits. Of one that the user named, only warn."""
+    if not target.may_start and (target.directory in _checked or not limits.asked_limits()):
+        return
+    greeting = _greet(target.directory, m.AskStatus(m.VERSION, release()), m.Status, timeout)
+    greeting.address.close()
+    greeting.channel.close()
+    options = greeting.answer.options
+    if target.may_start:
+        if not limits.suits(options):
+            raise _Unsuitable(f"The daemon at {target.directory} has other limits than this job.")
+        return
+    _checked.add(target.directory)
+    if unmet := sorted(limits.unmet_limits(options)):
+        log.warning(
+            "The daemon that this job names, %s, was started with a budget of %s and other "
+            "options, so %s has no effect. Give them to that daemon, or name none.",
+            target.directory,
+            format_size(greeting.answer.budget),
+            " or ".join(f"--{name.replace('_', '-')}" for name in unmet),
+        )
+
+
 def _greet(
     directory: Path, hello: Message, expected: type[Answer], timeout: float
 ) -> Greeting[Answer]:
@@ -113,7 +171,7 @@ def _greet(
         try:
             answer, files = channel.receive()
         except ProtocolError as error:
-            raise DaemonUnavailable(f"The daemon at {directory} sent {error}.") from None
+            raise _Unsuitable(f"The daemon at {directory} sent {error}.") from None
         if not isinstance(answer, expected):
             raise refusal(directory, answer)
         undo.pop_all()
@@ -121,7 +179,7 @@ def _greet(
 
 
 def _owner(directory: Path) -> int | None:
-    """Of the socket, or else of the directory that bars the way to it."""
+    """Return the owner of the socket, or else of the directory that bars the way to it."""
     path = directory / "lifeline.sock"
     for visible in (path, *path.parents):
         with contextlib.suppress(OSError):
@@ -142,11 +200,11 @@ def _wrong_user(directory: Path, owner: int | None) -> DaemonUnavailable:
 
 def refusal(directory: Path, message: Message) -> DaemonUnavailable:
     reason = message.reason if isinstance(message, m.Refused) else "it gave no reason"
-    return DaemonUnavailable(f"The daemon at {directory} refused this client: {reason}.")
+    return _Unsuitable(f"The daemon at {directory} refused this client: {reason}.")
 
 
 class _Starter:
-    """Of the ranks that find no daemon, the one that gets the lock starts it."""
+    """Starts a daemon. Of the ranks that find none, only the one that gets the lock does."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -180,6 +238,8 @@ class _Starter:
         command = [sys.executable, "-m", "prefetchd", "--socket", str(self._directory)]
         with contextlib.suppress(FileNotFoundError):
             self._log.replace(self._log.with_suffix(".log.1"))
+        env = {k: v for k, v in child_environment().items() if not k.startswith(_STORAGE_SETTINGS)}
+        env |= {f"PREFETCHD_{name.upper()}": text for name, text in limits.asked_limits().items()}
         with self._log.open("ab") as output:
             return subprocess.Popen(
                 [*command, "--exit-when-idle", str(_LINGER)],
@@ -187,6 +247,6 @@ class _Starter:
                 stdout=output,
                 stderr=output,
                 cwd="/",
-                env=child_environment(),
+                env=env,
                 start_new_session=True,
             )

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from prefetchd.cli._options import daemon_options, daemon_variables
+from prefetchd_client.errors import DaemonUnavailable
 
 PARSING = {"allow_interspersed_args": False}  # The command's own options are not ours.
 
@@ -22,6 +23,9 @@ def run(
     all_loaders: Annotated[
         bool, typer.Option("--all-loaders", help="Serve loaders with num_workers=0 too.")
     ] = False,
+    accelerate: Annotated[
+        bool, typer.Option(help="Answer Datasets' library calls with faster, equal code.")
+    ] = True,
 ) -> None:
     """Run a command, with every DataLoader in it served from the node's one pool."""
     from prefetchd.cli.run.command import GuardedCommand, exit_like
@@ -29,12 +33,21 @@ def run(
     from prefetchd.integrations.environment import InstallOptions
 
     os.environ.update(daemon_variables(context))
-    watch = RunWatch(daemon_options(context))
-    variables = InstallOptions(strict, all_loaders).variables(os.environ) | watch.variables
-    running = GuardedCommand(command, os.environ | variables)
-    while (status := running.poll()) is None:
+    if not accelerate:
+        os.environ["PREFETCHD_ACCELERATE"] = "0"
+    variables = InstallOptions(strict, all_loaders).variables(os.environ)
+    given = daemon_options(context)
+    try:
+        watch = RunWatch(given)
+    except DaemonUnavailable as error:
+        if strict or (given and "socket" not in given):  # Those options may be the cause.
+            raise
+        print(f"prefetchd: {error} Loaders keep torch's workers meanwhile.", file=sys.stderr)
+        exit_like(GuardedCommand(command, os.environ | variables).wait())
+    running = GuardedCommand(command, os.environ | variables | watch.variables)
+    while not running.has_ended():
         watch.look(until=running.fileno())
-    summary = watch.finish()
+    status, summary = running.wait(), watch.finish()
     if running.started:
         print(summary, file=sys.stderr)
     exit_like(status)

@@ -1,9 +1,10 @@
-"""Runs the user's command so that signals and its exit status pass through, and nothing is left.
+"""Runs the user's command so that signals and its exit status pass through.
 
     run ── guardian ── command ── whatever that starts
 
-The guardian adopts every orphan below it. When the command ends, or `run` is killed, it ends all
-that is left. If the guardian is killed, the command goes with it.
+The guardian adopts every orphan below it. If `run` is killed while the command runs, it ends them
+all. Once the command has ended, what it left, such as an upload, runs on as it would without us.
+If the guardian is killed, the command goes with it.
 """
 
 from __future__ import annotations
@@ -27,13 +28,14 @@ from prefetchd_client.text import one_line
 _FROM_KEYS = signal.SIGINT, signal.SIGQUIT
 _FORWARDED = *_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 _LOOK_EVERY = 0.05
-_TO_LEAVE, _TO_OBEY = 3.0, 3.0  # Seconds for what is left: to end by itself, and after SIGTERM.
+_TO_OBEY = 3.0  # Seconds between SIGTERM and SIGKILL.
 
 
 class GuardedCommand:
-    """In a terminal the command shares our process group, and so gets the keys' signals itself.
+    """The user's command, running under a guardian.
 
-    Elsewhere it has a group of its own, so that a signal to ours reaches it once, through us.
+    In a terminal it shares our process group, and so gets the keys' signals itself. Elsewhere it
+    has a group of its own, so that a signal to ours reaches it once, through us.
     """
 
     def __init__(self, command: list[str], environment: Mapping[str, str]) -> None:
@@ -54,13 +56,14 @@ class GuardedCommand:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, caught)
 
     def fileno(self) -> int:
-        """Readable once `poll` has a result."""
+        """Return a descriptor that becomes readable when the command ends."""
         return self._socket.fileno()
 
-    def poll(self) -> int | None:
-        """The command's exit code, or minus its signal, once it and all that it left have ended."""
-        if not select.select([self], [], [], 0)[0]:
-            return None
+    def has_ended(self) -> bool:
+        return bool(select.select([self], [], [], 0)[0])
+
+    def wait(self) -> int:
+        """Wait for the command to end. Return its exit code, or minus its signal."""
         code, self._pid = int(self._socket.recv(32) or -signal.SIGKILL), 0
         os.waitpid(self._guardian, 0)
         return code
@@ -73,7 +76,7 @@ class GuardedCommand:
 
 
 def exit_like(code: int) -> NoReturn:
-    """By the same signal, so that a shell's loop stops at Ctrl-C."""
+    """Exit as the command did. Its signal is raised again, so a shell's loop stops at Ctrl-C."""
     if code < 0:
         sys.stderr.flush()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -92,7 +95,7 @@ def _foreground_group() -> int | None:
 def _guard(
     command: list[str], environment: Mapping[str, str], group: int, run: socket.socket
 ) -> NoReturn:
-    """It keeps the forwarded signals blocked, and its own group is out of reach of ours."""
+    """Be the guardian, in a process group of its own and with the forwarded signals blocked."""
     try:
         os.setpgid(0, 0)
         linux.adopt_orphans()
@@ -108,8 +111,9 @@ def _guard(
         code = None
         while code is None and not select.select([run], [], [], _LOOK_EVERY)[0]:
             code = _reap(pid)
-        _end_the_rest(0 if code is None else _TO_LEAVE)
-        if code is not None:
+        if code is None:
+            _end_the_job()
+        else:
             run.send(b"%d" % code)
     finally:
         os._exit(0)
@@ -131,7 +135,7 @@ def _execute(command: list[str], environment: Mapping[str, str], group: int, rep
 
 
 def _reap(command: int) -> int | None:
-    """Reaps what has ended. Returns the command's exit code, if it was among that."""
+    """Reap what has ended. Return the command's exit code, if it was among that."""
     with contextlib.suppress(ChildProcessError):
         while (found := os.waitpid(-1, os.WNOHANG))[0]:
             if found[0] == command:
@@ -139,9 +143,9 @@ def _reap(command: int) -> int | None:
     return None
 
 
-def _end_the_rest(patience: float) -> None:
-    for number, seconds in ((0, patience), (signal.SIGTERM, _TO_OBEY), (signal.SIGKILL, _TO_OBEY)):
-        deadline, told = time.monotonic() + seconds, set[int]()
+def _end_the_job() -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        deadline, told = time.monotonic() + _TO_OBEY, set[int]()
         while time.monotonic() < deadline:
             _reap(0)
             if not processes.own_children():

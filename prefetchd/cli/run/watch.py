@@ -118,15 +118,8 @@ class RunWatch:
             self._bottlenecks[status.bottleneck.cause] = status.bottleneck
 
     def _mention_other_options(self, given: Mapping[str, str]) -> None:
-        status = self._status
-        if other := [
-            f"--{name.replace('_', '-')}"
-            for name, value in given.items()
-            if name != "socket" and status.options.get(name) != printable(value)
-        ]:
-            log.warning(
-                "prefetchd: A daemon is running already, with a budget of %s, so %s has no effect. "
-                "Stop it first, or start another and name it with --socket.",
-                format_size(status.budget),
-                " or ".join(other),
-            )
+        """Warn of the options that are no limits, and so do not get a job its own daemon."""
+        for name in ("metrics", "log_format"):
+            if name in given and self._status.options.get(name) != printable(given[name]):
+                flag = f"--{name.replace('_', '-')}"
+                log.warning("prefetchd: A daemon is running already, so %s has no effect.", flag)

@@ -23,7 +23,7 @@ from prefetchd.data.ops.flip import Flip
 from prefetchd.data.ops.guided import BalancedCrop, IoUCrop
 from prefetchd.data.ops.mix import CutMix, MixUp, MixUpOrCutMix, Mosaic, Overlay
 from prefetchd.data.ops.paste import CopyPaste, CutPaste
-from prefetchd.data.ops.policies import RandAugment, TrivialAugment
+from prefetchd.data.ops.policies import RandAugment, TimmRandAugment, TrivialAugment
 from prefetchd.data.ops.resize import Cover, Fit, MultiScale, Resize, ScaleJitter, ShortSide
 
 __all__ = [
@@ -58,6 +58,7 @@ __all__ = [
     "ScaleJitter",
     "ShortSide",
     "SwapChannels",
+    "TimmRandAugment",
     "TrivialAugment",
     "ZoomOut",
 ]

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from prefetchd.data.geometry import Rect, pixels_in
 from prefetchd.data.ops.op import Draw, Op
-from prefetchd.data.scene import Scene, Shot
+from prefetchd.data.scene import Scene, Shot, Targets
 from prefetchd.data.targets.kind import Returned
 from prefetchd_client.errors import DataError
 from prefetchd_client.protocol.layout import Arrays
+from prefetchd_client.text import brief
 
 
 class Call(Op, frozen=True):
@@ -25,8 +26,9 @@ class Call(Op, frozen=True):
         p: The chance that the op is applied.
 
     Raises:
-        TypeError: If `function` cannot be called.
-        DataError: From the loader, if it returns anything else.
+        TypeError: If `function` cannot be called, or is a transform of torchvision or
+            Albumentations, which take other arguments.
+        DataError: From the loader, if it returns anything else, such as further keys.
 
     Example:
         >>> recipe = Recipe([ops.Call(lambda image, target: (image // 2, target), p=0.5)])
@@ -37,7 +39,15 @@ class Call(Op, frozen=True):
 
     def __post_init__(self) -> None:
         if not callable(self.function) or isinstance(self.function, type):
-            raise TypeError(f"An op is one of prefetchd.ops, or a function, not {self.function!r}.")
+            raise TypeError(
+                f"An op is one of prefetchd.ops, or a function, not {brief(self.function)}."
+            )
+        if library := _transform_library(self.function):
+            raise TypeError(
+                f"{type(self.function).__name__} is a transform of {library}, which would not "
+                "understand a recipe's (image, target) of NumPy arrays. Use one of prefetchd.ops, "
+                "or call it from a function that converts them, as docs/recipes.md shows."
+            )
         super().__post_init__()
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
@@ -55,9 +65,18 @@ class Call(Op, frozen=True):
         needed = [name for name in given if name != "iscrowd"]
         if needed and not (isinstance(result[1], dict) and result[1].keys() >= {*needed}):
             raise self._wrong(f"a target that is no dict of {', '.join(needed)}")
-        target = dict(result[1]) if needed else {}
+        if not isinstance(result[1], dict | None):
+            raise self._wrong(f"the target {brief(result[1])}, and not the dict that it was given")
+        target = dict(result[1] or {})
+        if extra := [name for name in target if name not in given]:
+            raise self._wrong(
+                f"a target with {brief(extra)}, which a batch cannot carry. Return only the keys "
+                f"that it was given ({', '.join(given) or 'none'}), or use a Dataset of your own"
+            )
         returned = Returned(target, given, before, (height, width), kinds.per_image, self._wrong)
-        after = {name: own for k in kinds.all for name, own in k.from_function(returned).items()}
+        after: Targets = {}
+        for kind in kinds.all:
+            after |= kind.from_function(returned)
         changed = Scene.of(Shot(image, (width, height), after), width, height)
         # A function that changes the size is taken to have resized. Other moves cannot be known.
         resized = scene.resized(width, height)
@@ -67,6 +86,14 @@ class Call(Op, frozen=True):
     def _wrong(self, what: str) -> DataError:
         name = getattr(self.function, "__name__", type(self.function).__name__)
         return DataError(f"The op {name} returned {what}.")
+
+
+def _transform_library(function: object) -> str | None:
+    """Return the name of the library of transforms whose code a call would enter, if any."""
+    entry = getattr(function, "forward", None) or type(function).__call__
+    module = str(getattr(entry, "__module__", ""))
+    found = module.startswith(("torchvision.transforms.", "albumentations."))
+    return module.partition(".")[0] if found else None
 
 
 def _is_blank_outside(image: NDArray[np.uint8], extent: Rect) -> bool:

@@ -12,7 +12,7 @@ _SMOOTH = ("hsv", "brightness", "saturation", "reorder")
 
 
 def tinted(scene: Scene, name: str, *arguments: object) -> Scene:
-    """By a function of `tints`, which is imported late since ranks do without OpenCV."""
+    """Apply a function of `tints`, which is imported late since ranks do without OpenCV."""
     from prefetchd.data.render import tints
 
     return scene.tinted(partial(getattr(tints, name), *arguments), name in _SMOOTH)

@@ -181,7 +181,7 @@ class MixUpOrCutMix(Op, frozen=True):
 
 
 def random_hole(scene: Scene, alpha: float, draw: Draw) -> Box:
-    """CutMix's rectangle, which may have no area."""
+    """Draw CutMix's rectangle, which may have no area."""
     width, height = scene.width, scene.height
     reach = math.sqrt(draw.betavariate(alpha, alpha)) / 2
     x, y = draw.up_to(width - 1), draw.up_to(height - 1)

@@ -1,4 +1,4 @@
-"""What an op is."""
+"""The base class of ops, what an op may draw on, and the checks of ops' fields."""
 
 from __future__ import annotations
 
@@ -26,34 +26,34 @@ Partners = Literal["dataset", "batch"]
 
 
 class Draw(random.Random):
-    """All the chance that an op may use. It is seeded for one sample alone."""
+    """An op's random generator, seeded for one sample, and its way to other samples."""
 
     kinds: HeldKinds
-    """Those of the dataset's targets."""
+    """The kinds of target that the dataset has."""
     may_mirror = True
     """False if a mirror image would have wrong targets."""
 
     def up_to(self, most: int) -> int:
-        """From 0 to `most`, or 0 if that is negative."""
+        """Draw a whole number from 0 to `most`, or 0 if that is negative."""
         return int(self.random() * (max(0, most) + 1))
 
     def around(self, centre: float, reach: float) -> float:
         return self.uniform(centre - reach, centre + reach)
 
     def shared(self, every: int) -> int:
-        """A large number that all ranks' samples get alike, and that lasts `every` steps."""
+        """Return a large number that all ranks' samples get alike, and that lasts `every` steps."""
         raise NotImplementedError
 
     def partner(self, among: Partners) -> Scene:
-        """Another sample, as the ops before this one leave it."""
+        """Return another sample, as the ops before this one leave it."""
         raise NotImplementedError
 
     def plain_partner(self, among: Partners) -> Scene:
-        """Another image as it is, and one with objects if a few tries can find one."""
+        """Return another image as it is, and one with objects if a few tries can find one."""
         raise NotImplementedError
 
     def targets(self, scene: Scene) -> Targets:
-        """A scene's moved targets, as the recipe would yield them. No pixel is decoded."""
+        """Return a scene's moved targets, as the recipe would yield them. No pixel is decoded."""
         raise NotImplementedError
 
     def flatten(self, scene: Scene) -> tuple[Pixels, Targets]:

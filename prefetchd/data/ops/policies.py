@@ -1,23 +1,30 @@
-"""RandAugment and TrivialAugment: draws from fourteen changes, at torchvision's strengths."""
+"""RandAugment and TrivialAugment: random picks from a list of changes of geometry and colour."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from prefetchd.data.geometry import Affine
 from prefetchd.data.ops.colour import tinted
 from prefetchd.data.ops.op import Draw, Op, check_within
 from prefetchd.data.scene import Scene
 
-_STRONGEST = 30
+if TYPE_CHECKING:
+    from prefetchd.images.image_file import Pixels
+
+_STRONGEST, _TIMM_STRONGEST = 30, 10
 _CHANGES = (
     *("none", "shear x", "shear y", "shift x", "shift y", "turn"),
     *("brightness", "saturation", "contrast", "sharpness"),
     *("posterize", "solarize", "autocontrast", "equalize"),
 )
+_TIMM_CHANGES = (*_CHANGES[1:], "invert", "solarize add")
 
 
 class _Limits(NamedTuple):
+    """How far each change goes at full strength."""
+
     shear: float
     shift: tuple[float, float]
     degrees: float
@@ -65,9 +72,67 @@ class TrivialAugment(Op, frozen=True):
         return _change(scene, draw, draw.up_to(_STRONGEST) / _STRONGEST, limits)
 
 
+class TimmRandAugment(Op, frozen=True):
+    """Apply timm's RandAugment. The defaults are its "rand-m9-mstd0.5-inc1", which DeiT uses.
+
+    Args:
+        count: How many of its fifteen changes are picked, up to 16.
+        magnitude: The mean strength of each, out of 10.
+        spread: The standard deviation of that strength.
+        each: The chance that a picked change is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.TimmRandAugment(count=2, magnitude=9)])
+    """
+
+    count: int = 2
+    magnitude: float = 9
+    spread: float = 0.5
+    each: float = 0.5
+
+    def check(self) -> None:
+        check_within(0, 16, count=self.count)
+        check_within(0, _TIMM_STRONGEST, magnitude=self.magnitude, spread=self.spread)
+        check_within(0, 1, each=self.each)
+
+    def apply(self, scene: Scene, draw: Draw) -> Scene:
+        for name in draw.choices(_TIMM_CHANGES, k=self.count):
+            if draw.random() < self.each:
+                strength = draw.gauss(self.magnitude, self.spread) / _TIMM_STRONGEST
+                scene = timm_change(scene, name, min(max(strength, 0), 1), draw.choice((1, -1)))
+        return scene
+
+
+def timm_change(scene: Scene, name: str, strength: float, sign: int) -> Scene:
+    """Apply one of timm's changes, at a strength from 0 to 1."""
+    match name:
+        case "invert":
+            return tinted(scene, "solarize", 0)
+        case "posterize":
+            return tinted(scene, name, 4 - int(4 * strength))
+        case "solarize":
+            return tinted(scene, name, 256 - int(256 * strength))
+        case "solarize add":
+            return scene.tinted(partial(_lighten_shadows, int(110 * strength)), smooth=False)
+    limits = _Limits(0.3, (0.45 * scene.width, 0.45 * scene.height), 30, 0.9, 4)
+    return _named_change(scene, name, sign * strength, limits)
+
+
+def _lighten_shadows(amount: int, pixels: Pixels, bgr: bool) -> None:
+    pixels += (pixels < 128).view("u1") * amount
+
+
 def _change(scene: Scene, draw: Draw, strength: float, limits: _Limits) -> Scene:
+    """Apply one of torchvision's changes, picked at random, in a random direction."""
     name = _CHANGES[draw.up_to(len(_CHANGES) - 1)]
-    signed = strength if draw.random() < 0.5 else -strength
+    return _named_change(scene, name, strength if draw.random() < 0.5 else -strength, limits)
+
+
+def _named_change(scene: Scene, name: str, signed: float, limits: _Limits) -> Scene:
+    strength = abs(signed)
     centre = Affine.shift(scene.width / 2, scene.height / 2)
     moves = {
         "none": Affine(),

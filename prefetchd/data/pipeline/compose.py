@@ -41,7 +41,9 @@ class Composer:
             raise DataError("The batch_sampler gave a batch with no indices.")
         output, kinds = self.recipe.output, self.samples.kinds
         stage = Stage(self.samples, self.recipe, self.read, work.indices, work.step, sink)
-        renderer = Renderer(output.fill, output.channels == "bgr")
+        renderer = Renderer(
+            output.fill, output.channels == "bgr", cubic=output.resample == "bicubic"
+        )
         scenes, paints = [], []
         for slot, seed in enumerate(work.seeds):
             if self.seed_globals:
@@ -58,8 +60,11 @@ class Composer:
 
         sides = max(scene.height for scene in scenes), max(scene.width for scene in scenes)
         height, width = (-(-side // output.multiple) * output.multiple for side in sides)
-        form = BatchForm(height, width, len(self.samples.info.classes), self.recipe.images > 1)
+        classes, smoothing = len(self.samples.info.classes), output.label_smoothing
+        form = BatchForm(height, width, classes, self.recipe.images > 1 or smoothing > 0)
         small = _placement(scenes, stage) | kinds.pack(found, form)
+        if smoothing:
+            small["labels"] = small["labels"] * (1 - smoothing) + smoothing / max(1, classes)
         shape = len(scenes), height, width, 1 if output.channels == "gray" else 3
         ids = [entry.id for entry in stage.entries]
         table = Table([*Table.of(small, None).arrays, ("images", "|u1", shape)], ids)
@@ -83,7 +88,7 @@ def _paint(paint: Paint, canvas: Pixels) -> None:
 def _placement(scenes: Sequence[Scene], stage: Stage) -> Arrays:
     unpadded = np.array([pixels_in(scene.unpadded) for scene in scenes], np.int64)
     return {
-        "indices": np.array(stage.indices, np.int64),
+        "indices": stage.samples.numbers(stage.indices),
         "unpadded": unpadded,
         "sizes": (unpadded[:, 2:] - unpadded[:, :2])[:, ::-1],
         "original_sizes": np.array([(s.height, s.width) for s in stage.originals], np.int64),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from prefetchd.data.ops import CopyPaste, CutMix, Flip, MixUpOrCutMix, Overlay
 from prefetchd.data.origin import Origin
 from prefetchd.data.pipeline.map_classes import map_classes
 from prefetchd.data.pipeline.needs import open_for
-from prefetchd.data.recipe import Recipe
+from prefetchd.data.recipe import Keep, Recipe, Selection
 from prefetchd.data.render.map_sources import DrawnMap, Values
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd.data.targets.label_maps import LabelMaps
@@ -26,17 +27,22 @@ from prefetchd_client.protocol.ordering import REPEAT_UNIT, Asked, Ordering
 UNUSED = "__background__"
 """The name of each label that no class has."""
 
+_Indices = NDArray[np.intp] | None
+
 _MAX_ID = 2**17
 _ASPECT_EDGES = 2 ** np.linspace(-1, 1, 7)
 
 
 class Samples:
-    """The dataset that a loader indexes: the catalog's images that a recipe and a Subset keep."""
+    """The dataset that a loader indexes: a selection of a catalog's images, under one recipe.
+
+    An image has three numbers. Its *position* is in the catalog. Its *number* is its index in the
+    `ImageData`, which no recipe changes. Its *index* is in this object, and so in any Subset.
+    """
 
     def __init__(
-        self, origin: Origin, recipe: Recipe, report: Report, chosen: NDArray[np.intp] | None = None
+        self, origin: Origin, recipe: Recipe, report: Report, selection: Selection
     ) -> None:
-        """`chosen` picks among the images that the recipe keeps, as a `Subset` does."""
         self.catalog = catalog = open_for(origin, recipe, report)
         self._draws_maps = bool(origin.label_maps) and "label_maps" not in catalog.info.kinds
         fields = _yielded(catalog.info.kinds, origin, recipe)
@@ -45,27 +51,22 @@ class Samples:
             raise DataError(
                 "CutMix would hide objects and keep their boxes. Use CutPaste, MixUp or Mosaic."
             )
+        _check_output(recipe.output, fields, origin)
         self._keep = recipe.keep
         self._map_table: Values | None = None
         self.info, labels = self._number(recipe.output, origin.classes is not None)
         self._drops_masks = "masks" in catalog.info.kinds and "masks" not in fields
         self._labels = np.append(labels, -1)  # The last is for an image with no class.
-        self._positions: NDArray[np.intp] | None = None
-        notes = list(self.info.notes)
-        if not recipe.keep.empty_images and catalog.has_boxes:
-            self._positions = np.unique(self._annotations()[0])
-            if not len(self._positions):
-                raise DataError(f"No image of {origin.path} has an object that this recipe keeps.")
-            if left_out := catalog.info.size - len(self._positions):
-                notes.append(f"images without objects, left out by the recipe: {left_out}")
-        if chosen is not None:
-            kept = np.arange(catalog.info.size) if self._positions is None else self._positions
-            if len(stray := chosen[(chosen < -len(kept)) | (chosen >= len(kept))]):
-                raise DataError(
-                    f"A Subset has index {stray[0]}, of a dataset of {len(kept)} images."
-                )
-            self._positions = kept[chosen]
+        # By index. None stands for 0, 1, 2 and so on, which then takes no memory.
+        self._positions, self._numbers = self._select(selection, origin)
         size = catalog.info.size if self._positions is None else len(self._positions)
+        notes = list(self.info.notes)
+        self._visited: NDArray[np.intp] | None = None  # The indices of images that are not empty.
+        if not recipe.keep.empty_images and catalog.has_boxes:
+            full = np.isin(self._all_positions(), self._with_objects(recipe.keep, origin))
+            if left_out := size - int(full.sum()):
+                self._visited = np.flatnonzero(full)
+                notes.append(f"images without objects, which only a sampler visits: {left_out}")
         sideless = origin.keypoints and catalog.mirrored_keypoints is None
         self.may_mirror = not (sideless and "yolo" in catalog.formats)
         if sideless and any(map(_mirrors, recipe.ops)):
@@ -76,8 +77,32 @@ class Samples:
             )
         self.info = msgspec.structs.replace(self.info, size=size, notes=notes, kinds=fields)
 
+    def _select(self, selection: Selection, origin: Origin) -> tuple[_Indices, _Indices]:
+        """Return the position and the number of each selected image."""
+        positions = None
+        if selection.with_objects and self.catalog.has_boxes:
+            positions = self._with_objects(selection.with_objects, origin)
+        if selection.subset is None:
+            return positions, None
+        size = self.catalog.info.size if positions is None else len(positions)
+        numbers = np.frombuffer(selection.subset, "<i4").astype(np.intp)
+        if len(stray := numbers[(numbers < -size) | (numbers >= size)]):
+            raise DataError(f"A Subset has index {stray[0]}, of a dataset of {size} images.")
+        numbers[numbers < 0] += size
+        return numbers if positions is None else positions[numbers], numbers
+
+    def _all_positions(self) -> NDArray[np.intp]:
+        return np.arange(self.catalog.info.size) if self._positions is None else self._positions
+
+    def _with_objects(self, keep: Keep, origin: Origin) -> NDArray[np.intp]:
+        """Return the positions of the catalog's images that have an object which is kept."""
+        positions = np.unique(self._annotations(keep)[0])
+        if not len(positions):
+            raise DataError(f"No image of {origin.path} has an object that this recipe keeps.")
+        return positions
+
     def _number(self, output: Output, given: bool) -> tuple[ImageInfo, NDArray[np.int64]]:
-        """The classes as the recipe yields them, and its label for each of the catalog's."""
+        """Return the classes as the recipe yields them, and its label for each catalog label."""
         info = self.catalog.info
         if self._draws_maps:
             info, labels = _numbered(info, msgspec.structs.replace(output, first_label=1), given)
@@ -118,41 +143,73 @@ class Samples:
             targets["label_maps"].table = self._map_table
         return msgspec.structs.replace(entry, targets=targets)
 
+    def numbers(self, indices: Sequence[int]) -> NDArray[np.int64]:
+        """Return these images' indices in the `ImageData`, beneath any Subset."""
+        wrapped = np.array(indices, np.int64) % len(self)
+        return wrapped if self._numbers is None else self._numbers[wrapped].astype(np.int64)
+
+    def partner_of(self, index: int, up_to: Callable[[int], int]) -> int:
+        """Return the index of a random image to mix with. `up_to(n)` draws from 0 to n.
+
+        The draw is counted from `index`, so the stand-in for a sample with a bad partner gets
+        other partners.
+        """
+        if (visited := self._visited) is None or not len(visited):
+            return (index + up_to(len(self) - 1)) % len(self)
+        start = int(np.searchsorted(visited, index % len(self)))
+        return int(visited[(start + up_to(len(visited) - 1)) % len(visited)])
+
     def _is_voc(self, position: int) -> bool:
         return self.catalog.formats[bisect.bisect(self.catalog.starts, position) - 1] == "voc"
 
     def ordering(self, asked: Asked) -> Ordering:
-        """What a client needs to know of each image, for the order that it asked for."""
-        own = slice(None) if self._positions is None else self._positions
-        groups = repeats = None
+        """Return what a client needs to know of each image, for the order that it asked for."""
+        groups = repeats = flags = None
+        visited = slice(None) if self._visited is None else self._visited
+        if self._visited is not None:
+            flags = np.zeros(len(self), np.bool_)
+            flags[visited] = True
         if asked.group_by_aspect:
-            width, height = self.catalog.sizes()[own].T
+            width, height = self.catalog.sizes()[self._all_positions()[visited]].T
             groups = np.searchsorted(_ASPECT_EDGES, width / np.maximum(height, 1), side="right")
         if asked.repeat_threshold:
-            repeats = self._repeats(asked.repeat_threshold)[own]
-        return Ordering.of(groups, repeats)
+            repeats = self._repeats(asked.repeat_threshold, self._all_positions()[visited])
+        return Ordering.of(groups, repeats, flags)
 
-    def _annotations(self) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-        """The image and the catalog's label of each object that is kept."""
+    def _annotations(self, keep: Keep) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+        """Return the image's position and the catalog's label for each object that is kept."""
         starts, labels, iscrowd = self.catalog.annotations()
         owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        kept = (iscrowd == 0) | self._keep.crowds
-        if self._keep.difficult:
+        kept = (iscrowd == 0) | keep.crowds
+        if keep.difficult:
             kept[~kept] = [self._is_voc(owner) for owner in owners[~kept].tolist()]
         kept &= labels >= 0
-        if self._positions is not None:
-            kept &= np.isin(owners, self._positions)
         return owners[kept], labels[kept]
 
-    def _repeats(self, threshold: float) -> NDArray[np.int64]:
-        """LVIS's factor: sqrt(threshold / f) for an image whose rarest class is in f of them."""
-        owners, labels = self._annotations()
+    def _repeats(self, threshold: float, positions: NDArray[np.intp]) -> NDArray[np.int64]:
+        """Return LVIS's factors: sqrt(threshold / f), if an image's rarest class is in f of all."""
+        owners, labels = self._annotations(self._keep)
         count = max(1, len(self.catalog.info.classes))
-        owners, labels = np.divmod(np.unique(owners * count + labels), count)
-        rarity = np.sqrt(threshold * len(self) / np.bincount(labels)[labels])
+        pairs = np.unique((owners * count + labels)[np.isin(owners, positions)])
+        owners, labels = np.divmod(pairs, count)
+        rarity = np.sqrt(threshold * len(positions) / np.bincount(labels)[labels])
         factors = np.ones(self.catalog.info.size)
         np.maximum.at(factors, owners, rarity)
-        return np.asarray(np.rint(factors * REPEAT_UNIT), np.int64)
+        return np.asarray(np.rint(factors[positions] * REPEAT_UNIT), np.int64)
+
+
+def _check_output(output: Output, fields: KindFields, origin: Origin) -> None:
+    """Refuse the fields of `Output` that would leave some of these targets unchanged."""
+    if output.relabel and ("label_maps" not in fields or "boxes" in fields):
+        what = "boxes" if "boxes" in fields else "images"
+        raise DataError(
+            f"relabel= changes only label maps, and not the labels of the {what} of {origin.path}. "
+            "Number those with classes=, or change them in a function of the recipe."
+        )
+    if output.label_smoothing and ("labels" not in fields or "boxes" in fields):
+        raise DataError(
+            f"label_smoothing= needs a class for each image, which {origin.path} does not give."
+        )
 
 
 def _mirrors(op: object) -> bool:
@@ -160,7 +217,7 @@ def _mirrors(op: object) -> bool:
 
 
 def _yielded(held: KindFields, origin: Origin, recipe: Recipe) -> KindFields:
-    """The kinds of target that batches have, with the fields that the recipe sets."""
+    """Return the kinds of target that batches have, with the fields that the recipe sets."""
     fields, output = dict(held), recipe.output
     if origin.label_maps or "label_maps" in held:
         fields["label_maps"] = held.get("label_maps", {}) | {"ignore": output.ignore_label}
@@ -175,7 +232,7 @@ def _yielded(held: KindFields, origin: Origin, recipe: Recipe) -> KindFields:
 
 
 def _numbered(info: ImageInfo, output: Output, given: bool) -> tuple[ImageInfo, NDArray[np.int64]]:
-    """The recipe's label for each of the catalog's. `given` says that `classes=` set those."""
+    """Number the classes as `output` asks. `given` says that `classes=` named them."""
     labels = np.arange(len(info.classes))
     notes = info.notes
     if given and info.classes[:1] == [UNUSED]:  # Another loader's `classes`, numbered already.
@@ -189,7 +246,7 @@ def _numbered(info: ImageInfo, output: Output, given: bool) -> tuple[ImageInfo, 
     labels = labels + output.first_label
     classes = [UNUSED] * (labels.max(initial=-1) + 1)
     category_ids: list[int | str] = [-1] * len(classes)
-    for label, name, own in zip(labels.tolist(), info.classes, info.category_ids, strict=True):
-        classes[label], category_ids[label] = name, own
+    for label, name, category in zip(labels.tolist(), info.classes, info.category_ids, strict=True):
+        classes[label], category_ids[label] = name, category
     info = msgspec.structs.replace(info, classes=classes, category_ids=category_ids, notes=notes)
     return info, labels

@@ -105,18 +105,18 @@ class _SampleDraw(Draw):
     def flatten(self, scene: Scene) -> tuple[Pixels, Targets]:
         stage = self._stage
         pixels = np.empty((scene.height, scene.width, 3), np.uint8)
-        Renderer(stage.recipe.output.fill, bgr=False, early=True).plan(scene)(pixels)
+        output = stage.recipe.output
+        cubic = output.resample == "bicubic"
+        Renderer(output.fill, bgr=False, early=True, cubic=cubic).plan(scene)(pixels)
         stage.sink.note(self._slot)
         return pixels, self.kinds.move(scene)
 
     def _pick(self, among: Partners) -> int:
-        """Another slot, or any index. That is counted from the sample's own, so that the stand-in
-        for a sample with a bad partner gets other partners.
-        """
-        indices, size = self._stage.indices, len(self._stage.samples)
+        """Draw a partner: another slot of the batch, or any index of the dataset."""
+        indices = self._stage.indices
         if among == "batch":
             return (self._slot + 1 + self.up_to(len(indices) - 2)) % len(indices)
-        return (indices[self._slot] + self.up_to(size - 1)) % size
+        return self._stage.samples.partner_of(indices[self._slot], self.up_to)
 
     def _original(self, among: Partners, picked: int) -> Scene:
         stage = self._stage

@@ -40,7 +40,7 @@ def convert(batch: Batch, dataset: TrainingSet, args: Any) -> dict[str, Any]:
         "cls": _joined(targets, "labels").float()[:, None],
         "bboxes": boxes,
         "batch_idx": torch.arange(count).repeat_interleave(counts).float(),
-        "im_file": tuple(dataset.im_files[index] for index in batch.indices.tolist()),
+        "im_file": tuple(dataset._catalog[index].file for index in batch.indices.tolist()),
         "ori_shape": tuple(shapes),
         "resized_shape": ((height, width),) * count,
         "ratio_pad": tuple((gain, gain) for gain in gains),

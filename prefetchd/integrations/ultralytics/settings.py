@@ -46,7 +46,7 @@ def check_settings(args: Any, data: Mapping[str, Any], trainer: type) -> list[st
     warnings = []
     if args.cache:
         warnings.append(f"cache={args.cache!r} is for validation only. See `prefetchd --cache`.")
-    if any("build_dataset" in vars(own) and not _is_theirs(own) for own in trainer.__mro__):
+    if any("build_dataset" in vars(cls) and not _is_theirs(cls) for cls in trainer.__mro__):
         warnings.append(f"{trainer.__name__}.build_dataset is used for validation only.")
     if getattr(args, "augmentations", None) is None and importlib.util.find_spec("albumentations"):
         warnings.append(
