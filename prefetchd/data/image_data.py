@@ -193,6 +193,9 @@ class ImageData(BuiltIn):
     def _has_functions(self) -> bool:
         return bool(self.recipe.functions)
 
+    def _prefetchd_mixes_any(self) -> bool:
+        return any(getattr(op, "partners", None) == "dataset" for op in self.recipe.ops)
+
     def _local_ordering(self) -> Ordering:
         if self.recipe.keep.empty_images or len(self) != len(self._composer.samples):
             return Ordering()  # A subclass of another length numbers its samples in its own way.

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.utils.data import Subset, random_split
+from torch.utils.data import Subset, SubsetRandomSampler, random_split
 
 from prefetchd import DataError, ImageData, Keep, PrefetchClient, Recipe, ops, recipes
 
@@ -52,6 +52,14 @@ def test_empty_images_are_no_partners_either(coco):
     for batch in PrefetchClient(data, 9, seed=0):
         for index, target in zip(batch.indices, batch.targets, strict=True):
             assert len(target["boxes"]) > index % 4
+
+
+def test_a_split_by_sampler_is_refused_where_partners_would_cross_it(coco):
+    sampler = SubsetRandomSampler(range(30))
+    with pytest.raises(ValueError, match="Use Subset"):
+        PrefetchClient(ImageData(coco, recipes.yolox(32)), 4, sampler=sampler)
+    loader = PrefetchClient(ImageData(coco, recipes.yolox(32, partners="batch")), 4, sampler=sampler)
+    assert sorted(ids(loader)) == list(range(30))
 
 
 def test_data_without_its_empty_images_is_numbered_alike_under_every_recipe(coco):

@@ -56,6 +56,14 @@ def test_yolo_keypoints_without_flip_idx_are_not_mirrored(tmp_path):
         assert ("no image is mirrored" in str(data._composer.samples.info.notes)) == (not more)
 
 
+def test_coco_keypoints_without_names_are_not_mirrored_either(tmp_path):
+    person = {"image_id": 0, "bbox": [10, 10, 40, 20], "keypoints": [25, 20, 2, 35, 20, 2]}
+    categories = [{"id": 1, "name": "a", "keypoints": []}]
+    path = write_coco(tmp_path, [Image.new("RGB", (100, 40))], [person], categories)
+    target = batch_of(in_numpy(path, [ops.Flip(1)], keypoints=True), [0]).targets[0]
+    assert target["keypoints"][0, :, 0].tolist() == [25, 35]
+
+
 def test_yolox_trains_on_difficult_objects_and_not_on_crowds(tmp_path):
     voc = datasets.voc(tmp_path / "voc", datasets.sheet(more="<difficult>1</difficult>"))
     crowd = datasets.coco(tmp_path / "coco", annotations=[datasets.BOX | {"iscrowd": 1}])

@@ -15,6 +15,7 @@ from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import current_world
 from prefetchd_client.order.sampling import SamplerReader, SamplerStart
 from prefetchd_client.order.steps import Cursor, Epoch, Step
+from prefetchd_client.protocol.datasets import beneath_subsets
 
 
 class SamplerOrder(Order):
@@ -29,6 +30,7 @@ class SamplerOrder(Order):
         self._draws = self.seed is None or arguments.generator is not None
         self._epoch_at_begin: int | None = None  # The sampler's `epoch` attribute.
         self._advisor = Advisor()
+        _check_partners(arguments.dataset, self._reader.chain()[-1])
 
     def __len__(self) -> int:
         return len(self._reader)
@@ -118,3 +120,18 @@ class SamplerOrder(Order):
             drawn = self._draw_seed()
             self.seed = drawn if self.seed is None else self.seed
         return self.seed
+
+
+def _check_partners(dataset: Any, sampler: Any) -> None:
+    """Refuse a split by sampler where a mosaic or a mix would bring the other images back in."""
+    data = beneath_subsets(dataset)[0]
+    if not (hasattr(type(data), "_prefetchd_mixes_any") and data._prefetchd_mixes_any()):
+        return
+    from torch.utils.data import SubsetRandomSampler
+
+    if isinstance(sampler, SubsetRandomSampler) and len(sampler) < len(dataset):
+        raise ValueError(
+            "The recipe mixes in images from the whole dataset, and so also those that the "
+            "SubsetRandomSampler sets aside. Use Subset(data, indices) with shuffle=True, or "
+            'give the recipe partners="batch".'
+        )

@@ -68,12 +68,10 @@ class Samples:
                 self._visited = np.flatnonzero(full)
                 notes.append(f"images without objects, which only a sampler visits: {left_out}")
         sideless = origin.keypoints and catalog.mirrored_keypoints is None
-        self.may_mirror = not (sideless and "yolo" in catalog.formats)
+        self.may_mirror = not sideless
         if sideless and any(map(_mirrors, recipe.ops)):
             notes.append(
-                "keypoints have no names, so a flip cannot swap left and right"
-                if self.may_mirror
-                else "no flip_idx says how keypoints swap left and right, so no image is mirrored"
+                "no names or flip_idx pair left and right keypoints, so no image is mirrored"
             )
         self.info = msgspec.structs.replace(self.info, size=size, notes=notes, kinds=fields)
 
