@@ -58,7 +58,9 @@ def test_a_split_by_sampler_is_refused_where_partners_would_cross_it(coco):
     sampler = SubsetRandomSampler(range(30))
     with pytest.raises(ValueError, match="Use Subset"):
         PrefetchClient(ImageData(coco, recipes.yolox(32)), 4, sampler=sampler)
-    loader = PrefetchClient(ImageData(coco, recipes.yolox(32, partners="batch")), 4, sampler=sampler)
+    loader = PrefetchClient(
+        ImageData(coco, recipes.yolox(32, partners="batch")), 4, sampler=sampler
+    )
     assert sorted(ids(loader)) == list(range(30))
 
 

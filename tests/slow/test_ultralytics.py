@@ -234,3 +234,12 @@ def test_a_trainer_reads_the_lists_and_classes_that_ultralytics_does(tmp_path, m
 def test_a_hundredth_of_an_outline_is_enough():
     kept = [recipe_for(get_cfg(overrides={"task": task}), 3).keep for task in TRAINERS]
     assert [keep.min_visible for keep in kept] == [0.1, 0.01, 0.1, 0.01]
+
+
+def test_a_subclass_that_builds_its_own_dataset_is_refused():
+    class Mine(trainers.DetectionTrainer):
+        def build_dataset(self, *arguments):
+            return []
+
+    with pytest.raises(ValueError, match="cannot honour a build_dataset of your own"):
+        check_settings(get_cfg(), {}, Mine)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from prefetchd.data import recipes
 from prefetchd.data.recipe import Recipe
+from prefetchd_client.text import brief
 
 MIXING = ("mosaic", "mixup", "cutmix", "copy_paste")
 """What `close_mosaic` turns off."""
@@ -28,9 +29,9 @@ _NEEDS = {"detect": [], "segment": ["masks"], "pose": ["keypoints"], "obb": ["or
 
 
 def check_settings(args: Any, data: Mapping[str, Any], trainer: type) -> list[str]:
-    """Raises ValueError for what would train another model, and returns warnings for the rest."""
+    """Raise ValueError for what would train another model, and return warnings for the rest."""
     refused = {
-        f"{name}={value!r}": why
+        f"{name}={brief(value)}": why
         for name, why in _REFUSED.items()
         if (value := getattr(args, name, None))
     }
@@ -38,6 +39,8 @@ def check_settings(args: Any, data: Mapping[str, Any], trainer: type) -> list[st
         refused[f"channels: {data['channels']}"] = "its images are grey or RGB"
     if args.task not in _NEEDS:
         refused[f"task={args.task!r}"] = f"its trainers are for {', '.join(_NEEDS)}"
+    if any("build_dataset" in vars(cls) and not _is_theirs(cls) for cls in trainer.__mro__):
+        refused["a build_dataset of your own"] = "it reads the training images itself"
     for setting, why in refused.items():
         raise ValueError(
             f"prefetchd's {trainer.__name__} cannot honour {setting}, since {why}. Leave that out, "
@@ -46,8 +49,6 @@ def check_settings(args: Any, data: Mapping[str, Any], trainer: type) -> list[st
     warnings = []
     if args.cache:
         warnings.append(f"cache={args.cache!r} is for validation only. See `prefetchd --cache`.")
-    if any("build_dataset" in vars(cls) and not _is_theirs(cls) for cls in trainer.__mro__):
-        warnings.append(f"{trainer.__name__}.build_dataset is used for validation only.")
     if getattr(args, "augmentations", None) is None and importlib.util.find_spec("albumentations"):
         warnings.append(
             "the blur, grey and CLAHE that Ultralytics gives 1% of images each when albumentations "
