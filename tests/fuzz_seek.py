@@ -174,6 +174,7 @@ class Fuzz:
         rows, columns = random_region(rng, scan.width, scan.height, 1)
         region = range(scan.height)[rows], range(scan.width)[columns]
         scan.decode(wrong := Points(stride, points.tobytes()), False, *region)
+        scan.decode(wrong, False, *(range(r.start // 2, r.stop // 2) for r in region), reduction=2)
         if splice := scan.splice(wrong, 1, *region):
             decode_jpeg(splice.jpeg, 1, False)
 

@@ -10,7 +10,7 @@ from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.images.image_file import ImageFile
 from prefetchd.images.seek import regions
 from prefetchd.images.seek.regions import RegionDecoder
-from prefetchd.images.seek.scan import Scan
+from prefetchd.images.seek.scan import Scan, read_scan
 from prefetchd.images.seek.seeker import SWITCH, Seeker
 from prefetchd.images.seek.store import Store, seek_folder
 from prefetchd.kernels.library import using
@@ -141,11 +141,11 @@ def test_a_region_comes_straight_from_bytes(cache):
         np.asarray(Image.open(io.BytesIO(data)))[PART],
         (range(70, 150), range(90, 200)),
     )
-    assert seeker.learn(data)
-    assert not seeker.learn(data[:-3000])
+    assert seeker.points(read_scan(data[:-3000])) is None
     jpeg, x, y = seeker.splice(data, 1, *region)
     assert (np.asarray(Image.open(io.BytesIO(jpeg)))[y : y + 80, x : x + 110] == expected).all()
-    assert (seeker.decode(data, False, *region) == expected).all()
+    scan = read_scan(data)
+    assert (scan.decode(seeker.points(scan), False, *region) == expected).all()
 
 
 def test_a_changed_file_is_noticed_though_its_size_and_time_are_the_same(cache, tmp_path):

@@ -20,8 +20,13 @@ def check_region(scan, points, reduction, bgr, whole, region):
     jpeg, x, y = scan.splice(points, reduction, rows, columns)
     spliced = decode_jpeg(jpeg, reduction, bgr)[y : y + len(rows), x : x + len(columns)]
     assert np.array_equal(spliced, whole[tuple(region)]), (reduction, region)
-    if reduction == 1 and scan.decodable:
-        assert np.array_equal(scan.decode(points, bgr, rows, columns), spliced), region
+    if reduction <= 2 and scan.decodable:
+        assert np.array_equal(scan.decode(points, bgr, rows, columns, None, reduction), spliced)
+        padded = np.zeros((len(rows), len(columns) + 1, 4), np.uint8)
+        scan.decode(points, bgr, rows, columns, padded[:, :-1], reduction)
+        assert np.array_equal(padded[:, :-1, :3], spliced)
+        assert (padded[:, :-1, 3] == 255).all()
+        assert not padded[:, -1].any()
 
 
 def check_regions(data, stride, rng):
@@ -30,7 +35,7 @@ def check_regions(data, stride, rng):
     for name in instruction_sets():
         with using(name):
             points = scan.record(stride)
-            for reduction in (1, rng.choice((2, 4, 8))):
+            for reduction in (1, 2, rng.choice((4, 8))):
                 whole = decode_jpeg(data, reduction, bgr)
                 regions = [random_region(rng, scan.width, scan.height, reduction) for _ in range(3)]
                 for region in regions + edges:
@@ -53,7 +58,7 @@ def test_any_region_of_any_jpeg(
 ):
     pixels = (contrast * (np.asarray(picture(*size, seed), int) - 128) + 128).clip(0, 255)
     data = encode(pixels.astype(np.uint8), sampling, quality, interval, optimize)
-    assert read_scan(data).decodable == (sampling not in ("440", "411") and size[0] > 4)
+    assert read_scan(data).decodable == (sampling not in ("440", "411") and size[0] > 8)
     check_regions(data, stride, random.Random(seed))
 
 

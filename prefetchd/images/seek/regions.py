@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+
 import cv2
 import numpy as np
 
 from prefetchd.images.image_file import Decode, ImageFile, Pixels, decode_jpeg, read_whole
-from prefetchd.images.seek.scan import Points, Scan, read_scan
+from prefetchd.images.seek.scan import DECODED_REDUCTIONS, Points, Scan, read_scan
 from prefetchd.images.seek.seeker import SWITCH, Seeker, is_worth_decoding
 from prefetchd.images.seek.store import Store, seek_folder
 from prefetchd.kernels.library import is_off
@@ -36,7 +38,7 @@ class RegionDecoder:
 
         def decode() -> Pixels:
             found = early if image.is_in_memory else self._find(image, reduction)
-            part = found[0].decode(found[1], bgr, down, across) if found else None
+            part = found[0].decode(found[1], bgr, down, across, None, reduction) if found else None
             if part is None:
                 part = self._spliced(image, reduction, bgr, down, across)
             return image.decode(reduction, bgr)[rows, columns] if part is None else part
@@ -45,7 +47,8 @@ class RegionDecoder:
 
     def _find(self, image: ImageFile, reduction: int) -> tuple[Scan, Points] | None:
         """Return what the kernels need to decode the image themselves, if they should."""
-        scan = read_scan(image.data()) if self._kernels_decode and reduction == 1 else None
+        wanted = self._kernels_decode and reduction in DECODED_REDUCTIONS
+        scan = read_scan(image.data()) if wanted else None
         points = self._seeker.points(scan) if scan and is_worth_decoding(scan) else None
         return (scan, points) if scan and points else None
 
@@ -62,11 +65,13 @@ class RegionDecoder:
 def _kernels_agree_with_opencv() -> bool:
     """Say whether OpenCV has libjpeg-turbo's pixels. Some are built with another libjpeg."""
     noise = np.random.default_rng(0).integers(0, 256, (19, 21, 3), np.uint8)
-    for sampling in (0x111111, 0x211111, 0x221111):
+    for sampling, reduction in itertools.product((0x111111, 0x211111, 0x221111), DECODED_REDUCTIONS):
         options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling]
         scan = read_scan(data := cv2.imencode(".jpg", noise, options)[1].tobytes())
-        ours = scan.decode(scan.record(1), True, range(19), range(21)) if scan else None
-        theirs = decode_jpeg(data, 1, True)
-        if ours is None or theirs is None or (ours != theirs).any():
+        if scan is None or (theirs := decode_jpeg(data, reduction, True)) is None:
+            return False
+        rows, columns = map(range, theirs.shape[:2])
+        ours = scan.decode(scan.record(1), True, rows, columns, reduction=reduction)
+        if ours is None or (ours != theirs).any():
             return False
     return True

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from prefetchd.kernels.library import call
 
+DECODED_REDUCTIONS = 1, 2
 _MCU_GROWTH = 40  # Bytes. Splicing may code an MCU's ten DC values again, each 4 bytes longer.
 _ADDED_BYTES = 2**14  # More than a splice adds before and after its scan.
 
@@ -41,6 +42,7 @@ class Scan(NamedTuple):
     mcu_height: int
     columns: int
     rows: int
+    components: int
     decodable: bool
 
     def record(self, stride: int) -> Points:
@@ -50,21 +52,35 @@ class Scan(NamedTuple):
         return Points(stride, b"" if flawed else points.tobytes())
 
     def decode(
-        self, points: Points, bgr: bool, rows: range, columns: range
+        self,
+        points: Points,
+        bgr: bool,
+        rows: range,
+        columns: range,
+        out: NDArray[np.uint8] | None = None,
+        reduction: int = 1,
     ) -> NDArray[np.uint8] | None:
-        """Return that region at full scale, as libjpeg-turbo decodes it, or None if it cannot."""
-        pixels = np.empty((len(rows), len(columns), 3), np.uint8)
-        region = columns.start, rows.start, columns.stop, rows.stop
-        failed = call("decode_region", *self._with(points), *region, bgr, pixels, 3 * len(columns))
-        return None if failed else pixels
+        """Return that region as libjpeg-turbo decodes it, or None if only libjpeg can.
+
+        The result is `out`, if that is given: [h, w, 3], or [h, w, 4] for a last channel of 255,
+        with contiguous rows. `reduction` is one of DECODED_REDUCTIONS.
+        """
+        shape = len(rows), len(columns)
+        if out is None:
+            out = np.empty((*shape, 3), np.uint8)
+        elif not _takes_pixels(out, shape):
+            raise ValueError(f"{shape} pixels do not fit {out.shape} with strides {out.strides}.")
+        region = columns.start, rows.start, columns.start + shape[1], rows.start + shape[0]
+        target = out, out.strides[0], out.shape[2]
+        failed = call("decode_region", *self._with(points), *region, reduction, bgr, *target)
+        return None if failed else out
 
     def splice(self, points: Points, reduction: int, rows: range, columns: range) -> Splice | None:
         """Return a JPEG with that region of the picture at `reduction`, or None for bad points."""
         left, right = self._columns_to_splice(columns, reduction, points.stride)
         top, bottom = _cover(rows, self.mcu_height, reduction, self.rows)
-        # Each row and each restart marker opens a run, whose first MCU grows. Stuffing may double.
-        runs = (bottom - top) * (right - left)
-        jpeg = np.empty(2 * (len(self.data) + runs * _MCU_GROWTH) + _ADDED_BYTES, np.uint8)
+        growth = (bottom - top) * (right - left) * _MCU_GROWTH
+        jpeg = np.empty(2 * (len(self.data) + growth) + _ADDED_BYTES, np.uint8)  # Twice, if stuffed.
         length = call("splice_jpeg", *self._with(points), left, top, right, bottom, jpeg, len(jpeg))
         if length < 0:
             return None
@@ -89,9 +105,14 @@ class Scan(NamedTuple):
 
 def read_scan(data: bytes) -> Scan | None:
     """Return None unless the file is 8-bit, sequential and Huffman-coded, with a single scan."""
-    layout = np.empty(7, np.int64)
+    layout = np.empty(8, np.int64)
     failed = call("read_layout", data, len(data), layout)
     return None if failed else Scan._make((data, *layout.tolist()))
+
+
+def _takes_pixels(out: NDArray[np.uint8], shape: tuple[int, int]) -> bool:
+    fits = out.shape in ((*shape, 3), (*shape, 4)) and out.strides[1:] == (out.shape[2], 1)
+    return fits and out.dtype == np.uint8 and out.flags.writeable
 
 
 def _cover(pixels: range, mcu_size: int, reduction: int, count: int) -> tuple[int, int]:

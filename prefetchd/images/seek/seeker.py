@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from prefetchd.images.seek.scan import Points, Scan, Splice, read_scan
 from prefetchd.images.seek.store import OVERHEAD, Store
@@ -22,26 +20,13 @@ _CLOSEST = 32  # Pixels between points. Any closer gains nothing.
 
 
 class Seeker:
-    """Gives regions of JPEG files, from their bytes.
+    """Keeps JPEG files' seek points in a store, and records those that it lacks.
 
-    A region's `rows` and `columns` have a step of 1. Each method records the file's points if the
-    store lacks them. None stands for a file that is flawed, unusual, or better decoded whole.
+    None stands for a file that is flawed, unusual, or better decoded whole.
     """
 
     def __init__(self, store: Store) -> None:
         self._store = store
-
-    def learn(self, data: bytes) -> bool:
-        """Record a file's points ahead of their use. Return whether it has any."""
-        return bool((scan := read_scan(data)) and self.points(scan))
-
-    def decode(
-        self, data: bytes, bgr: bool, rows: range, columns: range
-    ) -> NDArray[np.uint8] | None:
-        """Return the region at full scale, [h, w, 3], with the pixels of libjpeg-turbo."""
-        scan = read_scan(data)
-        points = self.points(scan) if scan and is_worth_decoding(scan) else None
-        return scan.decode(points, bgr, rows, columns) if scan and points else None
 
     def splice(self, data: bytes, reduction: int, rows: range, columns: range) -> Splice | None:
         """Return a smaller JPEG that holds the region of the picture at `reduction`."""

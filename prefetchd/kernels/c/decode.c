@@ -10,9 +10,32 @@ enum {
 typedef struct {
     int64_t left, top, right, bottom;  // In pixels.
     uint8_t *out;
-    int64_t pitch;
+    int64_t pitch, pixel_bytes;
     bool bgr;
+    int64_t reduction;  // 1, or 2 for half scale.
 } Region;
+
+// How an image's components come out of the transform, at a region's scale.
+typedef struct {
+    int64_t width, height, mcu_width, mcu_height;
+    int luma_side, chroma_side;  // Of a block.
+    bool wide, high;             // Whether chroma is then doubled across, and down.
+} Sampling;
+
+static Sampling sampling_of(const Scan *scan, int64_t reduction) {
+    // At half scale, libjpeg leaves the chroma of 4:2:0 at full scale, so that it fits the luma.
+    bool fits = reduction == 2 && scan->mcu_height == 16;
+    return (Sampling){
+        .width = divide_up(scan->width, reduction),
+        .height = divide_up(scan->height, reduction),
+        .mcu_width = scan->mcu_width / reduction,
+        .mcu_height = scan->mcu_height / reduction,
+        .luma_side = 8 / reduction,
+        .chroma_side = fits ? 8 : 8 / reduction,
+        .wide = scan->mcu_width == 16 && !fits,
+        .high = scan->mcu_height == 16 && !fits,
+    };
+}
 
 #if AVX2
 INLINE void convert_words(__m256i luma, __m256i cb, __m256i cr, __m256i rgb[3]) {
@@ -45,7 +68,8 @@ INLINE void convert_words(uint8x8_t lumas, uint8x8_t cbs, uint8x8_t crs, uint8x8
 
 // JFIF's conversion from YCbCr, in 65536ths. A vector loop's last step overlaps the one before.
 static void convert_row(const uint8_t *luma, const uint8_t *cb, const uint8_t *cr, int64_t count,
-                        bool bgr, uint8_t *out) {
+                        const Region *region, uint8_t *out) {
+    const bool bgr = region->bgr, padded = region->pixel_bytes == 4;
     int64_t x = 0;
 #if AVX2
     for (const __m256i zero = _mm256_setzero_si256(); x < count && count >= 32; x += 32) {
@@ -56,14 +80,18 @@ static void convert_row(const uint8_t *luma, const uint8_t *cb, const uint8_t *c
         convert_words(_mm256_unpackhi_epi8(y, zero), _mm256_unpackhi_epi8(u, zero),
                       _mm256_unpackhi_epi8(v, zero), high);
         for (int n = 0; n < 3; n++) low[n] = _mm256_packus_epi16(low[n], high[n]);
-        store_pixels(out + 3 * x, bgr ? low[2] : low[0], low[1], bgr ? low[0] : low[2]);
+        __m256i first = bgr ? low[2] : low[0], third = bgr ? low[0] : low[2];
+        if (padded) store_padded_pixels(out + 4 * x, first, low[1], third);
+        if (!padded) store_pixels(out + 3 * x, first, low[1], third);
     }
 #elif NEON
     for (; x < count && count >= 8; x += 8) {
         x = MIN(x, count - 8);
         uint8x8_t rgb[3];
         convert_words(vld1_u8(luma + x), vld1_u8(cb + x), vld1_u8(cr + x), rgb);
-        vst3_u8(out + 3 * x, (uint8x8x3_t){{bgr ? rgb[2] : rgb[0], rgb[1], bgr ? rgb[0] : rgb[2]}});
+        uint8x8_t first = bgr ? rgb[2] : rgb[0], third = bgr ? rgb[0] : rgb[2];
+        if (padded) vst4_u8(out + 4 * x, ((uint8x8x4_t){{first, rgb[1], third, vdup_n_u8(255)}}));
+        if (!padded) vst3_u8(out + 3 * x, ((uint8x8x3_t){{first, rgb[1], third}}));
     }
 #endif
     for (; x < count; x++) {
@@ -71,9 +99,11 @@ static void convert_row(const uint8_t *luma, const uint8_t *cb, const uint8_t *c
         int red = luma[x] + ((91881 * v + 32768) >> 16),
             blue = luma[x] + ((116130 * u + 32768) >> 16);
         int green = luma[x] + ((32768 - 22554 * u - 46802 * v) >> 16);
-        out[3 * x + 2 * bgr] = CLAMP(red, 0, 255);
-        out[3 * x + 1] = CLAMP(green, 0, 255);
-        out[3 * x + 2 * !bgr] = CLAMP(blue, 0, 255);
+        uint8_t *pixel = out + (3 + padded) * x;
+        pixel[2 * bgr] = CLAMP(red, 0, 255);
+        pixel[1] = CLAMP(green, 0, 255);
+        pixel[2 * !bgr] = CLAMP(blue, 0, 255);
+        if (padded) pixel[3] = 255;
     }
 }
 
@@ -92,88 +122,88 @@ static void upsample_row(const uint8_t *restrict near, const uint8_t *restrict f
     }
 }
 
-// `lines` has room for three rows as wide as the planes, each with twice SLACK.
-static void write_pixels(const Scan *scan, const Planes *planes, const Region *region,
+// `lines` has room for three rows as wide as the planes, each with twice SLACK. They hold 128,
+// which is the chroma of grey.
+static void write_pixels(const Sampling *sampling, const Planes *planes, const Region *region,
                          uint8_t *lines) {
-    const int64_t left = planes->left * scan->mcu_width, top = planes->top * scan->mcu_height;
+    const int64_t left = planes->left * sampling->mcu_width,
+                  top = planes->top * sampling->mcu_height;
     const int64_t skip = region->left - left, count = region->right - region->left;
     const int64_t length = planes->pitch[0] + 2 * SLACK;
-    const int64_t chroma_width = MIN(planes->pitch[0], scan->width - left + 1) / 2;
-    const bool vertical = scan->mcu_height == 16;
+    const int64_t chroma_width = MIN(planes->pitch[0], sampling->width - left + 1) / 2;
     for (int64_t y = region->top; y < region->bottom; y++) {
-        const uint8_t *luma = planes->samples[0] + (y - top) * planes->pitch[0] + skip, *chroma[2];
-        uint8_t *out = region->out + (y - region->top) * region->pitch;
-        if (scan->components == 1) {
-            merge_channels(luma, luma, luma, count, out);
-            continue;
-        }
+        const uint8_t *luma = planes->samples[0] + (y - top) * planes->pitch[0];
+        const uint8_t *chroma[2] = {lines, lines + length};
         int64_t near = y - top, far = near;
-        if (vertical) {
+        if (sampling->high) {
             near = near / 2;
-            far = CLAMP(y / 2 + (y % 2 ? 1 : -1), 0, (scan->height - 1) / 2) - top / 2;
+            far = CLAMP(y / 2 + (y % 2 ? 1 : -1), 0, (sampling->height - 1) / 2) - top / 2;
         }
-        for (int n = 0; n < 2; n++) {
+        for (int n = 0; n < 2 && planes->samples[1]; n++) {
             const uint8_t *samples = planes->samples[1 + n];
-            chroma[n] = samples + near * planes->pitch[1];
-            if (scan->mcu_width == 8) continue;
-            upsample_row(chroma[n], samples + far * planes->pitch[1], chroma_width, vertical,
-                         (uint16_t *)(lines + 2 * length), lines + n * length);
-            chroma[n] = lines + n * length;
+            if (sampling->wide) {
+                upsample_row(samples + near * planes->pitch[1], samples + far * planes->pitch[1],
+                             chroma_width, sampling->high, (uint16_t *)(lines + 2 * length),
+                             lines + n * length);
+            } else {
+                chroma[n] = samples + near * planes->pitch[1];
+            }
         }
-        convert_row(luma, chroma[0] + skip, chroma[1] + skip, count, region->bgr, out);
+        uint8_t *out = region->out + (y - region->top) * region->pitch;
+        convert_row(luma + skip, chroma[0] + skip, chroma[1] + skip, count, region, out);
     }
-}
-
-// The MCUs that decide a region. Subsampled colour is interpolated from a pixel further out.
-static Planes planes_for(const Scan *scan, const Region *region) {
-    int64_t wide = scan->mcu_width > 8, high = scan->mcu_height > 8;
-    return (Planes){
-        .left = MAX(region->left - wide, 0) / scan->mcu_width,
-        .top = MAX(region->top - high, 0) / scan->mcu_height,
-        .right = MIN(divide_up(region->right + wide, scan->mcu_width), scan->columns),
-        .bottom = MIN(divide_up(region->bottom + high, scan->mcu_height), scan->rows),
-    };
 }
 
 static bool decode_band(const Scan *scan, Stream *stream, const uint8_t *points, int64_t stride,
                         const Region *band) {
-    Planes planes = planes_for(scan, band);
-    int64_t offsets[4] = {0}, columns = planes.right - planes.left;
+    const Sampling sampling = sampling_of(scan, band->reduction);
+    Planes planes = {
+        // Chroma that is doubled is interpolated from a pixel further out.
+        .left = MAX(band->left - sampling.wide, 0) / sampling.mcu_width,
+        .top = MAX(band->top - sampling.high, 0) / sampling.mcu_height,
+        .right = MIN(divide_up(band->right + sampling.wide, sampling.mcu_width), scan->columns),
+        .bottom = MIN(divide_up(band->bottom + sampling.high, sampling.mcu_height), scan->rows),
+    };
+    int64_t offsets[4] = {0};
     for (int n = 0; n < scan->components; n++) {
-        planes.pitch[n] = 8 * columns * scan->component[n].across;
-        int64_t height = 8 * (planes.bottom - planes.top) * scan->component[n].down;
+        int64_t side = planes.block_side[n] = n ? sampling.chroma_side : sampling.luma_side;
+        planes.pitch[n] = side * (planes.right - planes.left) * scan->component[n].across;
+        int64_t height = side * (planes.bottom - planes.top) * scan->component[n].down;
         offsets[n + 1] = offsets[n] + planes.pitch[n] * height;
     }
     int64_t size = offsets[scan->components] + SLACK,
             lines_size = 3 * (planes.pitch[0] + 2 * SLACK);
     uint8_t *memory = malloc(size + lines_size);
     if (!memory) return false;
-    memset(memory + size - SLACK, 0, SLACK + lines_size);
+    memset(memory + size - SLACK, 128, SLACK + lines_size);
     for (int n = 0; n < scan->components; n++) planes.samples[n] = memory + offsets[n];
     int64_t last = point_index(scan, stride, planes.bottom - 1, planes.right);
     unstuff_up_to(scan, stream, load_point(points, last));
     bool decoded = decode_planes(scan, stream, points, stride, &planes);
-    if (decoded) write_pixels(scan, &planes, band, memory + size);
+    if (decoded) write_pixels(&sampling, &planes, band, memory + size);
     free(memory);
     return decoded;
 }
 
-// Write those pixels, of three bytes each, into rows that are `pitch` bytes apart.
+// Write those pixels of the picture at `reduction` into rows that are `pitch` bytes apart. A pixel
+// has 3 bytes, or 4 of which the last is 255.
 KERNEL decode_region(const uint8_t *data, int64_t length, int64_t stride, const uint8_t *points,
                      int64_t points_bytes, int64_t left, int64_t top, int64_t right, int64_t bottom,
-                     int64_t bgr, uint8_t *out, int64_t pitch) {
+                     int64_t reduction, int64_t bgr, uint8_t *out, int64_t pitch,
+                     int64_t pixel_bytes) {
     Scan scan;
     Stream stream;
     if (!parse_scan(data, length, &scan) || !scan.decodable) return FAILED;
-    if (left < 0 || left >= right || right > scan.width || top < 0 || bottom > scan.height) {
-        return FAILED;
-    }
+    if (reduction < 1 || reduction > 2 || left < 0 || top < 0 || left >= right) return FAILED;
+    const Sampling sampling = sampling_of(&scan, reduction);
+    if (right > sampling.width || bottom > sampling.height) return FAILED;
     if (!points_fit(&scan, stride, points_bytes) || !open_stream(&scan, &stream)) return FAILED;
     const int64_t band_height = MAX(BAND_PIXELS / (right - left), 256);
+    Region band = {left, top, right, top, out, pitch, pixel_bytes, bgr, reduction};
     bool decoded = true;
-    for (int64_t y = top; y < bottom && decoded; y += band_height) {
-        Region band = {left,  y,  right, MIN(y + band_height, bottom), out + (y - top) * pitch,
-                       pitch, bgr};
+    for (; decoded && band.top < bottom; band.top = band.bottom) {
+        band.bottom = MIN(band.top + band_height, bottom);
+        band.out = out + (band.top - top) * pitch;
         decoded = decode_band(&scan, &stream, points, stride, &band);
     }
     free(stream.bytes);

@@ -32,6 +32,10 @@ typedef struct {
 typedef struct {
     uint64_t bit;
     uint64_t position;  // Of the next coefficient. Every chunk ends at CHUNK.
+} Cursor;
+
+typedef struct {
+    Cursor cursor;
     int dcs[3];
     int64_t row, column, count;  // The chunk is `count` MCUs from that column on.
 } Reader;
@@ -106,35 +110,33 @@ static __attribute__((noinline, cold)) Code long_code(Decoder *decoder, uint64_t
 }
 
 // Decode one coefficient. Returns whether that completes the chunk.
-INLINE bool read_code(Decoder *decoder, const uint8_t *bytes, int reader, uint64_t *bit,
-                      uint64_t *position) {
-    uint64_t word = peek(bytes, *bit), at = *position;
+INLINE bool read_code(Decoder *decoder, const uint8_t *bytes, int reader, Cursor *cursor) {
+    uint64_t word = peek(bytes, cursor->bit), at = cursor->position;
     Code code = decoder->codes[decoder->table_at[at] + (word >> (64 - CODE_BITS))];
     if (__builtin_expect(!code.minus_bits, 0)) code = long_code(decoder, at, word);
     uint64_t skipped = at + code.zeros, last = at | 63;
     at = MIN(skipped, last);  // libjpeg, too, keeps a run that is too long inside its block.
     decoder->chunks[reader][decoder->place[at]] = (word >> (code.minus_bits & 63)) + code.bias;
-    *bit -= code.minus_bits;
-    return (*position = at + 1) == CHUNK;
+    cursor->bit -= code.minus_bits;
+    return (cursor->position = at + 1) == CHUNK;
 }
 
 // Run the first `count` readers until one completes its chunk, and return that one.
 INLINE int read_together(Decoder *decoder, const int count) {
     const uint8_t *bytes = decoder->stream->bytes;
-    uint64_t bits[READERS], positions[READERS];
-    int done;
-    for (int n = 0; n < count; n++) {
-        bits[n] = decoder->readers[n].bit, positions[n] = decoder->readers[n].position;
-    }
+    Reader *readers = decoder->readers;
+    // As variables of their own, the cursors stay in registers.
+    Cursor a = readers[0].cursor, b = readers[1].cursor, c = readers[2].cursor,
+           d = readers[3].cursor;
     while (true) {
-        if (read_code(decoder, bytes, done = 0, &bits[0], &positions[0])) break;
-        if (count > 1 && read_code(decoder, bytes, done = 1, &bits[1], &positions[1])) break;
-        if (count > 2 && read_code(decoder, bytes, done = 2, &bits[2], &positions[2])) break;
-        if (count > 3 && read_code(decoder, bytes, done = 3, &bits[3], &positions[3])) break;
+        if (read_code(decoder, bytes, 0, &a)) break;
+        if (count > 1 && read_code(decoder, bytes, 1, &b)) break;
+        if (count > 2 && read_code(decoder, bytes, 2, &c)) break;
+        if (count > 3 && read_code(decoder, bytes, 3, &d)) break;
     }
-    for (int n = 0; n < count; n++) {
-        decoder->readers[n].bit = bits[n], decoder->readers[n].position = positions[n];
-    }
+    readers[0].cursor = a, readers[1].cursor = b, readers[2].cursor = c, readers[3].cursor = d;
+    int done = 0;
+    while (readers[done].cursor.position != CHUNK) done++;
     return done;
 }
 
@@ -162,14 +164,16 @@ static void finish_chunk(Decoder *decoder, Reader *reader, int16_t *chunk) {
     block = first;
     for (int number = 0; number < scan->components; number++) {
         const int across = scan->component[number].across, down = scan->component[number].down;
-        const int64_t pitch = planes->pitch[number];
+        const int64_t pitch = planes->pitch[number], side = planes->block_side[number];
+        const int16_t *quantisers = decoder->quantisers[number];
         for (int n = 0; n < across * down; n++, block += 64) {
             int y = n >= across, x = n - y * across;
-            uint8_t *line = planes->samples[number] + 8 * (row * down + y) * pitch + 8 * x;
+            uint8_t *line = planes->samples[number] + side * ((row * down + y) * pitch + x);
             // The MCUs between the point and the planes' left edge are read only for their DCs.
             for (int64_t mcu = MAX(-column, 0); mcu < count; mcu++) {
-                uint8_t *out = line + 8 * across * (column + mcu);
-                safe &= idct(block + mcu * mcu_size, decoder->quantisers[number], out, pitch);
+                uint8_t *out = line + side * across * (column + mcu);
+                safe &= side == 8 ? idct(block + mcu * mcu_size, quantisers, false, out, pitch)
+                                  : half_idct(block + mcu * mcu_size, quantisers, out, pitch);
             }
         }
     }
@@ -188,19 +192,19 @@ static bool begin_chunk(Decoder *decoder, Reader *reader) {
         reader->column = planes->left - planes->left % decoder->stride;
         int64_t index = point_index(scan, decoder->stride, reader->row, reader->column);
         int64_t point = load_point(decoder->points, index);
-        reader->bit = (uint64_t)point >> POINT_SHIFT;
+        reader->cursor.bit = (uint64_t)point >> POINT_SHIFT;
         for (int number = 0; number < 3; number++)
             reader->dcs[number] = dc_of(point, number) - DC_ZERO;
     }
     int64_t since_restart = (reader->row * scan->columns + reader->column) % scan->interval;
     if (!since_restart) {
-        reader->bit = (reader->bit + 7) & ~7ULL;
+        reader->cursor.bit = (reader->cursor.bit + 7) & ~7ULL;
         memset(reader->dcs, 0, sizeof reader->dcs);
     }
     int64_t unbroken = MIN(planes->right - reader->column, scan->interval - since_restart);
     reader->count = MIN(unbroken, CHUNK_BLOCKS / scan->blocks);
-    reader->position = CHUNK - 64 * scan->blocks * reader->count;
-    decoder->failed |= reader->bit > 8 * (uint64_t)decoder->stream->size;
+    reader->cursor.position = CHUNK - 64 * scan->blocks * reader->count;
+    decoder->failed |= reader->cursor.bit > 8 * (uint64_t)decoder->stream->size;
     return true;
 }
 
@@ -211,6 +215,7 @@ bool decode_planes(const Scan *scan, const Stream *stream, const uint8_t *points
     decoder.points = points, decoder.stride = stride;
     decoder.next_row = planes->top, decoder.failed = false;
     memset(decoder.chunks, 0, sizeof decoder.chunks);
+    memset(decoder.readers, 0, sizeof decoder.readers);
     fill_tables(&decoder);
     int count = 0;
     for (; count < READERS; count++) {

@@ -44,6 +44,19 @@ INLINE void load_pixels(const uint8_t *pixels, __m256i *red, __m256i *green, __m
     *blue = _mm256_shuffle_epi8(
         in_turn(c, b, a), IN_BOTH_HALVES(2, 5, 8, 11, 14, 1, 4, 7, 10, 13, 0, 3, 6, 9, 12, 15));
 }
+
+// Write 32 pixels of four bytes, the last of which is 255.
+INLINE void store_padded_pixels(uint8_t *out, __m256i red, __m256i green, __m256i blue) {
+    const __m256i full = _mm256_set1_epi8(-1);
+    __m256i firsts[] = {_mm256_unpacklo_epi8(red, green), _mm256_unpackhi_epi8(red, green)};
+    __m256i lasts[] = {_mm256_unpacklo_epi8(blue, full), _mm256_unpackhi_epi8(blue, full)};
+    for (int n = 0; n < 2; n++) {
+        __m256i low = _mm256_unpacklo_epi16(firsts[n], lasts[n]);
+        __m256i high = _mm256_unpackhi_epi16(firsts[n], lasts[n]);
+        store32(out + 32 * n, _mm256_permute2x128_si256(low, high, 0x20));
+        store32(out + 32 * n + 64, _mm256_permute2x128_si256(low, high, 0x31));
+    }
+}
 #endif
 
 static inline void merge_channels(const uint8_t *red, const uint8_t *green, const uint8_t *blue,

@@ -98,7 +98,7 @@ static bool is_decodable(const Header *header, const uint8_t *selectors, const S
     for (int number = 0; number < scan->components; number++) {
         if (!scan->component[number].quantisers) return false;
     }
-    return !header->unusual && selectors[0] != 'R' && scan->width > 4 && luma->across <= 2 &&
+    return !header->unusual && selectors[0] != 'R' && scan->width > 8 && luma->across <= 2 &&
            luma->down <= luma->across &&
            scan->blocks == luma->across * luma->down + scan->components - 1 &&
            !memcmp(selectors + 2 * scan->components, "\0\x3f", 3);
@@ -152,12 +152,12 @@ bool parse_scan(const uint8_t *data, int64_t length, Scan *scan) {
     return false;
 }
 
-// Fill in the seven numbers of Python's `Scan`.
+// Fill in the eight numbers of Python's `Scan`.
 KERNEL read_layout(const uint8_t *data, int64_t length, int64_t *layout) {
     Scan scan;
     if (!parse_scan(data, length, &scan)) return FAILED;
-    int64_t numbers[] = {scan.width,   scan.height, scan.mcu_width, scan.mcu_height,
-                         scan.columns, scan.rows,   scan.decodable};
+    int64_t numbers[] = {scan.width,   scan.height, scan.mcu_width,  scan.mcu_height,
+                         scan.columns, scan.rows,   scan.components, scan.decodable};
     memcpy(layout, numbers, sizeof numbers);
     return 0;
 }
