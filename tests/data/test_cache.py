@@ -8,8 +8,7 @@ import pytest
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.images.cached_reader import CachedReader
 from prefetchd.images.decoded_cache import MemoryCache
-from prefetchd.images.image_file import ImageFile
-from prefetchd.images.seek.regions import RegionDecoder
+from prefetchd.images.image_file import ImageFile, read_whole
 from prefetchd.system.cache_counts import read_counts
 from prefetchd.system.linux import create_memory
 from tests.support import digest, picture
@@ -26,7 +25,7 @@ def images(tmp_path):
 
 def new_cache(size):
     file = create_memory("test-cache", size)
-    return file, CachedReader(MemoryCache(file), RegionDecoder(crops=False).read)
+    return file, CachedReader(MemoryCache(file), read_whole)
 
 
 def check(cache, images, reduction=1, bgr=False):

@@ -1,0 +1,180 @@
+"""The faster ways to decode, for all libraries: the node's cache, and a JPEG's seek points."""
+
+from __future__ import annotations
+
+import io
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from prefetchd.accelerate.calls import Left, Switchboard, is_due
+from prefetchd.accelerate.summary import BUCKETS
+from prefetchd.images.decoded_cache import open_decoded_cache
+from prefetchd.images.seek.scan import Points, Scan, read_scan
+from prefetchd.images.seek.seeker import SWITCH, Seeker, is_worth_decoding
+from prefetchd.images.seek.store import Store, seek_folder
+from prefetchd.kernels.build import PLAIN
+from prefetchd.kernels.library import instruction_set, is_off
+
+LARGEST_FILE = 2**27
+"""Larger files are left to their library, which need not hold them whole."""
+
+
+class FileBytes(NamedTuple):
+    """All of a file, and what tells whether the library then decoded the same bytes."""
+
+    data: bytes
+    path: Any = None
+    stamp: object = None
+
+    def is_unchanged(self) -> bool:
+        return _stamp(self.path) == self.stamp
+
+
+def read_all(file: IO[bytes], path: Any) -> FileBytes | None:
+    """Read a file, whose `path` is None if it lies in memory. None leaves it to its library."""
+    try:
+        stamp = _stamp(path)
+        if file.seek(0, io.SEEK_END) > LARGEST_FILE:
+            return None
+        file.seek(0)
+        return FileBytes(file.read(), path, stamp)
+    except Exception:  # The library will meet the same error, and raise it in its own way.
+        return None
+
+
+def _stamp(path: Any) -> object:
+    try:
+        found = None if path is None else os.stat(path)
+    except OSError:
+        return object()  # It equals no other.
+    return found and (found.st_ino, found.st_size, found.st_ctime_ns)
+
+
+class Request(NamedTuple):
+    """One call of a library's decoder."""
+
+    name: str  # The call's.
+    file: FileBytes
+    settings: object  # All but the bytes that decides the result, the library's build included.
+    as_array: Callable[[Any], NDArray[Any] | None]
+    """It turns the library's result into the array to keep, or into None to keep nothing."""
+    order: Callable[[Scan], str | None]
+    """It gives "RGB" or "BGR" if this JPEG's result is libjpeg-turbo's pixels in that order."""
+
+
+class Jpeg(NamedTuple):
+    """A flawless JPEG, of which the kernels can decode any part."""
+
+    scan: Scan
+    points: Points
+    bgr: bool
+    board: Switchboard
+
+    def decode(self, box: tuple[int, int, int, int] | None = None) -> NDArray[np.uint8] | None:
+        """Return the box's pixels, or all. None leaves them to the library."""
+        left, top, right, bottom = box or (0, 0, self.scan.width, self.scan.height)
+        start = time.thread_time_ns()
+        pixels = self.scan.decode(self.points, self.bgr, range(top, bottom), range(left, right))
+        self.board.counts["images|nanoseconds"] += time.thread_time_ns() - start
+        return pixels
+
+
+class Decodes:
+    """Finds, makes and keeps decoded images, and counts what a cache would save."""
+
+    def __init__(self, board: Switchboard, cache: io.FileIO) -> None:
+        self._board = board
+        self.cache = open_decoded_cache(cache)
+        self._seeker = (
+            None if is_off(SWITCH) or instruction_set() == PLAIN else Seeker(Store(seek_folder()))
+        )
+        self._jpegs_seen: Counter[tuple[object, ...]] = Counter()
+        self._distrusted: set[str] = set()
+        self._rarest = [-1] * BUCKETS
+
+    def decode(self, request: Request) -> NDArray[Any] | Left:
+        """Return the library's pixels in an array of the caller's own, or leave the call."""
+        found = self.find(request)
+        if isinstance(found, Jpeg):
+            return Left() if (pixels := found.decode()) is None else pixels
+        return found if isinstance(found, Left) or found.flags.writeable else found.copy()
+
+    def find(self, request: Request) -> NDArray[Any] | Jpeg | Left:
+        """Return the library's pixels, read-only if they are the cache's, or else their JPEG.
+
+        A `Left` keeps what the library then decodes. Some JPEGs of each kind are left too, so that
+        the kernels are compared with this library before they are trusted.
+        """
+        key = xxhash.xxh3_128_digest(request.file.data) + ascii(request.settings).encode()
+        self._note_distinct(xxhash.xxh3_64_intdigest(key))
+        if self.cache and (cached := self.cache.get(key)) is not None:
+            self._board.counts["images|cached"] += 1
+            return cached
+        self._board.counts["images|decoded"] += 1
+        jpeg = self._open(request)
+        if not jpeg:
+            reason = (
+                "a small, progressive or unusual JPEG" if request.file.data[:1] == b"\xff" else ""
+            )
+            return self._leave(request, key, reason if self._seeker else "")
+        scan, seen = jpeg.scan, self._jpegs_seen
+        kind = request.name, scan.mcu_width, scan.mcu_height
+        seen[kind] += 1
+        if is_due(seen[kind]):
+            return self._leave(request, key, "", jpeg, was_used=seen[kind] > 1)
+        size = 3 * scan.width * scan.height
+        self._board.counts["images|bytes"] += size
+        self._board.counts["images|from seek points"] += 1
+        if not (self.cache and self.cache.admits(size)) or (pixels := jpeg.decode()) is None:
+            return jpeg
+        self.cache.put(key, pixels)
+        return pixels
+
+    def _open(self, request: Request) -> Jpeg | None:
+        if not self._seeker or request.name in self._distrusted:
+            return None
+        scan = read_scan(request.file.data)
+        if not (scan and is_worth_decoding(scan) and (order := request.order(scan))):
+            return None
+        points = self._seeker.points(scan)
+        return points and Jpeg(scan, points, order == "BGR", self._board)
+
+    def _leave(
+        self,
+        request: Request,
+        key: bytes,
+        reason: str,
+        jpeg: Jpeg | None = None,
+        was_used: bool = False,
+    ) -> Left:
+        def keep(result: Any, nanoseconds: int) -> None:
+            if (pixels := request.as_array(result)) is None or not request.file.is_unchanged():
+                return
+            self._board.counts["images|bytes"] += pixels.nbytes
+            self._board.counts["images|nanoseconds"] += nanoseconds
+            if self.cache and self.cache.admits(pixels.nbytes):
+                self.cache.put(key, pixels)
+            if jpeg and (ours := jpeg.decode()) is not None and not np.array_equal(ours, pixels):
+                self._distrusted.add(request.name)
+                self._board.note_difference(f"{request.name} from seek points", was_used)
+
+        return Left(reason, keep)
+
+    def _note_distinct(self, number: int) -> None:
+        """Feed the HyperLogLog sketch from which the summary estimates the number of images."""
+        rest, bucket = divmod(number, BUCKETS)
+        zeros = (rest & -rest).bit_length()
+        if zeros > self._rarest[bucket]:
+            self._rarest[bucket] = zeros
+            self._board.counts[f"distinct|{bucket}|{zeros}"] = 1
+
+
+def is_colour_jpeg(scan: Scan) -> bool:
+    return scan.mcu_width > 8

@@ -1,0 +1,114 @@
+"""OpenCV's `imread` and `imdecode`, from the node's cache or from seek points."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from prefetchd.accelerate.calls import PASS, Call, Left
+from prefetchd.accelerate.decodes import Decodes, FileBytes, Request, is_colour_jpeg, read_all
+from prefetchd.images.seek.scan import Scan
+
+_ORDERS = {cv2.IMREAD_COLOR: "BGR", getattr(cv2, "IMREAD_COLOR_RGB", None): "RGB"}
+# In either byte order: EXIF's orientation tag, its type and count, and a value other than 1.
+_TURNED = re.compile(
+    rb"\x01\x12\x00[\x01-\x0c]....(?!\x00\x01)|\x12\x01[\x01-\x0c]\x00....(?!\x01\x00)", re.DOTALL
+)
+
+
+def calls(decodes: Decodes) -> Iterator[Call]:
+    def made(result: NDArray[Any], _: Any) -> object:
+        return result.dtype, result.shape, result.strides, result.tobytes()
+
+    decoder = _Decoder(decodes)
+    yield Call("OpenCV imread", cv2, "imread", decoder.imread, made)
+    yield Call("OpenCV imdecode", cv2, "imdecode", decoder.imdecode, made)
+
+
+class _Decoder:
+    """OpenCV has other forms of these calls, and its own words for wrong ones, so both pass."""
+
+    def __init__(self, decodes: Decodes) -> None:
+        self._decodes = decodes
+
+    @functools.cached_property
+    def _build(self) -> tuple[int, bool]:
+        """Return a digest of how OpenCV was built, and whether that was with libjpeg-turbo."""
+        text = cv2.getBuildInformation()
+        return zlib.crc32(text.encode()), "libjpeg-turbo" in text
+
+    def imread(
+        self, filename: Any = None, flags: Any = cv2.IMREAD_COLOR, *more: Any, **keywords: Any
+    ) -> Any:
+        if more or keywords or type(flags) is not int or not _is_path(filename):
+            return PASS
+        try:
+            if not os.path.isfile(filename):  # A pipe cannot be read twice.
+                return PASS
+            with open(filename, "rb", buffering=0) as opened:
+                file = read_all(opened, filename)
+        except (OSError, ValueError):
+            return PASS
+        return self._decode("OpenCV imread", file, flags) if file else PASS
+
+    def imdecode(self, buf: Any = None, flags: Any = None, *more: Any, **keywords: Any) -> Any:
+        if more or keywords or type(flags) is not int or type(buf) is not np.ndarray:
+            return PASS
+        if (
+            buf.dtype != np.uint8
+            or buf.size not in buf.shape[:2]
+            or buf.ndim > 2
+            or not buf.flags.c_contiguous
+        ):
+            return PASS
+        return self._decode("OpenCV imdecode", FileBytes(buf.tobytes()), flags)
+
+    def _decode(self, name: str, file: FileBytes, flags: int) -> NDArray[Any] | Left:
+        if not file.data or _is_cut_jpeg(file.data):
+            return PASS
+
+        def as_array(result: Any) -> Any:
+            return result if result is not None and result.ndim <= 3 else None
+
+        def order(scan: Scan) -> str | None:
+            if not self._build[1]:
+                return None
+            if flags == cv2.IMREAD_UNCHANGED:
+                return "BGR" if is_colour_jpeg(scan) else None
+            if flags & cv2.IMREAD_IGNORE_ORIENTATION or not _may_be_turned(scan.data):
+                return _ORDERS.get(flags & ~cv2.IMREAD_IGNORE_ORIENTATION)
+            return None
+
+        return self._decodes.decode(
+            Request(name, file, (name, self._build, flags), as_array, order)
+        )
+
+
+def _may_be_turned(data: bytes) -> bool:
+    """Say whether any APP1 segment of a well-formed JPEG might give OpenCV an orientation."""
+    at = 2
+    while data[at + 1] != 0xDA:
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+        if data[at + 1] == 0xE1 and _TURNED.search(data, at, end):
+            return True
+        at = end
+    return False
+
+
+def _is_path(name: Any) -> bool:
+    """Before 4.10, OpenCV refuses a `Path`."""
+    version = tuple(map(int, cv2.__version__.split(".")[:2]))
+    return isinstance(name, str) or (isinstance(name, os.PathLike) and version >= (4, 10))
+
+
+def _is_cut_jpeg(data: bytes) -> bool:
+    """OpenCV warns of these each time, and older ones fill the missing rows with stray memory."""
+    return data.startswith(b"\xff\xd8") and b"\xff\xd9" not in data[-4096:]

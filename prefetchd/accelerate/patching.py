@@ -1,0 +1,86 @@
+"""Replaces a library's function, so that code which has already imported it gets the new one."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import gc
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+Function = Callable[..., Any]
+Undo = Callable[[], None]
+
+_type_modified = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))
+_HOLD_NO_DECODER = sys.stdlib_module_names | {"numpy", "pandas", "scipy", "sympy", "torch"}
+
+
+def replace(owner: Any, attribute: str, wrap: Callable[[Function], Function]) -> Undo | None:
+    """Put `wrap(function)` in the place of a module's or a class's function.
+
+    Returns None, and changes nothing, if other code has put a function of its own there.
+    """
+    found = getattr(owner, attribute)
+    if isinstance(found, types.MethodDescriptorType):
+        _set_in_c_type(owner, attribute, wrap(found))
+        return lambda: _set_in_c_type(owner, attribute, found)
+    if not isinstance(found, types.FunctionType):
+        return _rebind(owner, attribute, found, wrap(found))
+    module = owner.__module__ if isinstance(owner, type) else owner.__name__
+    if found.__globals__.get("__name__") != module or found.__closure__:
+        return None
+    return _replace_code(found, wrap)
+
+
+def _replace_code(function: Any, wrap: Callable[[Function], Function]) -> Undo:
+    """Keep the function object, which imports, registries and pickles hold, and change its body."""
+    code = function.__code__
+    original: Any = types.FunctionType(code, function.__globals__, None, function.__defaults__)
+    original.__kwdefaults__ = function.__kwdefaults__
+    functools.update_wrapper(original, function)
+    del original.__wrapped__
+    body, answer = _forward.__code__, wrap(original)
+    constants = tuple(answer if value == "answer" else value for value in body.co_consts)
+    function.__code__ = body.replace(co_consts=constants, co_name=code.co_name)
+    # `inspect` and TorchScript follow these to the library's source.
+    function.__wrapped__, function.__prepare_scriptable__ = original, lambda: original
+
+    def undo() -> None:
+        function.__code__ = code
+        del function.__wrapped__, function.__prepare_scriptable__
+
+    return undo
+
+
+def _forward(*arguments: Any, **keywords: Any) -> Any:
+    answer: Any = "answer"  # `_replace_code` puts a function in this constant's place.
+    return answer(*arguments, **keywords)
+
+
+def _set_in_c_type(kind: type, attribute: str, method: Function) -> None:
+    """Set a method of a type that is written in C, which `setattr` refuses to do."""
+    (methods,) = gc.get_referents(kind.__dict__)
+    methods[attribute] = method
+    _type_modified(kind)
+
+
+def _rebind(owner: Any, attribute: str, found: Function, answer: Function) -> Undo:
+    """Replace a function that is written in C, also in the modules that imported it by name."""
+    functools.update_wrapper(answer, found, updated=())
+    answer.__module__, answer.__qualname__ = owner.__name__, attribute  # So that it pickles.
+    holders = [vars(owner)]
+    imported = sys.modules.items() if isinstance(found, types.BuiltinFunctionType) else ()
+    for name, module in list(imported):
+        if name.partition(".")[0] in _HOLD_NO_DECODER or type(module) is not types.ModuleType:
+            continue  # Looking would copy their pages out of the rank's.
+        if vars(module).get(attribute) is found:
+            holders.append(vars(module))
+
+    def bind(function: Function) -> None:
+        for names in holders:
+            names[attribute] = function
+
+    bind(answer)
+    return lambda: bind(found)
