@@ -1,7 +1,6 @@
 """Albumentations as one op of a recipe: python examples/with_albumentations.py COCO_FOLDER"""
 
 import os
-import random
 import sys
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or each import asks the network for a new version.
@@ -17,8 +16,6 @@ transform = A.Compose(
 
 
 def augment(image, target):
-    # Albumentations keeps its own generator. `random` is seeded for this sample.
-    transform.set_random_seed(random.getrandbits(32))
     rows = list(range(len(target["boxes"])))
     result = transform(image=image, bboxes=target["boxes"], rows=rows)
     kept = [int(row) for row in result["rows"]]
