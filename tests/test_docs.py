@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 import prefetchd
 from prefetchd import ImageData, PrefetchClient, Recipe, recipes
 from prefetchd.cli import app
-from prefetchd.data import sources
+from prefetchd.data.detect.layouts import LAYOUTS, file_for_each
 from prefetchd.data.ops.op import Draw
 from prefetchd.data.scene import Scene, Shot
 from prefetchd.data.storage import STORAGES
@@ -112,10 +112,10 @@ def test_what_contributors_are_shown_works(tmp_path, monkeypatch):
     run(ROOT / "CONTRIBUTING.md", vars(module))
     scene = module.Transpose().apply(Scene.of(None, 40, 30), Draw(0))
     assert (scene.width, scene.height, scene.matrix.map([(1, 2)])) == (30, 40, [(2, 1)])
-    monkeypatch.setitem(sources.FORMATS, "csv", module.find)
+    monkeypatch.setitem(LAYOUTS, "corners", file_for_each(module, ".box", "boxes", "rows"))
     picture(40, 30).save(tmp_path / "a.png")
-    (tmp_path / "a.csv").write_text("a.png,dog,1,2,50,9\na.png,cat,3,4,5,6\n")
-    _, target = ImageData(tmp_path / "a.csv", [])[0]
+    (tmp_path / "a.box").write_text("dog,1,2,50,9\ncat,3,4,5,6\n")
+    _, target = ImageData(tmp_path, [])[0]
     assert target["boxes"].tolist() == [[1, 2, 40, 9], [3, 4, 5, 6]]
     assert target["labels"].tolist() == [1, 0]
     png = (tmp_path / "a.png").read_bytes()
@@ -123,7 +123,7 @@ def test_what_contributors_are_shown_works(tmp_path, monkeypatch):
     monkeypatch.setitem(STORAGES, "mem", module.Memory(files))
     pets = ImageData("mem://pets", [])
     assert (pets.classes, pets[1][1]) == (["cat", "dog"], 1)
-    assert pets[1][0].equal(ImageData(tmp_path / "a.csv", [])[0][0])
+    assert pets[1][0].equal(ImageData(tmp_path, [])[0][0])
     sight = next(Scene.of(Shot(None, (40, 30), {}), 40, 30).resized(80, 60).sights())
     assert module.Tips().move({"tips": np.array([[3, 4]])}, sight)["tips"].tolist() == [[6, 8]]
 

@@ -24,11 +24,18 @@ Exif = Annotated[
 LabelMaps = Annotated[
     str | None, typer.Option(help="The folder of the label maps, if it is not found unaided.")
 ]
+ValueRange = Annotated[
+    tuple[int, int] | None, typer.Option(help="What is black and white in a 16-bit image.")
+]
+Columns = Annotated[
+    str | None,
+    typer.Option(metavar="ROLE=NAME,...", help="A table's columns, such as image=id,label=breed."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 _DATASET = (
     *("images", "format", "split", "masks", "keypoints", "skip_missing", "exif"),
-    *("label_maps", "oriented", "max_value"),
+    *("label_maps", "oriented", "max_value", "value_range", "columns"),
 )
 _KEYWORD = re.compile(rf"(?<= )({'|'.join(_DATASET)})=(True|(?=[\w'\"]))?")
 _FOLDERS = "socket", "cache_dir", "disk_cache_dir"
@@ -40,7 +47,11 @@ _DAEMON = (
 
 def dataset_options(context: typer.Context) -> dict[str, Any]:
     """Those that this command takes, as keywords for `ImageData`."""
-    return {name: value for name, value in context.params.items() if name in _DATASET}
+    options = {name: value for name, value in context.params.items() if name in _DATASET}
+    if options.get("columns"):  # A role may have several names, or none: xywh=x,y,w,h,label=
+        parts = (part.partition("=") for part in re.split(r",(?=\w+=)", options["columns"]))
+        options["columns"] = {role: [*filter(None, names.split(","))] for role, _, names in parts}
+    return options | ({"value_range": None} if options.get("value_range") == () else {})
 
 
 def with_flags(message: str, options: Container[str]) -> str:

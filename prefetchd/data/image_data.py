@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from prefetchd.data.ops.op import Op
-from prefetchd.data.origin import Location, describe
+from prefetchd.data.origin import Location, NamedColumns, describe
 from prefetchd.data.recipe import Function, ImageRequest, Keep, Recipe, Selection
 from prefetchd.data.storage.access import variables_for
 from prefetchd.data.targets.held import HeldKinds
@@ -56,6 +56,9 @@ class ImageData(BuiltIn):
             them, and has them drawn from the objects' polygons where there are no such files.
         oriented: Whether each object comes with its oriented box.
         max_value: What is white in a 16-bit image, if that is not 65535.
+        value_range: What is black and what is white in a 16-bit image.
+        columns: A table's columns by role, such as {"image": "id", "label": "breed"}. The other
+            roles are "split", and "box", "xyxy", "xywh" or "cxcywh". None says that it has none.
 
     Raises:
         TypeError: For an argument of the wrong type.
@@ -84,6 +87,8 @@ class ImageData(BuiltIn):
         label_maps: Location | bool | None = None,
         oriented: bool = False,
         max_value: int | None = None,
+        value_range: tuple[int, int] | None = None,
+        columns: NamedColumns | None = None,
     ) -> None:
         if not isinstance(recipe, Recipe | Sequence):
             raise TypeError(
@@ -108,6 +113,8 @@ class ImageData(BuiltIn):
             label_maps=label_maps or "label_maps" in needs,
             oriented=oriented or "oriented_boxes" in needs,
             max_value=max_value,
+            value_range=value_range,
+            columns=columns,
         )
 
     def __repr__(self) -> str:
@@ -208,7 +215,9 @@ class ImageData(BuiltIn):
 
             code, runtime = pack_functions(functions)
         parts = self._origin.parts or [self._origin]
-        variables = variables_for(name for part in parts for name in (part.path, part.images))
+        variables = variables_for(
+            name for part in parts for name in (part.path, part.images, str(part.label_maps))
+        )
         selection = replace(self._selection, subset=subset)
         request = ImageRequest(
             self._origin, self.recipe.encode(), asked, code, selection, variables

@@ -11,8 +11,11 @@ from msgspec.structs import replace
 from prefetchd.data.storage import host_of
 from prefetchd.data.storage.access import split_query
 from prefetchd_client.protocol.encoding import Record
+from prefetchd_client.text import brief
 
 Location = str | os.PathLike[str]
+NamedColumns = Mapping[str, str | int | Sequence[str | int] | None]
+_ROLES = "image", "label", "box", "xyxy", "xywh", "cxcywh", "split"
 
 
 class Origin(Record, frozen=True):
@@ -35,7 +38,8 @@ class Origin(Record, frozen=True):
     parts: tuple[Origin, ...] = ()
     label_maps: bool | str = False
     oriented: bool = False
-    max_value: int | None = None  # What is white in a 16-bit image.
+    value_range: tuple[int, int] | None = None  # What is black and white in a 16-bit image.
+    columns: dict[str, list[str]] | None = None  # A table's, by role.
     queries: tuple[tuple[str, str], ...] = ()  # By URL. Never shown, as they may be signed.
 
 
@@ -60,6 +64,8 @@ def describe(
     label_maps: Location | bool | None = None,
     oriented: bool = False,
     max_value: int | None = None,
+    value_range: Sequence[int] | None = None,
+    columns: NamedColumns | None = None,
 ) -> Origin:
     """Check `ImageData`'s arguments, and make an `Origin` of them.
 
@@ -68,9 +74,8 @@ def describe(
     flags = {"masks": masks, "keypoints": keypoints, "skip_missing": skip_missing, "exif": exif}
     for name, flag in (flags | {"oriented": oriented}).items():
         if flag not in (True, False):
-            raise TypeError(f"{name} must be True or False, not {flag!r}.")
-    if max_value is not None and not (type(max_value) is int and 0 < max_value < 2**16):
-        raise ValueError(f"max_value must be a whole number from 1 to 65535, not {max_value!r}.")
+            raise TypeError(f"{name} must be True or False, not {brief(flag)}.")
+    ends = _value_range(max_value, value_range)
     names = None if classes is None else _class_names(classes)
     maps = _maps_folder(label_maps)
 
@@ -87,7 +92,8 @@ def describe(
             bool(exif),
             label_maps=maps,
             oriented=bool(oriented),
-            max_value=max_value,
+            value_range=ends,
+            columns=None if columns is None else _columns(columns),
             queries=_queries(part, images, label_maps),
         )
 
@@ -95,8 +101,8 @@ def describe(
         return one(path, names)
     parts: list[Origin] = []
     for part in path:
-        own = part._origin if isinstance(part, Described) else part
-        parts += (own.parts or [own]) if isinstance(own, Origin) else [one(own, None)]
+        given = part._origin if isinstance(part, Described) else part
+        parts += (given.parts or [given]) if isinstance(given, Origin) else [one(given, None)]
     if not parts:
         raise ValueError("path is an empty list. Give at least one dataset.")
     # Every sample of a batch has the same fields.
@@ -116,11 +122,32 @@ def describe(
             exif=part.exif and bool(exif),
             label_maps=part.label_maps or maps or mapped,
             oriented=oriented,
-            max_value=part.max_value or max_value,
+            value_range=part.value_range or ends,
         )
         for part in parts
     ]
     return replace(whole, parts=tuple(parts), label_maps=mapped, oriented=oriented)
+
+
+def _value_range(white: int | None, ends: Sequence[int] | None) -> tuple[int, int] | None:
+    match (0, white) if ends is None else ends:
+        case (0, None):
+            return None
+        case (int() as low, int() as high) if 0 <= low < high < 2**16:
+            return low, high
+    raise ValueError(
+        "value_range must be two rising whole numbers up to 65535, and max_value the second of "
+        f"those, not {brief(white if ends is None else ends)}."
+    )
+
+
+def _columns(given: NamedColumns) -> dict[str, list[str]]:
+    if not isinstance(given, Mapping) or not set(given) <= set(_ROLES):
+        raise ValueError(f"columns must be a dict with keys among {_ROLES}, not {brief(given)}.")
+    return {
+        role: [str(names)] if isinstance(names, str | int) else list(map(str, names or ()))
+        for role, names in given.items()
+    }
 
 
 def _class_names(classes: Iterable[str] | Mapping[int, str]) -> list[str]:
@@ -146,10 +173,10 @@ def _maps_folder(given: object) -> bool | str:
 
 def _absolute(path: object, name: str) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
-        raise TypeError(f"{name} must be the path of a file or folder, not {path!r}.")
+        raise TypeError(f"{name} must be the path of a file or folder, not {brief(path)}.")
     text = os.fsdecode(path)
     if not text or "\0" in text:
-        raise ValueError(f"{name} is {text!r}, which is not a path.")
+        raise ValueError(f"{name} is {brief(text)}, which is not a path.")
     return split_query(text)[0] if host_of(text) else os.path.abspath(os.path.expanduser(text))
 
 

@@ -4,35 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import io
-import logging
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import cv2
 
-from prefetchd.data.kernels.start import prepare_kernels
 from prefetchd.data.pipeline.compose import Composer
 from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.recipe import ImageRequest, Recipe
 from prefetchd.data.storage import access
-from prefetchd.data.storage.disk_cache import DiskCache
-from prefetchd.data.storage.reader import Reader, visiting
+from prefetchd.data.storage.reader import Reader
 from prefetchd.data.storage.requester import REQUESTER
-from prefetchd.images.cache import MemoryCache
+from prefetchd.images.cached_reader import CachedReader
+from prefetchd.images.decoded_cache import open_decoded_cache
+from prefetchd.images.disk_cache import open_disk_cache
 from prefetchd.images.image_file import Read
-from prefetchd.images.lasting_cache import LastingCache
 from prefetchd.images.seek.regions import RegionDecoder
 from prefetchd.producer import Report, Sink
-from prefetchd.system.cache_counts import COUNTS_BYTES, Counters
+from prefetchd.system.cache_counts import Counters
 from prefetchd.system.disk_caches import DiskCaches
-from prefetchd.system.disks import has_room, is_memory
 from prefetchd.worker.inputs import Inputs
 from prefetchd.worker.seeding import Generators
 from prefetchd_client.protocol.encoding import Decoder, encode
 from prefetchd_client.protocol.messages import Work
-
-log = logging.getLogger("prefetchd")
 
 _decode: Decoder[ImageRequest] = Decoder(ImageRequest)
 
@@ -52,18 +45,14 @@ class ImageProducer:
         recipe = Recipe.decode(given.recipe, functions)
         access.adopt(given.variables)
         disk, counters = DiskCaches.from_variables(), Counters(cache)
-        disk.note_folders()
-        self._files = _disk_cache(disk.files_folder, disk.disk_cache)
+        self._files = open_disk_cache(disk.files_folder, disk.disk_cache)
         self._reader = Reader(self._files, counters)
         with _opening(self._reader):
-            self._samples = Samples(given.origin, recipe, report, given.selection)
+            self._samples = Samples(given.origin, recipe, report, given.selection, self._reader)
             self.info = encode((self._samples.info, self._samples.ordering(given.asked)))
-        prepare_kernels()
-        read: Read = RegionDecoder(crops=any(op.crops for op in recipe.ops)).read
-        if decoded := _disk_cache(disk.decoded_folder, disk.cache):
-            read = LastingCache(decoded, counters, read).read
-        elif os.fstat(cache.fileno()).st_size > COUNTS_BYTES:
-            read = MemoryCache(cache, read).read
+        read: Read = RegionDecoder().read
+        if decoded := open_decoded_cache(cache):
+            read = CachedReader(decoded, read).read
         # Until a worker's first batch, in which a function may make a generator.
         self._untried = Generators({"functions": functions}) if functions else None
         seed = self._untried.seed if self._untried else None
@@ -72,7 +61,7 @@ class ImageProducer:
     def fresh(self) -> bool:
         """Workers look in the disk cache for the versions that were listed when it was opened."""
         with _opening(now := Reader(self._files)):
-            fresh = self._samples.catalog.fresh() and now.agrees_with(self._reader)
+            fresh = self._samples.catalog.fresh(now) and now.agrees_with(self._reader)
         return fresh and (not self._inputs or self._inputs.unchanged())
 
     def start_worker(self, number: int, count: int) -> None:
@@ -90,18 +79,7 @@ class ImageProducer:
 def _opening(reader: Reader) -> Iterator[None]:
     """A visit that leaves a template with no thread and no child, ready to fork."""
     try:
-        with visiting(reader):
+        with reader.visit(rest=True):
             yield
     finally:
         REQUESTER.rest()
-
-
-def _disk_cache(folder: Path | None, size: int) -> DiskCache | None:
-    if not (folder and size):
-        return None
-    cache = DiskCache(folder, size, has_room)
-    if cache.problem:
-        log.warning("Cannot keep a cache in %s: %s. Nothing is kept.", folder, cache.problem)
-    elif is_memory(folder):
-        log.warning("The cache in %s takes memory outside --memory. Put it on a disk.", folder)
-    return cache

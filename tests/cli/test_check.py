@@ -5,7 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from prefetchd.cli import app
-from tests.data.datasets import BOX, IMAGE, coco, encoded, image, write, yolo
+from tests.data.datasets import BOX, IMAGE, coco, encoded, image, read, write, yolo
+from tests.data.test_storage import CASES
 from tests.data.writers import label_map
 
 
@@ -77,10 +78,11 @@ def test_names_stay_text(tmp_path):
 
 
 def test_a_doubt_is_listed_and_fails_only_when_strict(tmp_path):
-    write(image(tmp_path / "a.jpg").with_suffix(".mat"), "MATLAB")
+    image(tmp_path / "cat/a.jpg")
+    write(tmp_path / "labels.mat", "MATLAB")
     result = check(tmp_path)
     assert (result.exit_code, check(tmp_path, "--strict").exit_code) == (0, 1)
-    for text in ("Annotations that were not read: 1", "a.mat: ", "1 doubtful"):
+    for text in ("which were not read: 1", "labels.mat: ", "1 doubtful"):
         assert text in result.stdout
 
 
@@ -111,3 +113,21 @@ def test_an_empty_path_is_a_mistake_of_usage(command, arguments):
     result = CliRunner().invoke(app, [command, *arguments], catch_exceptions=False)
     assert result.exit_code == 2
     assert "is empty" in result.output
+
+
+@pytest.mark.parametrize(("format", "make", "path", "options"), [c for c in CASES if not c[3]])
+def test_the_call_that_is_printed_reads_the_same_samples(tmp_path, format, make, path, options):
+    make(tmp_path)
+    (split,) = json.loads(check(f"{tmp_path}{path}", "--json").stdout)["splits"]
+    scope = {"ImageData": lambda path, _, **keywords: read(path, **keywords), "recipe": None}
+    assert f"format={format!r}" in split["call"]
+    assert eval(split["call"], scope).info.digest == read(f"{tmp_path}{path}").info.digest
+
+
+def test_columns_are_named_by_an_option(tmp_path):
+    table = write(
+        image(tmp_path / "a.jpg").with_name("a.csv"), "photo,l,t,r,b,kind\na.jpg,1,2,3,4,ant"
+    )
+    assert "--columns" in check(table).stderr
+    shown = check(table, "--columns", "xyxy=l,t,r,b,label=kind").stdout
+    assert "columns={'label': 'kind', 'image': 'photo', 'xyxy': ['l', 't', 'r', 'b']}" in shown

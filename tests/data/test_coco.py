@@ -3,7 +3,8 @@ import unicodedata
 
 import pytest
 
-from prefetchd.data.sources import large_json
+from prefetchd.data.formats import large_json
+from prefetchd.data.storage.path import DataPath
 from prefetchd_client.errors import DataError
 from tests.data.datasets import BOX, IMAGE, boxes, coco, document, found, image, read, write
 
@@ -112,7 +113,7 @@ def test_missing_images_are_one_error_or_left_out_until_they_appear(tmp_path):
 def test_records_that_open_with_other_keys_still_come_in_pieces(tmp_path, monkeypatch):
     monkeypatch.setattr(large_json, "_CHUNK", 100)
     path = write(tmp_path / "a.json", json.dumps({"a": [{"x": 1}] + [{"y": 2}] * 500}))
-    lengths = [len(chunk) for chunk, _ in large_json.LargeJson(path).records("a", dict)]
+    lengths = [len(chunk) for chunk, _ in large_json.LargeJson(DataPath(path)).records("a", dict)]
     assert (sum(lengths), max(lengths) < 30) == (501, True)
 
 

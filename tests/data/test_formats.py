@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from prefetchd.data.detect import Detection
+from prefetchd.data.formats import shapes
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.origin import describe
-from prefetchd.data.sources import find_source, shapes
+from prefetchd.data.storage import storage_of
 from prefetchd_client.errors import DataError
 from tests.data import writers
 from tests.data.datasets import (
@@ -66,9 +68,9 @@ class Recorder(Builder):
     """Keeps what a source gives as `more=`."""
 
     def __init__(self, path, **options):
-        super().__init__(origin := describe(path, **options))
+        super().__init__(origin := describe(path, **options), storage_of, lambda *_: None)
         self.given = []
-        find_source(origin)[1].read(self, lambda *_: None)
+        Detection(origin, storage_of).read(self)
         self._flush_rows() if self.has_boxes else None
 
     def add_image(self, image_id, file, *arguments, more={}, **options):  # noqa: B006
@@ -223,10 +225,8 @@ def test_kittis_lists_and_regions_to_ignore(tmp_path):
     writers.kitti(tmp_path / "training", data)
     write(tmp_path / "ImageSets/val.txt", "c\n")
     catalog = read(tmp_path, split="val")
-    assert (catalog.info.classes, catalog[0].target.iscrowd.tolist()) == (
-        ["DontCare", "cat", "dog"],
-        [1],
-    )
+    assert (catalog.info.classes, catalog[0].target.iscrowd.tolist()) == (["cat", "dog"], [1])
+    assert catalog[0].target.labels.tolist() == [-1]
     assert (read(tmp_path).info.size, found(catalog)) == (3, [])
 
 
@@ -332,20 +332,30 @@ def test_cvats_named_points_keep_their_places(tmp_path):
     assert catalog.mirrored_keypoints == [2, 1, 0]
 
 
-@pytest.mark.parametrize(
-    ("on_disk", "shown", "meta", "doubt"),
-    [
-        ((0, 1, 2), (0, 2), "", "skips from frame 0 to 2"),
-        ((0, 2), (0, 2), "", ""),
-        ((1, 2), (1, 2), "", "the images from 1"),
-        ((1, 2), (1, 2), "<start_frame>1</start_frame>", ""),
-    ],
-)
-def test_frames_that_a_track_may_miss_are_named(tmp_path, on_disk, shown, meta, doubt):
+def track(top, on_disk, shapes, meta=""):
     for frame in on_disk:
-        image(tmp_path / f"images/{frame:06}.jpg")
-    drawn = "".join(f'<box frame="{n}" {writers.cvat_box((1, 1, 9, 9))}/>' for n in shown)
-    content = f'<annotations><meta>{meta}</meta><track label="car">{drawn}</track></annotations>'
-    catalog = read(write(tmp_path / "annotations.xml", content), images=tmp_path / "images")
-    assert found(catalog) == ["doubtful_frames"] * bool(doubt)
-    assert doubt in " ".join(catalog.info.notes)
+        image(top / f"images/{frame:06}.jpg")
+    content = f'<annotations><meta>{meta}</meta><track label="car">{shapes}</track></annotations>'
+    return write(top / "annotations.xml", content)
+
+
+def key_frame(frame, left, more=""):
+    return f'<box frame="{frame}" keyframe="1" {more} {writers.cvat_box((left, 1, left + 8, 9))}/>'
+
+
+@pytest.mark.parametrize(
+    ("last", "lefts"), [("", [0, 10, 20, 30, 30]), ('outside="1"', [0, 10, 20, None, None])]
+)
+def test_frames_between_key_frames_are_interpolated(tmp_path, last, lefts):
+    catalog = read(track(tmp_path, range(5), key_frame(0, 0) + key_frame(3, 30, last)))
+    expected = [[] if left is None else [[left, 1, left + 8, 9]] for left in lefts]
+    assert [boxes(catalog, frame) for frame in range(5)] == expected
+
+
+def test_frames_that_may_be_off_by_one_are_refused(tmp_path):
+    with pytest.raises(DataError, match="its images from 1"):
+        read(track(tmp_path, (1, 2), key_frame(1, 0)))
+    assert (
+        read(track(tmp_path, (1, 2), key_frame(1, 0), "<start_frame>1</start_frame>")).info.size
+        == 2
+    )

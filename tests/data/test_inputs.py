@@ -41,6 +41,12 @@ def tree(top, files):
     return top
 
 
+def refusal(path, **options):
+    with pytest.raises(DataError) as error:
+        read(path, **options)
+    return str(error.value)
+
+
 def notes(catalog):
     return " ".join(catalog.info.notes)
 
@@ -164,7 +170,8 @@ def test_keypoints_do_not_pass_for_a_polygon(tmp_path):
     yolo(tmp_path, f"{ROW} 0.45 0.4 0.55 0.4 0.5 0.55")
     with pytest.raises(DataError, match="kpt_shape"):
         read(tmp_path)
-    assert found(read(tmp_path, masks=True)) == ["doubtful_shapes"]
+    assert 'format="yolo"' in refusal(tmp_path, masks=True)
+    assert len(read(tmp_path, masks=True, format="yolo")[0].target.outlines) == 1
     assert boxes(read(write(tmp_path / "data.yaml", "kpt_shape: [3, 2]"))) == RIGHT
 
 
@@ -175,7 +182,8 @@ def test_identical_rows_are_one_object(tmp_path):
 
 def test_two_images_of_one_label_file_are_both_named(tmp_path):
     image(yolo(tmp_path) / "images/a.png")
-    assert "both images/a.jpg and images/a.png" in notes(read(tmp_path))
+    assert "both images/a.jpg and images/a.png" in refusal(tmp_path)
+    assert boxes(read(tmp_path, format="yolo"), 1) == RIGHT
 
 
 @pytest.mark.parametrize("layout", ["images/{}", "{}/images", "{}"])
@@ -186,7 +194,7 @@ def test_one_flat_folder_of_labels_serves_every_split(tmp_path, layout):
     catalog = read(tmp_path, split="val")
     assert (boxes(catalog), catalog.info.classes, found(catalog)) == (RIGHT, ["0", "1"], [])
     image(tmp_path / val / "a.jpg")
-    assert found(read(tmp_path, split="val")) == ["shared_labels"]
+    assert "either of two images" in refusal(tmp_path, split="val")
 
 
 def test_names_that_count_from_one_are_ambiguous(tmp_path):
@@ -202,16 +210,16 @@ def test_an_empty_class_folder_keeps_its_label(tmp_path):
     assert "bee" in notes(catalog)
 
 
-def test_numbered_class_folders_keep_the_order_of_text(tmp_path):
+def test_numbered_class_folders_keep_their_numbers(tmp_path):
     tree(tmp_path, {f"{number}/a.jpg": None for number in range(12)})
-    assert read(tmp_path).info.classes[2] == "10"
-    assert "'10' is label 2" in notes(read(tmp_path))
-    assert not notes(read(tmp_path, classes=list(map(str, range(12)))))
+    catalog = read(tmp_path)
+    assert (catalog[10].id, catalog[10].target, found(catalog)) == ("10/a.jpg", 10, [])
+    assert read(tmp_path, classes=sorted(map(str, range(12))))[10].target == 2
 
 
 def test_twelve_bits_in_sixteen(tmp_path):
     Image.fromarray(np.array([[0, 2048, 4095]], np.uint16)).save(tmp_path / "a.png")
-    assert "max_value=4095" in notes(read(tmp_path))
+    assert "max_value=4095" in refusal(tmp_path)
     catalog = read(tmp_path, max_value=4095)
     assert (catalog[0].open().decode(1, False)[0, :, 0].tolist(), found(catalog)) == (
         [0, 127, 255],
@@ -222,7 +230,8 @@ def test_twelve_bits_in_sixteen(tmp_path):
 def test_a_tiff_of_five_bands(tmp_path):
     first, *others = (Image.new("L", (8, 6), band) for band in range(5))
     first.save(tmp_path / "a.tif", save_all=True, append_images=others)
-    assert found(read(tmp_path)) == ["further_bands"]
+    assert "several pages" in refusal(tmp_path)
+    assert read(tmp_path, format="images").info.size == 1
 
 
 @pytest.mark.skipif(".avif" not in Image.registered_extensions(), reason="Pillow has no AVIF")
@@ -248,10 +257,7 @@ UNKNOWN = {
 @pytest.mark.parametrize("folder", [".", "images"])
 def test_a_format_that_is_not_known_is_named(tmp_path, folder, file):
     tree(tmp_path, {f"{folder}/a.jpg": None, file: UNKNOWN[file]})
-    try:
-        said = notes(read(tmp_path))
-    except DataError as error:
-        said = str(error)
+    said = refusal(tmp_path)
     assert file in said
     assert "format=" in said
     assert "unread_annotations" not in found(read(tmp_path, format="images"))
@@ -287,13 +293,17 @@ def test_what_is_no_annotation_raises_no_doubt(tmp_path):
 def test_a_split_with_no_labels_is_still_read(tmp_path):
     tree(tmp_path, {"train/a.jpg": None, "test/b.jpg": None, "train.csv": "id,label\na,cat"})
     catalog = read(tmp_path, split="test")
-    assert (catalog.formats, catalog[0].id, found(catalog)) == (["images"], "b.jpg", [])
+    assert (catalog.formats, catalog[0].id, found(catalog)) == (
+        ["images"],
+        "b.jpg",
+        ["unlabelled_split"],
+    )
 
 
 @pytest.mark.parametrize("odd", ["depth_gt", "train/x"])
 def test_a_folder_that_seems_no_class_is_named(tmp_path, odd):
     tree(tmp_path, dict.fromkeys(["cat/a.jpg", "dog/a.jpg", f"{odd}/b.jpg", f"{odd}2/b.jpg"]))
-    assert found(read(tmp_path)) == ["not_a_class"]
+    assert 'format="folders"' in refusal(tmp_path)
     assert found(read(tmp_path, format="folders")) == []
 
 
@@ -340,7 +350,9 @@ def test_one_reversed_box_does_not_hide_corners_in_coco(tmp_path):
 
 def test_classes_that_differ_only_in_case_are_named(tmp_path):
     voc(voc(tmp_path), sheet("Cat", file="b.jpg"), "b")
-    assert "'Cat' and 'cat'" in notes(read(tmp_path))
+    assert "'Cat' and 'cat'" in refusal(tmp_path)
+    assert names(read(tmp_path, classes=["cat"])) == ["cat", "cat"]
+    assert names(read(tmp_path, classes=["cat", "Cat"])) == ["cat", "Cat"]
 
 
 @pytest.mark.parametrize("content", ["a.jpg dog\nb.jpg cat", "id,label\na,dog\nb,cat"])
@@ -360,21 +372,17 @@ def test_labels_txt_may_be_a_table(tmp_path, content):
     ],
 )
 def test_labels_that_name_no_image_are_named(tmp_path, file, content):
-    assert file in notes(read(tree(tmp_path, {"img_1.jpg": None, file: content})))
+    assert file in refusal(tree(tmp_path, {"img_1.jpg": None, file: content}))
 
 
 def test_a_table_beside_shards_with_no_labels_is_named(tmp_path):
     shard(tmp_path / "0.tar", {"a.jpg": encoded()})
-    assert "all.csv" in notes(read(write(tmp_path / "all.csv", "image,label\na.jpg,cat").parent))
+    assert "all.csv" in refusal(write(tmp_path / "all.csv", "image,label\na.jpg,cat").parent)
 
 
 @pytest.mark.parametrize(
-    ("members", "doubt"),
-    [
-        (["images/a.jpg", "masks/a.png"], "unread_annotations"),
-        (["a.jpg", "a_mask.png"], "unread_annotations"),
-        (["train/a.jpg", "test/b.jpg"], "not_a_class"),
-    ],
+    "members",
+    [["images/a.jpg", "masks/a.png"], ["a.jpg", "a_mask.png"], ["train/a.jpg", "test/b.jpg"]],
 )
-def test_a_tar_of_another_layout_is_named(tmp_path, members, doubt):
-    assert found(read(shard(tmp_path / "a.tar", dict.fromkeys(members, encoded())))) == [doubt]
+def test_a_tar_of_another_layout_is_refused(tmp_path, members):
+    assert "Unpack it" in refusal(shard(tmp_path / "a.tar", dict.fromkeys(members, encoded())))

@@ -42,23 +42,19 @@ class Sun(ImageKind):
 """
 
 SOURCE = """
-from dataclasses import dataclass
+from prefetchd.data.formats.plan import Plan
 from prefetchd.data.index.builder import Row
 
-@dataclass(frozen=True)
-class Arrows:
-    file: object
+def find(search):
+    return Plan(search.folder.path, (search.file,)) if search.file == "a.arrows" else None
 
-    def read(self, builder, report):
-        builder.root, builder.has_boxes, builder.more = self.file.parent, True, {"tips", "sun"}
-        owner = builder.add_image(0, "a.png", more={"sun": (4, 6)})
-        label, place = builder.label_of("arrow"), (str(self.file), "")
-        boxes = {(1, 1): (0, 0, 0, 5), (30, 25): (20, 20, 36, 28), (5, 5): (2, 2, 8, 8)}
-        rows = [Row(label, box, place, more={"tips": tip}) for tip, box in boxes.items()]
-        builder.add_rows(owner, rows)
-
-def find(origin, path):
-    return Arrows(path) if path.suffix == ".arrows" else None
+def read(plan, builder):
+    builder.root, builder.has_boxes, builder.more = plan.top, True, {"tips", "sun"}
+    owner = builder.add_image(0, "a.png", more={"sun": (4, 6)})
+    label, place = builder.label_of("arrow"), (plan.files[0], "")
+    boxes = {(1, 1): (0, 0, 0, 5), (30, 25): (20, 20, 36, 28), (5, 5): (2, 2, 8, 8)}
+    rows = [Row(label, box, place, more={"tips": tip}) for tip, box in boxes.items()]
+    builder.add_rows(owner, rows)
 """
 
 USE = """
@@ -95,7 +91,7 @@ def test_a_kind_is_one_file_and_one_line(tmp_path):
     package = shutil.copytree(Path(prefetchd.__file__).parent, tmp_path / "prefetchd")
     for folder, code, line in (
         ("targets", KINDS, "KINDS += [new.Tips, new.Sun]"),
-        ("sources", SOURCE, "FORMATS = {'arrows': new.find} | FORMATS"),
+        ("detect", SOURCE, "LAYOUTS['arrows'] = layouts.Layout(new.find, new.read)"),
     ):
         (package / "data" / folder / "new.py").write_text(code)
         with (package / "data" / folder / "__init__.py").open("a") as file:

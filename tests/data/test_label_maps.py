@@ -211,11 +211,10 @@ def test_values_can_be_relabelled(tmp_path, relabel, expected):
 
 def test_a_black_and_white_mask_is_not_ignored_in_silence(tmp_path):
     write(tmp_path, [np.array([[0, 255]], np.uint8)])
-    warned, told = (
-        ImageData(tmp_path, recipes.semantic(8, **own)) for own in ({}, {"relabel": {255: 1}})
-    )
-    assert "relabel={255: 1}" in warned._composer.samples.info.notes[0]
-    assert not told._composer.samples.info.notes
+    with pytest.raises(DataError, match=r"relabel=\{255: 1\}"):
+        only(tmp_path)
+    assert only(tmp_path, relabel={255: 1}).tolist() == [[0, 1]]
+    assert only(tmp_path, relabel={255: 255}).tolist() == [[0, 255]]
 
 
 def test_maps_are_drawn_from_polygons_with_the_smaller_on_top(tmp_path):
@@ -275,11 +274,12 @@ def test_a_reordered_palette_goes_by_the_tables_colours(tmp_path):
 @pytest.mark.parametrize(
     ("count", "names", "doubt"), [(3, "cat\ndog", "names for only 2"), (256, "", "smoothed")]
 )
-def test_more_values_than_are_likely_bring_a_note(tmp_path, count, names, doubt):
+def test_more_values_than_are_likely_are_refused(tmp_path, count, names, doubt):
     write(tmp_path, [np.arange(count).astype(np.uint8)[None]])
     if names:
         (tmp_path / "classes.txt").write_text(names)
-    assert doubt in ImageData(tmp_path, recipes.semantic(8))._composer.samples.info.notes[0]
+    with pytest.raises(DataError, match=doubt):
+        only(tmp_path)
 
 
 @given(chains(), seeds)

@@ -157,7 +157,7 @@ def test_two_xml_files_cannot_share_an_image_by_a_stale_name(tmp_path):
     write(tmp_path / "Annotations/a.jpg.xml", sheet(file=""))
     assert boxes(read(tmp_path)) == [[10, 20, 30, 40]]
     write(tmp_path / "Annotations/b.xml", sheet(file="a.jpg"))
-    with pytest.raises(DataError, match=r"could be the image of .*b\.xml"):
+    with pytest.raises(DataError, match=r"1 of the 2 images .* missing"):
         read(tmp_path)
 
 

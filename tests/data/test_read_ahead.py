@@ -7,10 +7,10 @@ import time
 import pytest
 
 from prefetchd import ImageData, recipes
-from prefetchd.data.storage import HEAD_BYTES, STORAGES, read_ahead, storage_of
-from prefetchd.data.storage.disk_cache import DiskCache
+from prefetchd.data.storage import HEAD_BYTES, STORAGES, read_ahead
 from prefetchd.data.storage.local_disk import LocalDisk
-from prefetchd.data.storage.reader import Reader, visiting
+from prefetchd.data.storage.reader import Reader
+from prefetchd.images.disk_cache import DiskCache
 from prefetchd_client.protocol.messages import Work
 from tests.data.datasets import boxes, read, voc, write, yolo
 from tests.data.test_storage import CASES, everything
@@ -93,7 +93,7 @@ def test_a_batchs_images_and_their_partners_are_in_flight_together(mount, coco):
     mount.after_read = lambda _: (
         together.set() if len(mount.reads) >= 8 else waits.append(together.wait(PATIENCE))
     )
-    with visiting():
+    with data._catalog.reader.visit(rest=True):
         assert digest(data._batch(work)) == expected
     assert (mount.in_turn, set(waits)) == ([], {True})
 
@@ -101,21 +101,21 @@ def test_a_batchs_images_and_their_partners_are_in_flight_together(mount, coco):
 def test_past_the_limit_only_heads_are_fetched_ahead(mount, tmp_path, monkeypatch):
     monkeypatch.setattr(read_ahead, "MOST_HELD", 2**23)
     names = [str(write(tmp_path / str(n), bytes([n]) * 2**22)) for n in range(12)]
-    with visiting():
+    with (reader := Reader()).visit(rest=True):
         for name in names:
-            storage_of(name).expect(name)
+            reader(name).expect(name)
         for name in names:
-            assert len(storage_of(name).read(name, 0, HEAD_BYTES)[0]) == HEAD_BYTES
+            assert len(reader(name).read(name, 0, HEAD_BYTES)[0]) == HEAD_BYTES
         assert 2**22 < sum(mount.reads) <= 2**23 + 12 * 2 * HEAD_BYTES
         for number, name in enumerate(names):
-            assert storage_of(name).read(name)[0] == bytes([number]) * 2**22
+            assert reader(name).read(name)[0] == bytes([number]) * 2**22
 
 
 @pytest.mark.parametrize("size", [0, 1000, 2**19, 2**21])
 def test_the_disk_cache_fronts_a_mount_until_a_file_is_replaced(mount, tmp_path, size):
     def fetch():
-        with visiting(Reader(DiskCache(tmp_path / "kept", 2**24))):
-            return storage_of(name).read(name, 0, 9)[0], storage_of(name).read(name)[0]
+        with (reader := Reader(DiskCache(tmp_path / "kept", 2**24))).visit(rest=True):
+            return reader(name).read(name, 0, 9)[0], reader(name).read(name)[0]
 
     name = str(write(tmp_path / "a", data := os.urandom(size)))
     assert fetch() == (data[:9], data)

@@ -107,5 +107,7 @@ def test_an_archive_of_a_yolo_dataset_gives_its_boxes(tmp_path):
 
 def test_annotations_in_an_archive_that_are_not_read_are_named(tmp_path):
     members = {"x/a.jpg": JPEG, "y/b.jpg": JPEG, "all.json": '{"annotations": [{"bbox": []}]}'}
-    catalog = read(shard(tmp_path / "a.tar", members))
+    with pytest.raises(DataError, match=r'all\.json.*format="webdataset"'):
+        read(path := shard(tmp_path / "a.tar", members))
+    catalog = read(path, format="webdataset")
     assert ("all.json" in catalog.info.notes[0], catalog.info.classes) == (True, [])

@@ -135,7 +135,7 @@ def test_a_cache_that_fills_up_costs_only_time(cache, data, monkeypatch, caplog,
     if moment == "standard JSON":
         coco(data.parent, document(unused=float("nan")))
     assert boxes(read(data)) == RIGHT
-    assert suffixes(cache) == [".lock"]
+    assert suffixes(cache) == [".index"] * (moment != "index") + [".lock"]
     assert "XDG_CACHE_HOME" in caplog.text
 
 

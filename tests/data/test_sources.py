@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prefetchd import DataError, ImageData, PrefetchError
-from prefetchd.data.sources import large_json
+from prefetchd.data.formats import large_json
+from prefetchd.data.storage.path import DataPath
 from tests.data.datasets import BOX, IMAGE, document
 from tests.support import make_coco, make_folders, picture
 
@@ -102,7 +103,7 @@ def test_records_are_the_same_wherever_the_text_is_cut(tmp_path, values, chunk, 
     (tmp_path / "a.json").write_text(text)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(large_json, "_CHUNK", chunk)
-        chunks = large_json.LargeJson(tmp_path / "a.json").records("a", dict)
+        chunks = large_json.LargeJson(DataPath(tmp_path / "a.json")).records("a", dict)
         records = [record for some, _ in chunks for record in some]
     assert records == json.loads(text, parse_constant=lambda _: None)["a"]
 

@@ -2,7 +2,6 @@ import ast
 import errno
 import io
 import json
-import os
 import pathlib
 import zlib
 
@@ -13,8 +12,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import prefetchd.data
+from prefetchd.data.detect.layouts import LAYOUTS
 from prefetchd.data.origin import describe
-from prefetchd.data.sources import FORMATS
 from prefetchd.data.storage import HEAD_BYTES, STORAGES, join
 from prefetchd.data.storage.interface import Child, Stat, Storage
 from prefetchd.data.storage.path import DataPath
@@ -151,7 +150,7 @@ def everything(top, path, options):
 
 
 def test_every_format_has_a_case():
-    assert {case[0] for case in CASES} == set(FORMATS)
+    assert {case[0] for case in CASES} == set(LAYOUTS)
 
 
 @pytest.mark.parametrize(("format", "make", "path", "options"), CASES)
@@ -230,17 +229,10 @@ def test_paths_are_taken_apart_and_sorted_as_pathlibs_are(one, other):
     assert facts(DataPath) == facts(pathlib.PurePosixPath)
 
 
-def test_a_source_that_was_written_for_pathlib_has_all_of_it_on_disk(tmp_path):
-    file = write(tmp_path / "a.csv", "x\r\n")
-    assert list(DataPath(tmp_path).glob("*.csv")) == [file]
-    assert (DataPath(file).read_text(), os.path.getsize(DataPath(file))) == ("x\n", 3)
-    assert not hasattr(DataPath(TOP), "glob")
-
-
-def test_sources_and_image_files_reach_no_file_by_themselves():
+def test_readers_reach_no_file_by_themselves():
     data = pathlib.Path(prefetchd.data.__file__).parent
     banned = {"os", "pathlib", "glob", "shutil", "tempfile", "fileinput"}
-    for file in [*data.glob("sources/*.py"), data / "images/image_file.py"]:
+    for file in [*data.glob("formats/*.py"), *data.glob("detect/*.py")]:
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [getattr(node, "module", None) or own.name for own in node.names]

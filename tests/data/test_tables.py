@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from prefetchd_client.errors import DataError
@@ -35,7 +37,8 @@ def table(top, content, name="labels.csv", folder="images"):
 )
 def test_spellings_of_one_box_agree(tmp_path, content):
     catalog = read(table(tmp_path, content).parent)
-    assert (boxes(catalog), names(catalog), found(catalog)) == ([[40, 30, 60, 50]], ["cat"], [])
+    assert (boxes(catalog), names(catalog), boxes(catalog, 1)) == ([[40, 30, 60, 50]], ["cat"], [])
+    assert found(catalog) == ["no_labels"]  # The table has no row for b.jpg.
 
 
 @pytest.mark.parametrize(
@@ -46,7 +49,7 @@ def test_spellings_of_one_box_agree(tmp_path, content):
         (f"{CLEAN}b.jpg,cat,40,x,60,50", "line 3: 'x' is not a number"),
         (f'{CLEAN}b.jpg,cat,"1,234",3,60,50', "thousands"),
         (f"{CLEAN}b.jpg,,40,30,60,50", "line 3: the box has no class"),
-        (f"{CLEAN},cat,40,30,60,50", "line 3 names no image"),
+        (f"{CLEAN},cat,40,30,60,50", "line 3: it names no image"),
         (f'{CLEAN}"b.jpg,cat,40,30,60,50', "line 3: unexpected end"),
         (f"{CLEAN}c.jpg,cat,40,30,60,50", "missing.*'c.jpg'"),
         (f"{HEADER},Class\n{ROW},dog", "two columns are named"),
@@ -122,14 +125,13 @@ def test_shapes_in_a_column_that_is_not_read_are_named(tmp_path):
     ("content", "named"),
     [
         (CLEAN.replace("class", "animal"), "'animal'"),
-        ("image,label\na.jpg,1\nb.jpg,#DIV/0!", "'#DIV/0!'"),
-        ("image,label\na.jpg,\nb.jpg,", "is empty"),
         ("image,labels\na.jpg,rust scab\nb.jpg,rust\n./a.jpg,scab", "'rust scab' is several"),
         ("", "labels.csv"),
     ],
 )
-def test_classes_that_may_be_lost_are_named(tmp_path, content, named):
-    assert named in read(table(tmp_path, content).parent).info.notes[0]
+def test_classes_that_may_be_lost_are_refused(tmp_path, content, named):
+    with pytest.raises(DataError, match=named):
+        read(table(tmp_path, content).parent)
 
 
 def test_a_split_is_one_however_it_is_typed(tmp_path):
@@ -141,12 +143,11 @@ def test_a_split_is_one_however_it_is_typed(tmp_path):
 @pytest.mark.parametrize(
     ("content", "named"),
     [
-        (f"{HEADER},angle\n{ROW},30", "'angle'"),
+        (f"{HEADER},angle\n{ROW},30", "an angle"),
         ("image,target\na.jpg,0.37\nb.jpg,1", "'0.37'"),
         ('image,label\na.jpg,"[1, 2]"', "'[1, 2]'"),
         ("image,label\na.jpg,0 5", "'0 5'"),
         ("image,label\na.jpg,cat\nb.jpg,Cat", "'Cat' and 'cat'"),
-        ('{"file_name": "a.jpg", "label": "x", "detections": [{"x": 1}]}', "'detections'"),
         ("a.jpg,1,40,30,60,50", "its second value or its last"),
         ("a.jpg,3,0.5,0.5,0.2,0.25", "its second value or its last"),
         ("a.jpg,cat,40,30,60,50", "its second value or its last"),
@@ -155,9 +156,6 @@ def test_a_split_is_one_however_it_is_typed(tmp_path):
         ('{"file_name": "a.jpg", "labels": [{"bbox": [1, 2, 3, 4]}]}', 'under "objects"'),
     ],
 )
-def test_what_would_be_misread_is_named(tmp_path, content, named):
-    try:
-        said = " ".join(read(table(tmp_path, content)).info.notes)
-    except DataError as error:
-        said = str(error)
-    assert named in said
+def test_what_would_be_misread_is_refused(tmp_path, content, named):
+    with pytest.raises(DataError, match=re.escape(named)):
+        read(table(tmp_path, content))

@@ -144,19 +144,14 @@ def test_a_password_in_a_url_is_refused_and_not_repeated():
 
 
 @pytest.mark.parametrize(
-    ("ranks", "whose", "kept"),
-    [
-        ({"AWS_REGION": "there"}, "the daemon's AWS_ACCESS_KEY_ID, AWS_SESSION_TOKEN", True),
-        ({"AWS_ACCESS_KEY_ID": "rank"}, "the rank's AWS_ACCESS_KEY_ID", False),
-    ],
+    "ranks", [{}, {"AWS_ACCESS_KEY_ID": "rank"}, {"AWS_ENDPOINT_URL": "http://127.0.0.1:2"}]
 )
-def test_a_ranks_credentials_replace_the_daemons_whole(ranks, whose, kept):
-    daemons = {"AWS_ACCESS_KEY_ID": "daemon", "AWS_SESSION_TOKEN": "daemon", "AWS_REGION": "here"}
+def test_a_jobs_storage_settings_are_never_mixed_with_the_daemons(ranks):
+    daemons = {"AWS_ACCESS_KEY_ID": "daemon", "AWS_ENDPOINT_URL": "http://127.0.0.1:1"}
     with mock.patch.dict(os.environ, daemons | {"AZURE_STORAGE_KEY": "other"}, clear=True):
         access.adopt(ranks)
-        assert access.whose_credentials("s3").endswith(whose)
-        expected = (daemons if kept else {"AWS_REGION": "here"}) | ranks
-        assert access.variables_for(["s3://bucket", "/local", None]) == expected
+        assert access.variables_for(["s3://bucket", "/local", None]) == (ranks or daemons)
+        assert ("the daemon's" in access.whose_credentials("s3")) == (not ranks)
 
 
 def test_a_stopped_requester_is_woken(web, tmp_path):

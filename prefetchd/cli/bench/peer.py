@@ -19,7 +19,7 @@ from torch.utils.data import Dataset, default_collate
 
 from prefetchd.data.catalog.catalog import Catalog
 from prefetchd.data.catalog.part import IndexedImage
-from prefetchd.data.storage import host_of, storage_of
+from prefetchd.data.storage import host_of
 from prefetchd.data.storage.requester import REQUESTER
 
 _FILL = 114, 114, 114
@@ -74,7 +74,7 @@ def _source(entry: IndexedImage) -> str | io.BytesIO:
     name, offset, size = entry.member or (entry.file, 0, None)
     if host_of(name):
         REQUESTER.work_here()  # A DataLoader's worker does not fork.
-        return io.BytesIO(storage_of(name).read(name, offset, size)[0])
+        return io.BytesIO(entry.storages(name).read(name, offset, size)[0])
     if entry.member is None:
         return entry.file
     with open(entry.member.archive, "rb") as archive:

@@ -39,6 +39,8 @@ def check(
     max_value: Annotated[
         int | None, typer.Option(min=1, max=65535, help="What is white in a 16-bit image.")
     ] = None,
+    value_range: shared.ValueRange = None,
+    columns: shared.Columns = None,
     exif: shared.Exif = True,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail also if anything is doubtful, dropped or mended.")
@@ -53,20 +55,16 @@ def check(
     """
     import cv2
 
-    from prefetchd.cli.check.survey import splits_of, survey
+    from prefetchd.cli.check.survey import survey
+    from prefetchd.data.detect.splits import SeveralSplits
     from prefetchd.data.origin import describe
-    from prefetchd.data.sources.splits import SeveralSplits
     from prefetchd_client.session.progress import LoadingBar
 
     cv2.setNumThreads(0)
     threads = context.find_root().params["workers"] or usable_cpus()
     whole = describe(path, **shared.dataset_options(context))
-    surveys, errors = [], []
-    try:
-        origins = splits_of(whole)
-    except DataError as error:
-        origins, errors = [], [str(error)]
-    for origin in origins:  # It grows where one file turns out to hold several splits.
+    origins, surveys, errors = [whole], [], []
+    for origin in origins:  # It grows where a dataset turns out to hold several splits.
         try:
             with LoadingBar() as bar:
                 surveys.append(survey(origin, threads, bar.update))
@@ -75,15 +73,15 @@ def check(
                 origins += [replace(origin, split=name) for name in error.names]
                 continue
             errors.append(f"Split {origin.split}: {error}" if len(origins) > 1 else str(error))
-    counts = Counter(found.kind.outcome for own in surveys for found in own.findings)
+    counts = Counter(found.kind.outcome for split in surveys for found in split.findings)
     status = 2 if errors else int(any(counts[o] for o in (OUTCOMES if strict else _FATAL)))
     if as_json:
         report = {"path": whole.path, "ok": not status, "errors": errors}
         report |= {outcome: counts[outcome] for outcome in OUTCOMES}
-        print(json.dumps(report | {"splits": [_plain(own) for own in surveys]}, indent=2))
+        print(json.dumps(report | {"splits": [_plain(one) for one in surveys]}, indent=2))
     else:
-        for own in surveys:
-            _show(_lines(whole.path, own))
+        for one in surveys:
+            _show(_lines(whole.path, one))
         if surveys:
             _show(_verdict(counts))
         for message in errors:
@@ -108,6 +106,7 @@ def _show(lines: Iterator[str]) -> None:
 
 def _lines(path: str, survey: Survey) -> Iterator[str]:
     yield f"{path} ({survey.format}{f', split {survey.split}' if survey.split else ''})"
+    yield f"  {survey.call}"
     yield f"  Images:  {survey.images:,}"
     if survey.objects is not None:
         yield f"  Objects: {survey.objects:,} ({survey.crowds:,} crowd or difficult)"
@@ -122,9 +121,9 @@ def _lines(path: str, survey: Survey) -> Iterator[str]:
         yield ""
         objects = "" if survey.objects is None else f"{'objects':>11}"
         yield f"  {'label':>6}{'id':>8}{'images':>11}{objects}  class"
-        for own in survey.classes:
-            objects = "" if own.objects is None else f"{own.objects:>11,}"
-            yield f"  {own.label:>6} {own.category_id:>7}{own.images:>11,}{objects}  {own.name}"
+        for row in survey.classes:
+            objects = "" if row.objects is None else f"{row.objects:>11,}"
+            yield f"  {row.label:>6} {row.category_id:>7}{row.images:>11,}{objects}  {row.name}"
     counts = Counter(found.kind for found in survey.findings)
     # The worst come last, where a long report leaves the terminal.
     for kind in sorted(counts, key=lambda kind: -OUTCOMES.index(kind.outcome)):

@@ -16,11 +16,7 @@ from prefetchd.data.catalog.catalog import Catalog
 from prefetchd.data.catalog.part import IndexedImage, Part
 from prefetchd.data.index.findings import Finding, Kind
 from prefetchd.data.origin import Origin
-from prefetchd.data.sources import find_source
-from prefetchd.data.sources.splits import SeveralSplits
 from prefetchd.data.storage import announced
-from prefetchd.data.storage.access import remember_queries
-from prefetchd.data.storage.reader import visiting
 from prefetchd.images.image_file import BadImage
 from prefetchd.producer import Report
 from prefetchd_client.errors import DataError
@@ -56,6 +52,7 @@ class Survey:
 
     split: str | None
     format: str
+    call: str  # The `ImageData(...)` that reads it this way, with nothing left to detect.
     images: int
     objects: int | None
     crowds: int | None
@@ -65,22 +62,11 @@ class Survey:
     findings: list[Finding]
 
 
-def splits_of(origin: Origin) -> list[Origin]:
-    """The dataset itself, or each of its splits if it has several and none was picked."""
-    remember_queries(origin.queries)
-    try:
-        with visiting():
-            find_source(origin)
-    except SeveralSplits as several:
-        return [replace(origin, split=name) for name in several.names]
-    return [origin]
-
-
 def survey(origin: Origin, threads: int, report: Report) -> Survey:
     catalog = Catalog(replace(origin, skip_missing=True), report)
     findings = list(catalog.findings())
     if catalog.has_boxes and not origin.masks:
-        findings += _bad_outlines(origin, report)
+        findings += _bad_outlines(catalog, report)
     size = catalog.info.size
     sizes = np.zeros((size, 2), np.int64)
     shown: dict[int, NDArray[Any]] = {}
@@ -93,6 +79,7 @@ def survey(origin: Origin, threads: int, report: Report) -> Survey:
     return Survey(
         origin.split,
         catalog.formats[0],
+        pinned_call(catalog.parts[0]),
         size,
         len(labels) if boxed else None,
         int(iscrowd.sum()) if boxed else None,
@@ -103,11 +90,33 @@ def survey(origin: Origin, threads: int, report: Report) -> Survey:
     )
 
 
-def _bad_outlines(origin: Origin, report: Report) -> list[Finding]:
-    """Those that `masks=True` would drop. To have no outline is no fault in data for boxes."""
+def pinned_call(part: Part) -> str:
+    """Write the plan as the call that reads the same samples, whatever else the folder gains."""
+    origin, plan = part.origin, part.plan
+    keywords: dict[str, object] = {
+        "format": plan.format,
+        "split": origin.split,
+        "images": origin.images,
+    }
+    if plan.format in ("coco", "cvat", "table"):
+        keywords["images"] = part.summary.root
+    if plan.format == "table":
+        keywords["columns"] = plan.files[0].columns.as_keyword(plan.files[0].table.header)
+    keywords |= {
+        name: getattr(origin, name)
+        for name in ("masks", "keypoints", "oriented", "label_maps", "value_range")
+    }
+    given = [f"{name}={value!r}" for name, value in keywords.items() if value]
+    given += ["exif=False"] * (not origin.exif) + ["skip_missing=True"] * bool(part.summary.missing)
+    return f"ImageData({origin.path!r}, recipe, {', '.join(given)})"
+
+
+def _bad_outlines(catalog: Catalog, report: Report) -> list[Finding]:
+    """Return the outlines that `masks=True` would drop."""
+    origin = catalog.parts[0].origin
     try:
-        with visiting():
-            findings = Part(replace(origin, masks=True), report).findings()
+        with catalog.reader.visit(rest=True):
+            findings = Part(replace(origin, masks=True), catalog.reader, report).findings()
     except DataError as error:
         return [Finding(Kind.BAD_POLYGON, origin.path, str(error))]
     return [found for found in findings if found.kind in (Kind.BAD_POLYGON, Kind.BAD_RUNS)]
@@ -118,7 +127,7 @@ def _read_all(
 ) -> Iterator[tuple[int, list[Finding]]]:
     """Fills `sizes`, and `shown` with each label map's values. Decoders let threads run at once."""
 
-    @visiting()
+    @catalog.reader.visit()
     def read(start: int) -> tuple[int, list[Finding]]:
         end, findings = min(start + _IMAGES_A_TASK, len(sizes)), []
         entries = announced(map(catalog.__getitem__, range(start, end)), IndexedImage.expect)
@@ -144,15 +153,17 @@ def _read_all(
             yield from pool.map(read, tasks[first : first + _TASKS_AHEAD])
     finally:
         pool.shutdown(cancel_futures=True)
+        catalog.reader.rest()
 
 
 def _class_counts(
     catalog: Catalog, starts: NDArray[np.int64], labels: NDArray[np.int64]
 ) -> list[ClassCount]:
     names, ids = catalog.info.classes, catalog.info.category_ids
-    if not names or (labels < 0).any():
+    if not names or (labels < 0).all():
         return []
-    owners = np.repeat(np.arange(catalog.info.size), np.diff(starts))
+    owners = np.repeat(np.arange(catalog.info.size), np.diff(starts))[labels >= 0]
+    labels = labels[labels >= 0]
     objects = np.bincount(labels, minlength=len(names)).tolist()
     images = np.bincount(np.unique(owners * len(names) + labels) % len(names), minlength=len(names))
     return [

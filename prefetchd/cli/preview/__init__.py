@@ -46,6 +46,8 @@ def preview(
     format: shared.Format = None,
     split: shared.Split = None,
     skip_missing: shared.SkipMissing = False,
+    value_range: shared.ValueRange = None,
+    columns: shared.Columns = None,
     exif: shared.Exif = True,
     label_maps: shared.LabelMaps = None,
     oriented: Annotated[bool, typer.Option("--oriented", help="Draw oriented boxes.")] = False,

@@ -17,7 +17,8 @@ from prefetchd.data.index.findings import Finding, Kind
 from prefetchd.data.origin import Origin
 from prefetchd.data.storage import announced
 from prefetchd.data.storage.interface import Unreachable
-from prefetchd.data.storage.reader import visiting
+from prefetchd.data.storage.object_store import ObjectStorage
+from prefetchd.data.storage.reader import Reader
 from prefetchd.data.targets.held import HeldKinds, joined_fields
 from prefetchd.images.image_file import BadImage
 from prefetchd.producer import Report
@@ -29,19 +30,20 @@ from prefetchd_client.protocol.images import ImageInfo, KindFields
 class Catalog:
     """Every image of a dataset, by position, before any recipe has had its say."""
 
-    def __init__(self, origin: Origin, report: Report) -> None:
-        self._report = report
-        with visiting():
-            self._parts = parts = [_open(part, report) for part in origin.parts or [origin]]
+    def __init__(self, origin: Origin, report: Report, reader: Reader | None = None) -> None:
+        self._report, self.reader, origins = report, reader or Reader(), origin.parts or [origin]
+        self.reader.urls = ObjectStorage(query for part in origins for query in part.queries)
+        with self.reader.visit(rest=True):
+            self.parts = parts = [_open(part, self.reader, report) for part in origins]
         self.starts = [0, *itertools.accumulate(part.summary.info.size for part in parts)]
         _check_alike(parts)
         self.has_boxes = parts[0].has_boxes
-        self.formats = [part.format for part in parts]
+        self.formats = [part.plan.format for part in parts]
         classes = numbering.number(
             [_classes(part) for part in parts], origin.classes if origin.parts else None
         )
         # The last is for the label -1, of an image with no class.
-        self._labels = [np.array([*own.labels, -1], np.int64) for own in classes]
+        self._labels = [np.array([*numbered.labels, -1], np.int64) for numbered in classes]
         fields = joined_fields([part.summary.info.kinds for part in parts], origin.path)
         self.info = _info(parts, classes, fields)
         self.kinds = HeldKinds(fields)
@@ -53,22 +55,24 @@ class Catalog:
         position %= self.info.size
         which = bisect.bisect(self.starts, position) - 1
         position -= self.starts[which]
-        return self._parts[which].entry(position, self._labels[which], self.kinds)
+        return self.parts[which].entry(position, self._labels[which], self.kinds)
 
-    def fresh(self) -> bool:
-        with visiting():
-            return all(part.fresh() for part in self._parts)
+    def fresh(self, reader: Reader | None = None) -> bool:
+        reader = reader or Reader()
+        reader.urls = self.reader.urls
+        with reader.visit(rest=True):
+            return all(part.fresh(reader) for part in self.parts)
 
     def findings(self) -> Iterator[Finding]:
-        for part in self._parts:
+        for part in self.parts:
             yield from part.findings()
 
     def sizes(self) -> NDArray[np.int64]:
         """Each image's (w, h), as `IndexedImage.open` gives it; (0, 0) where that fails."""
-        sizes = np.concatenate([part.columns["sizes"] for part in self._parts], dtype=np.int64)
+        sizes = np.concatenate([part.columns["sizes"] for part in self.parts], dtype=np.int64)
         unknown = np.flatnonzero((sizes <= 0).any(axis=1))
         entries = announced(map(self.__getitem__, map(int, unknown)), IndexedImage.expect_header)
-        with visiting():
+        with self.reader.visit(rest=True):
             for done, entry in enumerate(entries):
                 if done % 256 == 0:
                     self._report("Reading image sizes", done / len(unknown))
@@ -82,7 +86,7 @@ class Catalog:
 
     def annotations(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint8]]:
         """(starts, labels, iscrowd): image i owns those from starts[i] to starts[i + 1]."""
-        parts = self._parts
+        parts = self.parts
         tables = zip(self._labels, parts, strict=True)
         labels = np.concatenate([table[part.column("labels")] for table, part in tables])
         if not self.has_boxes:
@@ -93,8 +97,8 @@ class Catalog:
         return starts, labels, np.concatenate([part.column("iscrowd") for part in parts])
 
 
-def _open(origin: Origin, report: Report) -> Part:
-    part = Part(origin, report)
+def _open(origin: Origin, reader: Reader, report: Report) -> Part:
+    part = Part(origin, reader, report)
     missing, size = part.summary.missing, part.summary.info.size
     if missing and not (origin.skip_missing and size):
         files = (found.file for found in part.findings() if found.kind is Kind.MISSING_IMAGE)
@@ -122,17 +126,17 @@ def _check_alike(parts: list[Part]) -> None:
     if len(kinds) > 1:
         described = ", and ".join(f"{part.origin.path} has {kind}" for kind, part in kinds.items())
         raise DataError(
-            f"These datasets cannot be joined: {described}. Give each kind a loader of its own."
+            f"These datasets cannot be joined: {described}. Give each kind a loader of its one."
         )
 
 
 def _classes(part: Part) -> numbering.Classes:
     info, origin = part.summary.info, part.origin
     labels = list(range(len(info.classes)))
-    own = numbering.Classes(
+    numbered = numbering.Classes(
         origin.path, info.classes, info.category_ids, part.summary.named, labels
     )
-    return own.renumbered(origin.classes)
+    return numbered.renumbered(origin.classes)
 
 
 def _info(parts: list[Part], classes: list[numbering.Classes], kinds: KindFields) -> ImageInfo:
@@ -140,7 +144,7 @@ def _info(parts: list[Part], classes: list[numbering.Classes], kinds: KindFields
     names, ids = classes[0].names, numbering.category_ids(classes)
     if len(parts) == 1:
         return replace(infos[0], classes=names, category_ids=ids, kinds=kinds)
-    digest = hashlib.sha256(encode([[i.digest for i in infos], [own.labels for own in classes]]))
+    digest = hashlib.sha256(encode([[i.digest for i in infos], [one.labels for one in classes]]))
     samples = hashlib.sha256("".join(info.samples for info in infos).encode())
     notes = [f"in {part.origin.path}, {note}" for part in parts for note in part.summary.info.notes]
     size = sum(info.size for info in infos)

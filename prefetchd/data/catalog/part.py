@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from prefetchd.data.detect import Detection
 from prefetchd.data.file_names import on_disk
 from prefetchd.data.index.builder import OF_IMAGES, OF_OBJECTS, SPANS
 from prefetchd.data.index.findings import Finding, Kind
@@ -17,9 +18,8 @@ from prefetchd.data.index.spool import replay
 from prefetchd.data.index.store import open_index
 from prefetchd.data.origin import Origin
 from prefetchd.data.scene import Targets
-from prefetchd.data.sources import find_source
-from prefetchd.data.storage import HEAD_BYTES, join, storage_of
-from prefetchd.data.storage.access import remember_queries
+from prefetchd.data.storage import HEAD_BYTES, Storages, join, storage_of
+from prefetchd.data.storage.path import DataPath
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd.images.image_file import ImageFile, Member
 from prefetchd.producer import Report
@@ -38,39 +38,44 @@ class IndexedImage(Struct, frozen=True):
     targets: Targets
     exif: bool = True
     member: Member | None = None
-    max_value: int | None = None
+    value_range: tuple[int, int] | None = None
+    storages: Storages = storage_of
 
     @property
     def target(self) -> Any:
         """Its objects, with each column as an attribute, or else its label."""
-        own = self.targets
-        return SimpleNamespace(**own) if "boxes" in own else int(own["labels"])
+        targets = self.targets
+        return SimpleNamespace(**targets) if "boxes" in targets else int(targets["labels"])
 
     def expect(self) -> None:
         """Say that it will soon be loaded, with the files that its targets name."""
         name, offset, size = self.member or (self.file, 0, None)
-        storage_of(name).expect(name, offset, size)
+        self.storages(name).expect(name, offset, size)
         for target in self.targets.values():
             if file := getattr(target, "file", None):
-                storage_of(file).expect(file)
+                self.storages(file).expect(file)
 
     def expect_header(self) -> None:
         name, offset, size = self.member or (self.file, 0, HEAD_BYTES)
-        storage_of(name).expect(name, offset, min(size, HEAD_BYTES))
+        self.storages(name).expect(name, offset, min(size, HEAD_BYTES))
 
     def open(self) -> ImageFile:
-        white = (0, self.max_value) if self.max_value else None
-        return ImageFile(self.file, self.size, self.exif, self.member, white, storage_of(self.file))
+        storage = self.storages(self.file)
+        return ImageFile(self.file, self.size, self.exif, self.member, self.value_range, storage)
 
 
 class Part:
     """One dataset on disk, with its index open."""
 
-    def __init__(self, origin: Origin, report: Report) -> None:
-        self.origin = origin
-        remember_queries(origin.queries)
-        self.format, self._source = find_source(origin)
-        self._index = open_index(self._source, origin, report)
+    def __init__(self, origin: Origin, storages: Storages, report: Report) -> None:
+        try:
+            found = Detection(origin, storages)
+            self._index = open_index(found.plan, found.read, origin, storages, report)
+        except OSError as error:
+            where = error.filename or origin.path
+            raise DataError(f"Cannot read {where}: {error.strerror}.") from None
+        self.origin, self.plan = origin, found.plan
+        self._root = DataPath(self._index.summary.root, storages)
         self.summary, self.columns = self._index.summary, self._index.columns
         self.has_boxes = "boxes" in self.summary.info.kinds
         self._targets = [
@@ -81,11 +86,13 @@ class Part:
 
     def column(self, name: str) -> NDArray[Any]:
         """A column of targets, for all objects or all images."""
-        return next(column for own, column, *_ in self._targets if own == name)
+        return next(column for key, column, *_ in self._targets if key == name)
 
-    def fresh(self) -> bool:
+    def fresh(self, storages: Storages) -> bool:
         try:  # In this order, the folders that are listed answer for the files in them.
-            return find_source(self.origin)[1] == self._source and self._index.fresh()
+            return Detection(self.origin, storages).plan == self.plan and self._index.fresh(
+                storages
+            )
         except (DataError, OSError):
             return False
 
@@ -112,18 +119,19 @@ class Part:
             targets | {"labels": labels[targets["labels"]]},
             self.origin.exif,
             member,
-            self.origin.max_value,
+            self.origin.value_range,
+            self._root.storages,
         )
 
     def _stored(self, position: int) -> dict[str, Any]:
         """An image's rows of every column of targets, and the root for those that name files."""
-        stored: dict[str, Any] = {"root": self.summary.root}
+        stored: dict[str, Any] = {"root": self._root}
         shapes = self.columns["shapes"]
         starts = self.columns["starts"][position : position + 2].tolist() if self.has_boxes else [0]
         for name, column, of_objects, spans in self._targets:
             rows = column[slice(*starts)] if of_objects else column[position : position + 1]
-            own = [shapes[start:end] for start, end in rows.tolist()] if spans else rows
-            stored[name] = own if of_objects else own[0]
+            values = [shapes[start:end] for start, end in rows.tolist()] if spans else rows
+            stored[name] = values if of_objects else values[0]
         return stored
 
     def _text(self, data: str, ends: str, position: int) -> str:

@@ -1,35 +1,41 @@
-"""Collects what a source reads, has it cleaned, and flattens it into an index's columns."""
+"""Collects what a reader reads, has it cleaned, and flattens it into an index's columns."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
-import os
-import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd.data.file_names import as_text, composed
-from prefetchd.data.index.cleaning import Annotations, Cleaner, Shape
-from prefetchd.data.index.findings import Kind
+from prefetchd.data.file_names import as_text, on_disk
+from prefetchd.data.index.box_signs import BoxSigns
+from prefetchd.data.index.classes import ClassNames
+from prefetchd.data.index.cleaning import Cleaner
+from prefetchd.data.index.findings import SPELT_OUT, Kind
 from prefetchd.data.index.spool import Journal, Spool, Texts
 from prefetchd.data.origin import Origin
-from prefetchd.data.outlines import Runs
-from prefetchd.data.storage import host_of, join, storage_of
+from prefetchd.data.outlines import Runs, Shape
+from prefetchd.data.storage import Storages, host_of
 from prefetchd.data.storage.interface import Unreachable
-from prefetchd.data.storage.path import DataPath
-from prefetchd.data.storage.stamps import StampDigest
+from prefetchd.data.storage.path import DataPath, ahead
+from prefetchd.data.storage.stamps import stamp
 from prefetchd.data.targets import KINDS
+from prefetchd.data.targets.given import Annotations, DatasetFacts
 from prefetchd.data.targets.kind import Columns, ImageKind, ObjectKind, TargetKind
 from prefetchd.images.image_file import UNMEASURED, BadImage, ImageFile, Member
+from prefetchd.producer import Report
+from prefetchd_client.errors import DataError
 from prefetchd_client.protocol.images import KindFields
 from prefetchd_client.protocol.layout import Arrays
+
+T = TypeVar("T")
 
 OF_OBJECTS, OF_IMAGES, SPANS = "objects/", "images/", "/spans"
 """How columns of targets are named. Spans say where in "shapes" each row's bytes are."""
@@ -38,7 +44,7 @@ _SAMPLED = 32
 
 
 class Row(NamedTuple):
-    """One object, for sources that read a small file at a time. `more` is as `Annotations`'."""
+    """One object, for readers that read a small file at a time. `more` is as `Annotations`'."""
 
     label: int
     box: Sequence[float]
@@ -49,31 +55,27 @@ class Row(NamedTuple):
     more: Mapping[str, Any] = {}
 
 
-class Builder:
-    """What a source hands its images and objects to.
+class Builder(DatasetFacts):
+    """What a reader hands its images and objects to.
 
-    Before it adds any, a source sets `root` and `has_boxes`, and puts in `more` the names of the
+    Before it adds any, a reader sets `root` and `has_boxes`, and puts in `more` the names of the
     kinds of target that it will give as `more=`. It sets its classes outright, or by `label_of`.
     """
 
-    def __init__(self, origin: Origin) -> None:
-        self.masks, self.keypoints, self._origin = origin.masks, origin.keypoints, origin
-        self.root = DataPath()
+    def __init__(self, origin: Origin, storages: Storages, report: Report) -> None:
+        super().__init__(DataPath("", storages))
+        self.origin, self.report = origin, report
         self.has_boxes = False
         self.more: set[str] = {"oriented_boxes"} if origin.oriented else set()
-        self.map_colours: list[tuple[int, int, int]] = []  # By label, where a file lists them.
-        self.map_layout = ""  # "voc", "ade20k" or "cityscapes", which number their maps their way.
-        self.classes: list[str] = []
         self.category_ids: list[int | str] = []
         self.named = True
-        self.mirrored_keypoints: list[int] | None = None
-        self.skeleton: list[tuple[int, int]] = []
-        self.cleaner = Cleaner(self.note)
+        self.names = ClassNames(origin)
+        self.label_of = self.names.label_of
+        self.cleaner, self.corner_signs = Cleaner(self.note), BoxSigns()
         self.counts: Counter[str] = Counter()
-        self.findings, self.watched, self.stamps = Journal(), Journal(), StampDigest()
-        self.sampled: list[str] = []  # Some of the images' files, spread ever wider.
-        self._doubts: dict[Kind, tuple[str | int, str]] = {}  # The first of each kind.
-        self._met: dict[str, int] = {}
+        self.findings, self.watched, self.stamps = Journal(), Journal(), hashlib.sha256()
+        self.sampled: list[tuple[str, Member | None]] = []  # Some images, spread ever wider.
+        self._firsts: dict[Kind, str] = {}
         self._files, self._ids = Texts(), Texts()
         self._id_is_text = array("B")
         self._stated_sizes, self._sizes = array("i"), array("i")
@@ -88,43 +90,41 @@ class Builder:
     @cached_property
     def _kinds(self) -> list[TargetKind]:
         asked = {"labels": not self.has_boxes, "boxes": self.has_boxes}
-        asked |= {"masks": self.masks, "keypoints": self.keypoints}
+        asked |= {"masks": self.origin.masks, "keypoints": self.origin.keypoints}
         return [kind() for kind in KINDS if asked.get(kind.name, kind.name in self.more)]
 
-    def watch(self, path: str | os.PathLike[str]) -> None:
-        """Call before reading a file or listing a folder: the index is rebuilt when it changes."""
-        self.watched.log(str(path))
-        self.stamps.add(str(path))
+    def watch(self, path: DataPath, earlier: bytes | None = None) -> None:
+        """Call before reading a file or listing a folder: the index is rebuilt when it changes.
 
-    def note(self, kind: Kind, file: str | os.PathLike[str] | int, detail: str = "") -> None:
+        For one that has been read already, `earlier` is its stamp from before that.
+        """
+        self.watched.log(str(path))
+        self.stamps.update(earlier or stamp(str(path), path.storages))
+
+    def progress(
+        self,
+        items: Sequence[T],
+        title: str,
+        needs: Callable[[T], Iterable[DataPath | None]] = lambda _: (),
+    ) -> Iterator[T]:
+        """Yield the items under a progress bar. `needs` gives the paths that each one reads."""
+        step = len(items) // 1000 + 1
+        for done, item in enumerate(ahead(items, needs)):
+            if done % step == 0:
+                self.report(title, done / len(items))
+            yield item
+
+    def note(self, kind: Kind, file: str | DataPath | int, detail: str = "") -> None:
         """`file` is an image's position, or a path, which may be relative to `root`."""
         self.counts[kind.name] += 1
-        place = file if isinstance(file, int) else str(file)
-        self.findings.log((kind.name, place, detail))
-        if kind.outcome == "doubtful":
-            self._doubts.setdefault(kind, (place, detail))
+        self.findings.log((kind.name, file if isinstance(file, int) else str(file), detail))
+        if kind in SPELT_OUT:
+            self._firsts.setdefault(kind, f" ({as_text(str(file))}: {detail})")
 
     def notes(self) -> list[str]:
-        """A line for each kind of finding. A doubt is the user's to settle, so it is spelt out."""
-        lines = {kind: f"{kind.text}: {n}" for kind in Kind if (n := self.counts[kind.name])}
-        for kind, (file, detail) in self._doubts.items():
-            lines[kind] += f" ({as_text(str(file))}: {detail})"
-        return list(lines.values())
-
-    def label_of(self, name: str) -> int:
-        """For classes that are known only by being met. They are sorted by name in the end."""
-        known = self._met.get(name)
-        return self._met.setdefault(composed(name), len(self._met)) if known is None else known
-
-    def doubt_twins(self) -> None:
-        """For classes that were typed, and not picked from a list. A letter's case may be meant."""
-        first: dict[str, str] = {}
-        for name in self.classes:
-            plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".\0")
-            other = first.setdefault("".join(plain.split()), name)
-            if other != name and len(name) > 1:
-                detail = f"{other!r} and {name!r} get two labels. If they are one, spell them alike"
-                self.note(Kind.TWIN_CLASSES, self.root, detail)
+        """Return a line for each kind of finding."""
+        found = [kind for kind in Kind if self.counts[kind.name]]
+        return [f"{k.text}: {self.counts[k.name]}{self._firsts.get(k, '')}" for k in found]
 
     def number_classes(self, count: int) -> None:
         """For classes that have only numbers, which `classes=` may then name."""
@@ -133,16 +133,14 @@ class Builder:
 
     def measure(self, file: str, member: Member | None = None) -> tuple[int, int]:
         """An image's (w, h) from its header. One that is unreadable fails when it is loaded."""
-        path = join(str(self.root), file)
+        path = self.root / file
         if not member:
             self.watch(path)
         try:
-            return ImageFile(
-                path, exif=self._origin.exif, member=member, storage=storage_of(path)
-            ).size
+            return ImageFile(str(path), None, self.origin.exif, member, storage=path.storage).size
         except (OSError, BadImage) as error:
             # An object's version would not change when an outage ends, or a key is renewed.
-            if host_of(path) and isinstance(error, Unreachable | PermissionError):
+            if host_of(str(path)) and isinstance(error, Unreachable | PermissionError):
                 raise
             return UNMEASURED
 
@@ -154,14 +152,21 @@ class Builder:
         label: int = -1,
         measured: tuple[int, int] | None = None,
         more: Mapping[str, Any] = {},
+        member: Member | None = None,
     ) -> int:
-        """Returns its position. `file` is relative to `root`. Sizes are (w, h), or 0 if unknown."""
+        """Returns its position. `file` is relative to `root`. Sizes are (w, h), or 0 if unknown.
+
+        With a `member`, `file` is its archive's path and then a name. All images have one, or none.
+        """
         position = len(self._id_is_text)
         if self.has_boxes and not measured and not all(stated):  # Boxes are clipped to it.
             measured = self.measure(file)
             self.note(Kind.NO_SIZE, position)
         if position >= len(self.sampled) ** 3 // 8 and len(self.sampled) < _SAMPLED:
-            self.sampled.append(file)
+            self.sampled.append((file, member))
+        if member:
+            inner = as_text(str(self.root / file).removeprefix(member.archive))
+            self._members.add([member.offset, member.size, len(inner)])
         self._files.add(as_text(file))
         self._ids.add(as_text(image_id) if isinstance(image_id, str) else str(image_id))
         self._id_is_text.append(isinstance(image_id, str))
@@ -171,13 +176,6 @@ class Builder:
         if len(self._of_images) >= _ROWS_AT_ONCE:
             self._flush_images()
         return position
-
-    def add_member(self, key: str, shard: str, name: str, span: Sequence[int], label: int) -> int:
-        """An image inside an archive, at (offset, size). A dataset has only these, or none."""
-        file, member = f"{shard}/{name}", Member(join(str(self.root), shard), *span)
-        self._members.add([*span, len(as_text(name)) + 1])
-        measured = self.measure(file, member) if self.has_boxes else None
-        return self.add_image(key, file, label=label, measured=measured)
 
     def add_rows(self, owner: int, rows: Sequence[Row]) -> None:
         """All of one image's objects."""
@@ -213,7 +211,9 @@ class Builder:
     def _flush_images(self) -> None:
         for kind in self._kinds:
             if isinstance(kind, ImageKind):
-                self._store(OF_IMAGES, kind.store([own.get(kind.name) for own in self._of_images]))
+                self._store(
+                    OF_IMAGES, kind.store([given.get(kind.name) for given in self._of_images])
+                )
         self._of_images = []
 
     def _flush_rows(self) -> None:
@@ -225,11 +225,12 @@ class Builder:
             [row.box for row in rows],
             [row.iscrowd for row in rows],
             np.zeros(len(rows)),
+            lambda number: rows[number].place,
             lambda number: rows[number].outline,
             lambda number: rows[number].keypoints,
-            lambda number: rows[number].place,
             lambda number: rows[number].more,
         )
+        self.corner_signs.add(np.reshape(annotations.boxes, (-1, 4)), self.sizes()[owners])
         self.add_objects(annotations)
 
     def samples_digest(self) -> str:
@@ -253,14 +254,13 @@ class Builder:
         }
         self._flush_images()
         columns |= self._object_columns() if self.has_boxes else {}
-        columns |= {name: own.array() for name, own in self._targets.items() if name not in columns}
+        columns |= {n: spool.array() for n, spool in self._targets.items() if n not in columns}
         columns["shapes"] = self._shapes.array()
-        if self._met:
-            self.classes, self.category_ids = sorted(self._met), list(range(len(self._met)))
-            self.doubt_twins()
-            ranks = np.argsort([self._met[name] for name in self.classes]).astype(np.int32)
+        if self.names.met or self.names.listed:
+            self.classes, self.named, labels = self.names.settle()
+            self.category_ids = list(range(len(self.classes)))
             name = f"{OF_OBJECTS if self.has_boxes else OF_IMAGES}labels"
-            columns[name] = _take(np.append(ranks, np.int32(-1)), columns[name])
+            columns[name] = _take(np.array([*labels, -1], np.int32), columns[name])
         return columns
 
     def kind_fields(self) -> KindFields:
@@ -271,15 +271,32 @@ class Builder:
 
     def _object_columns(self) -> Arrays:
         self._flush_rows()
-        self.cleaner.finish(self._origin.path)
+        self.cleaner.finish(self.origin.path)
+        self.corner_signs.refuse_sizes(self.origin.path)
+        self._refuse_turned_boxes()
         owners = self._targets.pop(f"{OF_OBJECTS}owners").array()
-        columns = {n: own.array() for n, own in self._targets.items() if n.startswith(OF_OBJECTS)}
+        columns = {n: s.array() for n, s in self._targets.items() if n.startswith(OF_OBJECTS)}
         if (owners[1:] < owners[:-1]).any():
             order = np.argsort(owners, kind="stable")
             columns = {name: _take(column, order) for name, column in columns.items()}
             owners = _take(owners, order)
         starts = np.searchsorted(owners, np.arange(len(self) + 1, dtype=np.int32))
         return columns | {"starts": starts}
+
+    def _refuse_turned_boxes(self) -> None:
+        """Refuse boxes that fit a photo only in its other orientation, if EXIF turns the photo."""
+        names, ends = self._files.data.array(), self._files.ends
+        for at in sorted(self.cleaner.sideways) if self.origin.exif else ():
+            name = names[ends[at] : ends[at + 1]].tobytes().decode(errors="surrogatepass")
+            path = self.root / on_disk(name)
+            with contextlib.suppress(OSError, BadImage):
+                image = ImageFile(str(path), storage=path.storage)
+                if image.size != (image.width, image.height):
+                    raise DataError(
+                        f"EXIF turns {path}, and a box of it fits only with its width and height "
+                        "swapped. If boxes were drawn on the upright picture, state that size, or "
+                        "none. If they were drawn on the stored picture, pass exif=False."
+                    )
 
 
 def _is_repeat(row: Row, other: Row) -> bool:

@@ -10,20 +10,11 @@ OUTCOMES = ("missing", "unreadable", "doubtful", "dropped", "mended")
 
 
 class Kind(Enum):
-    """A way of being amiss, with one of the `OUTCOMES`. What is "doubtful" is left as it is."""
+    """A way of being amiss, with one of the `OUTCOMES`. Doubts about labels are refused."""
 
     MISSING_IMAGE = "missing", "listed images that are not on disk, left out"
     UNREADABLE_IMAGE = "unreadable", "images that cannot be loaded"
-    UNREAD_ANNOTATIONS = "doubtful", "annotations that were not read"
-    NOT_A_CLASS = "doubtful", "classes that seem to be something else"
-    EMPTY_CLASS = "doubtful", "class folders with no images, which keep their labels"
-    CLASS_ORDER = "doubtful", "classes named by numbers, and labelled in the order of text"
-    TWIN_CLASSES = "doubtful", "classes whose names differ only in how they were typed"
-    DOUBTFUL_FRAMES = "doubtful", "frames that may lack their tracks' shapes, or get another's"
-    SHARED_LABELS = "doubtful", "label files that several images take"
-    DOUBTFUL_SHAPES = "doubtful", "polygons that seem to be keypoints"
-    NARROW_RANGE = "doubtful", "16-bit images that will be nearly black"
-    FURTHER_BANDS = "doubtful", "images with further pages or bands, which are not read"
+    UNREAD_ANNOTATIONS = "doubtful", "other annotations, which were not read"
     OTHER_FOLDER = "dropped", "folders of images beside the split, left out"
     NOT_AN_IMAGE = "dropped", "files not named like images, left out"
     NO_CLASS = "dropped", "images with no class, left out"
@@ -37,6 +28,11 @@ class Kind(Enum):
     BAD_POLYGON = "dropped", "polygons that are not three or more points in pixels, dropped"
     BAD_RUNS = "dropped", "run-length masks that do not fit their image, dropped"
     BAD_KEYPOINT = "dropped", "objects with keypoints that are not numbers, which are hidden"
+    UNLABELLED_SPLIT = "mended", "splits with no labels, beside one that has them"
+    EMPTY_CLASS = "mended", "empty class folders, which keep their labels"
+    MOVED_FOLDER = "mended", "folders read in place of one that does not exist"
+    SHARED_LABELS = "mended", "label files that several images take, as in Ultralytics"
+    REVERSED_BOX = "mended", "boxes with their corners swapped, put in order"
     CLIPPED_BOX = "mended", "boxes past the edge, clipped"
     BOX_FROM_OUTLINE = "mended", "objects with no box, given their outline's"
     OUTLINE_FROM_BOX = "mended", "objects with no outline, masked by their box"
@@ -47,6 +43,10 @@ class Kind(Enum):
 
     def __init__(self, outcome: str, text: str) -> None:
         self.outcome, self.text = outcome, text
+
+
+SPELT_OUT = Kind.UNREAD_ANNOTATIONS, Kind.UNLABELLED_SPLIT, Kind.EMPTY_CLASS, Kind.MOVED_FOLDER
+"""The kinds for which a count says too little, so that the log shows the first."""
 
 
 class Finding(NamedTuple):

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import mmap
+import os
 import struct
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO, cast
 
 import msgspec
 import numpy as np
@@ -16,10 +20,10 @@ from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import replay
 from prefetchd.data.origin import Origin
-from prefetchd.data.storage import ahead
-from prefetchd.data.storage.scratch import map_file, unnamed_file, wherever_there_is_room, writing
+from prefetchd.data.storage import Storages, announced
+from prefetchd.data.storage.scratch import NoRoom, ScratchFile, warn_of_no_room
 from prefetchd.data.storage.shared_file import map_shared, publish, taking_turns
-from prefetchd.data.storage.stamps import StampDigest
+from prefetchd.data.storage.stamps import stamp
 from prefetchd.producer import Report
 from prefetchd_client.errors import DataError
 from prefetchd_client.protocol import layout
@@ -27,11 +31,9 @@ from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.protocol.encoding import ProtocolError, Record, encode
 from prefetchd_client.protocol.images import ImageInfo
 
-if TYPE_CHECKING:
-    from prefetchd.data.sources.source import Source
-
-VERSION = 8
+VERSION = 9
 """Part of the file's name: raise it when the layout or a cleaning rule changes."""
+_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 class Summary(Record, frozen=True):
@@ -51,38 +53,58 @@ class Index:
     summary: Summary
     columns: layout.Arrays
 
-    def fresh(self, report: Report = lambda *_: None) -> bool:
-        watched, digest = self.columns["watched"], StampDigest()
-        done = 0
-        for number, path in enumerate(ahead(replay(watched), lambda path: [path], size=0), 1):
-            digest.add(path)
+    def fresh(self, storages: Storages, report: Report = lambda *_: None) -> bool:
+        watched, digest, done = self.columns["watched"], hashlib.sha256(), 0
+        paths = announced(replay(watched), lambda path: storages(path).expect(path, 0, 0))
+        for number, path in enumerate(paths, 1):
+            digest.update(stamp(path, storages))
             done += len(path)
             if number % 256 == 0:
                 report("Checking for changes", done / len(watched))
-        return digest.value() == self.summary.stamps
+        return digest.digest() == self.summary.stamps
 
 
-def open_index(source: Source, origin: Origin, report: Report) -> Index:
-    """The source's index from the cache folder, built first if it is absent, stale or damaged."""
-    key = source, origin.masks, origin.keypoints, origin.exif, origin.oriented, origin.label_maps
+def open_index(
+    plan: object,
+    read: Callable[[Builder], None],
+    origin: Origin,
+    storages: Storages,
+    report: Report,
+) -> Index:
+    """Open the index that a plan's repr names. `read` builds one that is absent, stale or cut."""
+    key = plan, msgspec.structs.replace(origin, skip_missing=False, queries=())
     name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
     path = cache_directory() / f"{name}.v{VERSION}.index"
-    if index := _read_if_fresh(path, report):
-        return index
-    with taking_turns(path):
-        if index := _read_if_fresh(path, report):  # Built while we waited for the lock.
+    try:
+        if index := _read_if_fresh(path, storages, report):
             return index
-        return wherever_there_is_room(
-            lambda in_cache: _read(_build(path if in_cache else None, source, origin, report))
-        )
+        with taking_turns(path):
+            if index := _read_if_fresh(path, storages, report):  # Built while we waited.
+                return index
+            _delete_unused(path.parent)
+            read(builder := Builder(origin, storages, report))
+            return _read(_write(path, builder))
+    except NoRoom as error:
+        raise DataError(str(error)) from None
 
 
-def _read_if_fresh(path: Path, report: Report) -> Index | None:
+def _read_if_fresh(path: Path, storages: Storages, report: Report) -> Index | None:
     try:
         index = _read(map_shared(path))
-        return index if index.fresh(report) else None
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return index if index.fresh(storages, report) else None
     except (OSError, ValueError, TypeError, KeyError, struct.error, ProtocolError, DataError):
         return None
+
+
+def _delete_unused(folder: Path) -> None:
+    """Delete the indexes that nobody has opened for a month. Maps of them stay valid."""
+    with contextlib.suppress(OSError):
+        for index in folder.glob("*.index"):
+            if index.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+                index.unlink()
+                index.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def _read(content: bytes | mmap.mmap) -> Index:
@@ -91,13 +113,8 @@ def _read(content: bytes | mmap.mmap) -> Index:
     return Index(msgspec.convert(table.note, Summary), table.view(buffers))
 
 
-def _build(path: Path | None, source: Source, origin: Origin, report: Report) -> bytes | mmap.mmap:
-    """Without a `path`, the index lasts only as long as its map."""
-    builder = Builder(origin)
-    try:
-        source.read(builder, report)
-    except OSError as error:
-        raise DataError(f"Cannot read {error.filename or origin.path}: {error.strerror}.") from None
+def _write(path: Path, builder: Builder) -> bytes | mmap.mmap:
+    """If the cache folder has no room, the index lasts only as long as its map."""
     columns = builder.finish()
     summary = _summarise(builder, columns)
     # These hold absolute paths, so they are no part of the digest.
@@ -105,13 +122,13 @@ def _build(path: Path | None, source: Source, origin: Origin, report: Report) ->
 
     def write(file: BinaryIO) -> None:
         layout.write(file, layout.Table.of(columns, summary).header(), _buffers(columns))
-        file.flush()
 
-    if path:
+    try:
         return publish(path, write)
-    with writing(), unnamed_file() as file:
-        write(file)
-        return map_file(file)
+    except OSError as error:
+        warn_of_no_room(error)
+        write(cast(BinaryIO, scratch := ScratchFile()))
+        return scratch.map()
 
 
 def _summarise(builder: Builder, columns: layout.Arrays) -> Summary:
@@ -129,7 +146,7 @@ def _summarise(builder: Builder, columns: layout.Arrays) -> Summary:
     )
     return Summary(
         str(builder.root),
-        builder.stamps.value(),
+        builder.stamps.digest(),
         info,
         builder.named,
         builder.counts[Kind.MISSING_IMAGE.name],

@@ -9,6 +9,7 @@ import numpy as np
 from prefetchd.data.render.map_sources import MAX_VALUE, Values
 from prefetchd.data.targets.label_maps import LabelMaps
 from prefetchd_client.batches.output import Output
+from prefetchd_client.errors import DataError
 
 _CITYSCAPES = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 """The ids of the 19 classes that its benchmark evaluates."""
@@ -45,30 +46,31 @@ def map_classes(kind: LabelMaps, names: list[str], given: bool, output: Output) 
     if not given:
         names = [kind.classes[firsts[new]] if new in firsts else str(new) for new in range(count)]
     if (table == stored).all():
-        return MapClasses(None, names, values, _doubts(kind, ignore))
+        return MapClasses(
+            None, names, values, [] if output.relabel else _check(kind, names, ignore)
+        )
     return MapClasses(table.astype(np.int32), names, values, [])
 
 
-def _doubts(kind: LabelMaps, ignore: int) -> list[str]:
-    """Numberings that are seldom meant as they are stored."""
+def _check(kind: LabelMaps, names: list[str], ignore: int) -> list[str]:
+    """Refuse values that cannot be the classes as they are stored, and note unusual numberings."""
     if ignore == 255 and kind.seen[-1:] == [255] and set(kind.seen) <= {0, 255}:
-        return [
-            "label maps that seem to hold only 0 and 255, where 255 is ignored "
-            "(relabel={255: 1} in the recipe makes it a class)"
-        ]
+        raise DataError(
+            "The label maps hold only 0 and 255, and 255 is ignored. Give the recipe "
+            "relabel={255: 1} to make it class 1, or relabel={255: 255} to ignore it."
+        )
     if kind.layout == "ade20k" and ignore:
         return ['label maps in which 0 is a class (relabel="ade20k" in the recipe ignores it)']
     if kind.layout == "cityscapes" and any(len(_CITYSCAPES) <= v < 255 for v in kind.seen):
         return ['label maps of raw ids (relabel="cityscapes" in the recipe gives the usual 19)']
-    highest = max({*kind.seen} - {ignore}, default=0)
-    if highest >= len(kind.classes) > 0:
-        return [
-            f"label maps with the value {highest}, but names for only {len(kind.classes)} classes "
-            "(if 0 is the background, list that first)"
-        ]
-    if not kind.classes and len(kind.seen) > _MOST_PLAUSIBLE:
-        return [
-            f"label maps with {len(kind.seen)} different values, as if their edges were smoothed "
-            "(save them without antialiasing, or give relabel= in the recipe)"
-        ]
+    if (highest := max({*kind.seen} - {ignore}, default=0)) >= len(names) > 0:
+        raise DataError(
+            f"The label maps have the value {highest}, and names for only {len(names)} classes. "
+            "If 0 is the background, list that first. Or give the recipe relabel=."
+        )
+    if not names and len(kind.seen) > _MOST_PLAUSIBLE:
+        raise DataError(
+            f"The label maps have {len(kind.seen)} different values, as if their edges were "
+            "smoothed. Save them without antialiasing, or pass classes=, or relabel= to the recipe."
+        )
     return []

@@ -7,26 +7,29 @@ from msgspec.structs import replace
 from prefetchd.data.catalog.catalog import Catalog
 from prefetchd.data.origin import Origin
 from prefetchd.data.recipe import Recipe
+from prefetchd.data.storage.reader import Reader
 from prefetchd.data.targets.kind import MissingKind
 from prefetchd.producer import Report
 from prefetchd_client.errors import DataError
 
 
-def open_for(origin: Origin, recipe: Recipe, report: Report) -> Catalog:
+def open_for(
+    origin: Origin, recipe: Recipe, report: Report, reader: Reader | None = None
+) -> Catalog:
     """Where label maps are asked for and are not on file, it has outlines to draw them from."""
     wanted = {name.replace("_", " ") for name in recipe.needs}
     try:
-        catalog = Catalog(origin, report)
+        catalog = Catalog(origin, report, reader)
     except MissingKind as error:
         if not wanted & {"masks", "keypoints", "oriented boxes"}:
             raise DataError(str(error)) from None
-        plain = Catalog(_with(origin, masks=False, keypoints=False, oriented=False), report)
+        plain = Catalog(_with(origin, masks=False, keypoints=False, oriented=False), report, reader)
         if error.kind in wanted:
             raise _lacking(f"This recipe needs {error.kind}", origin, plain) from None
         raise DataError(str(error)) from None
     if origin.label_maps and "label_maps" not in catalog.info.kinds:
         try:
-            catalog = Catalog(_with(origin, masks=True), report)
+            catalog = Catalog(_with(origin, masks=True), report, reader)
         except MissingKind:
             need = "Label maps are needed, as files or as polygons"
             raise _lacking(need, origin, catalog) from None
@@ -37,7 +40,9 @@ def open_for(origin: Origin, recipe: Recipe, report: Report) -> Catalog:
 
 
 def _with(origin: Origin, **changes: bool) -> Origin:
-    return replace(origin, parts=tuple(replace(own, **changes) for own in origin.parts), **changes)
+    return replace(
+        origin, parts=tuple(replace(part, **changes) for part in origin.parts), **changes
+    )
 
 
 def _labelled(catalog: Catalog) -> int:

@@ -16,6 +16,7 @@ from prefetchd.data.pipeline.map_classes import map_classes
 from prefetchd.data.pipeline.needs import open_for
 from prefetchd.data.recipe import Keep, Recipe, Selection
 from prefetchd.data.render.map_sources import DrawnMap, Values
+from prefetchd.data.storage.reader import Reader
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd.data.targets.label_maps import LabelMaps
 from prefetchd.producer import Report
@@ -41,9 +42,14 @@ class Samples:
     """
 
     def __init__(
-        self, origin: Origin, recipe: Recipe, report: Report, selection: Selection
+        self,
+        origin: Origin,
+        recipe: Recipe,
+        report: Report,
+        selection: Selection,
+        reader: Reader | None = None,
     ) -> None:
-        self.catalog = catalog = open_for(origin, recipe, report)
+        self.catalog = catalog = open_for(origin, recipe, report, reader)
         self._draws_maps = bool(origin.label_maps) and "label_maps" not in catalog.info.kinds
         fields = _yielded(catalog.info.kinds, origin, recipe)
         self.kinds = HeldKinds(fields)

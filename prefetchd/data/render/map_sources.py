@@ -14,9 +14,8 @@ from PIL import Image, UnidentifiedImageError
 from prefetchd.data.geometry import Affine, corners
 from prefetchd.data.outlines import Outline
 from prefetchd.data.render.masks import draw
-from prefetchd.data.storage import storage_of
+from prefetchd.data.storage import Storages
 from prefetchd.images.image_file import MAX_PIXELS, BadImage
-from prefetchd.producer import retrying
 
 Values = NDArray[Any]
 """Class numbers [h, w]: uint8, or int32 where bytes are not enough."""
@@ -79,8 +78,8 @@ class MapFile(LabelMap):
 
     file: str
 
-    def __init__(self, file: str, colours: Sequence[Sequence[int]]) -> None:
-        self.file, self._colours = file, colours
+    def __init__(self, file: str, colours: Sequence[Sequence[int]], storages: Storages) -> None:
+        self.file, self._colours, self._storages = file, colours, storages
 
     def _stored(self, size: tuple[int, int]) -> Values:
         height, width = self.stored.shape
@@ -91,7 +90,7 @@ class MapFile(LabelMap):
 
     @cached_property
     def stored(self) -> Values:
-        pixels = self._decode(retrying(storage_of(self.file).read, self.file, 0, None)[0])
+        pixels = self._decode(self._storages(self.file).read(self.file)[0])
         if pixels.ndim == 3:
             return self._classes_of(pixels)
         if pixels.dtype == np.uint8:

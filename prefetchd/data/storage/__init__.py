@@ -1,6 +1,6 @@
 """Bytes by name, wherever they lie. A name is a local path, or a URL whose scheme picks a storage.
 
-Sources handle names as `path.DataPath`, and leave all reading to the `interface.Storage`.
+Readers handle names as `path.DataPath`, which carries the storages that it is read through.
 """
 
 from __future__ import annotations
@@ -8,7 +8,6 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
 from typing import TypeVar
 
 from prefetchd.data.storage.access import PROVIDERS, WEB
@@ -28,8 +27,8 @@ STORAGES: dict[str, Storage] = {
 HEAD_BYTES = 2**18
 """A file's first read: the whole of most training images, and the header of nearly all others."""
 
-IN_FRONT: ContextVar[Callable[[Storage], Storage] | None] = ContextVar("in_front", default=None)
-"""During a `reader.Reader`'s visit, it gives the layers that stand in front of a storage."""
+Storages = Callable[[str], Storage]
+"""Gives the storage for a name: `storage_of`, or a `reader.Reader` with its caches."""
 
 _AHEAD = 128
 _HOST = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://[^/]*")
@@ -45,30 +44,13 @@ def storage_of(name: str) -> Storage:
     """The storage that holds a name. Raises `DataError` for a scheme that has none."""
     scheme = "" if name.startswith("/") else host_of(name).partition(":")[0].lower()
     if scheme not in STORAGES:
-        known = ", ".join(f"{own}://" for own in STORAGES if own)
+        known = ", ".join(f"{name}://" for name in STORAGES if name)
         raise DataError(f"{scheme}:// URLs cannot be read. Give a local path, or a {known} URL.")
-    in_front = IN_FRONT.get()
-    return in_front(STORAGES[scheme]) if in_front else STORAGES[scheme]
-
-
-def ahead(
-    items: Iterable[T], needs: Callable[[T], Iterable[object]], size: int | None = HEAD_BYTES
-) -> Iterator[T]:
-    """The items in turn, while storages may fetch what the next ones need.
-
-    `needs` gives an item's paths: folders that will be listed, and files of which `size` bytes
-    will be read.
-    """
-
-    def announce(item: T) -> None:
-        for name in map(str, filter(None, needs(item))):
-            storage_of(name).expect(name, 0, size)
-
-    return announced(items, announce)
+    return STORAGES[scheme]
 
 
 def announced(items: Iterable[T], announce: Callable[[T], None]) -> Iterator[T]:
-    """The items in turn, each of which was announced some while before."""
+    """Yield the items in turn, calling `announce` on each some while before its turn."""
     coming: deque[T] = deque()
     for item in items:
         announce(item)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-import posixpath
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
 
 WEB = ("http", "https")
 WHOSE = "_PREFETCHD_CREDENTIALS_OF"
-"""Set in a template, to "rank" or "daemon" for each provider that has any."""
+"""Set in a template, to "rank" or "daemon" for each provider."""
 
 
 class Provider(NamedTuple):
-    """The start of its variables' names, and the words in those that say who is asking."""
+    """A cloud: how its variables' names start, and the words in those that hold credentials."""
 
     prefix: str
     identities: tuple[str, ...]
@@ -27,13 +26,14 @@ class Provider(NamedTuple):
         return sorted(name for name in names if any(word in name for word in self.identities))
 
 
+_AZURE = Provider("AZURE_", ("KEY", "TOKEN", "CLIENT_", "USE_AZURE_CLI", "SKIP_SIG"))
 PROVIDERS = {
-    "s3": Provider("AWS_", ("KEY_ID", "ACCESS_KEY", "TOKEN", "PROFILE", "CREDENTIALS", "SKIP_SIG")),
+    "s3": Provider(
+        "AWS_", ("KEY_ID", "ACCESS_KEY", "SESSION_TOKEN", "PROFILE", "CREDENTIALS", "SKIP_SIG")
+    ),
     "gs": Provider("GOOGLE_", ("SERVICE_ACCOUNT", "CREDENTIALS", "TOKEN", "SKIP_SIG")),
-    "az": Provider("AZURE_", ("KEY", "TOKEN", "CLIENT_", "USE_AZURE_CLI", "SKIP_SIG")),
+    **dict.fromkeys(("az", "abfs", "abfss"), _AZURE),
 }
-
-_queries: dict[str, str] = {}
 
 
 def scheme_of(url: str) -> str:
@@ -44,7 +44,8 @@ def scheme_of(url: str) -> str:
 def split_query(url: str) -> tuple[str, str]:
     """A web address as a plain name, and its query. In other names, ? and % are themselves."""
     scheme = scheme_of(url)
-    if scheme and "@" in url.split("/")[2]:
+    user = url.split("/")[2].rpartition("@")[0] if scheme else ""
+    if ":" in user or (user and PROVIDERS.get(scheme) != _AZURE):  # Azure's is a container.
         raise ValueError(
             f"A {scheme}:// URL holds a user name or password, which would reach logs. Use the "
             "provider's variables, or a signed query."
@@ -55,36 +56,22 @@ def split_query(url: str) -> tuple[str, str]:
     return unquote(name), query
 
 
-def remember_queries(queries: Iterable[tuple[str, str]]) -> None:
-    _queries.update(queries)
-
-
-def query_for(name: str) -> str:
-    """That of the nearest name on the same host: a signature often covers a whole folder."""
-    parts = name.split("/")
-    shared = {
-        known: len(posixpath.commonprefix([known.split("/"), parts])) for known in list(_queries)
-    }
-    nearest = max(shared, key=shared.__getitem__, default=None)
-    return _queries[nearest] if nearest and shared[nearest] >= 3 else ""
-
-
 def variables_for(names: Iterable[str | None]) -> dict[str, str]:
     """This process's settings for the providers of these names."""
     providers = (PROVIDERS[s] for s in sorted({scheme_of(n or "") for n in names} & {*PROVIDERS}))
-    return dict(sorted(pair for own in providers for pair in own.variables(os.environ).items()))
+    return dict(sorted(pair for one in providers for pair in one.variables(os.environ).items()))
 
 
 def adopt(ranks: Mapping[str, str]) -> None:
-    """Lay a rank's variables over the daemon's. Their credentials are never mixed."""
-    for provider in PROVIDERS.values():
-        theirs, ours = provider.credentials(ranks), provider.credentials(os.environ)
-        for name in ours if theirs else ():
-            if name not in ranks:
-                del os.environ[name]
-        if theirs or ours:
-            os.environ[f"{WHOSE}_{provider.prefix}"] = "rank" if theirs else "daemon"
-        os.environ.update(provider.variables(ranks))
+    """Take a job's settings for each provider, whole. Only a job with none gets the daemon's.
+
+    Were they mixed, one side's keys would be sent to the other's endpoint.
+    """
+    for provider in set(PROVIDERS.values()):
+        theirs = provider.variables(ranks)
+        for name in provider.variables(os.environ).keys() - theirs.keys() if theirs else ():
+            del os.environ[name]
+        os.environ.update(theirs, **{f"{WHOSE}_{provider.prefix}": "rank" if theirs else "daemon"})
 
 
 def whose_credentials(scheme: str) -> str:

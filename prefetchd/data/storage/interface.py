@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import io
 import mmap
+import random
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import IO, TYPE_CHECKING, Literal, Protocol
+from collections.abc import Callable, Iterable
+from typing import IO, TYPE_CHECKING, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -18,11 +20,33 @@ if TYPE_CHECKING:
 
 FileType = Literal["file", "folder", "other"]
 
+T = TypeVar("T")
+
 _SMALLEST_RANGE = 2**16
+_WAITS = (0.05, 0.2, 0.4, 0.8, 1.6, 3.2, 5, 5)  # The longest pause before each further try.
+_PATIENCE = 60
 
 
 class Unreachable(OSError):
     """The storage keeps failing, which says nothing about the file that was asked for."""
+
+
+class PassingFault(Unreachable):
+    """A failure that another try may get past, such as throttling or a reset."""
+
+
+def with_retries(attempt: Callable[..., T], *arguments: object) -> T:
+    """The one retry policy of all storages: up to nine tries, begun within a minute."""
+    deadline, waits = time.monotonic() + _PATIENCE, list(_WAITS)
+    while True:
+        try:
+            return attempt(*arguments)
+        except PassingFault as fault:
+            if not waits or time.monotonic() > deadline:
+                cause = f"{fault.strerror}, in {len(_WAITS) - len(waits) + 1} tries"
+                raise Unreachable(fault.errno, cause, fault.filename) from None
+        # The global generator may be seeded for a sample, so it is left alone.
+        time.sleep(waits.pop(0) * random.SystemRandom().uniform(0.5, 1))
 
 
 class Stat(Struct, frozen=True, gc=False):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import errno
 import time
 
-from prefetchd.data.storage.disk_cache import DiskCache
 from prefetchd.data.storage.interface import Layer, Stat, Storage
+from prefetchd.images.disk_cache import DiskCache
 from prefetchd.system.cache_counts import Counters
 
 FIRST_BYTES = 2**19

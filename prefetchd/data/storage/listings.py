@@ -121,9 +121,9 @@ class Listings(Layer):
         if not (self.inner.slow and isinstance(self.inner, LocalDisk)):
             return self.inner.resolve(name)
         if name not in self._resolved:
-            above, own = posixpath.split(name)
-            simple = above and own not in ("", ".", "..") and not os.path.islink(name)
-            real = posixpath.join(self.resolve(above), own) if simple else self.inner.resolve(name)
+            above, base = posixpath.split(name)
+            simple = above and base not in ("", ".", "..") and not os.path.islink(name)
+            real = posixpath.join(self.resolve(above), base) if simple else self.inner.resolve(name)
             self._resolved[name] = real
         return self._resolved[name]
 
@@ -131,9 +131,9 @@ class Listings(Layer):
         """The size, or what stands for one, and the version, as far as listings have shown."""
         if not self.inner.flat or key == host_of(key):
             return _UNKNOWN, 0
-        above, _, own = key.rpartition("/")
+        above, _, base = key.rpartition("/")
         if contents := self._contents.get(above):
-            return contents.find(own)
+            return contents.find(base)
         return _ABSENT if self._listed(above)[0] == _ABSENT else _UNKNOWN, 0
 
     def _list_if_probed(self, folder: str) -> None:

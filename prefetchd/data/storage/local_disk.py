@@ -11,10 +11,18 @@ from collections.abc import Iterator
 from stat import S_IFDIR, S_IFMT, S_IFREG
 from typing import IO
 
-from prefetchd.data.storage.interface import FileType, Listed, Stat, Storage
+from prefetchd.data.storage.interface import (
+    FileType,
+    Listed,
+    PassingFault,
+    Stat,
+    Storage,
+    with_retries,
+)
 from prefetchd.data.storage.scratch import map_file
 
 _TYPES: dict[int, FileType] = {S_IFREG: "file", S_IFDIR: "folder"}
+_PASSING = errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN  # As network mounts give them.
 _LONGEST_COUNTED = 2e-3  # So that one stall, such as a wait for a CPU, proves nothing.
 _SLOW_FROM = 0.4e-3
 _SLOW_FOR = 5.0
@@ -39,9 +47,12 @@ class LocalDisk(Storage):
             self._timed(begun)
 
     def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, Stat]:
-        begun = time.monotonic()
-        descriptor = os.open(name, os.O_RDONLY)
+        return with_retries(self._read, name, offset, size)
+
+    def _read(self, name: str, offset: int, size: int | None) -> tuple[bytes, Stat]:
+        begun, descriptor = time.monotonic(), -1
         try:
+            descriptor = os.open(name, os.O_RDONLY)
             found = _described(os.fstat(descriptor))
             if found.type == "folder":
                 raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
@@ -50,10 +61,11 @@ class LocalDisk(Storage):
                 data, offset = data + more, offset + len(more)
             return data, found
         except OSError as error:
-            error.filename = name
-            raise
+            kind = PassingFault if error.errno in _PASSING else OSError
+            raise kind(error.errno, error.strerror, name) from None
         finally:
-            os.close(descriptor)
+            if descriptor >= 0:
+                os.close(descriptor)
             self._timed(begun)
 
     def open(self, name: str) -> IO[bytes]:

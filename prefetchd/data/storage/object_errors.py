@@ -10,11 +10,10 @@ import http.client
 import re
 
 from prefetchd.data.storage.access import WEB, scheme_of, whose_credentials
-from prefetchd.data.storage.interface import Unreachable
+from prefetchd.data.storage.interface import PassingFault, Unreachable
 
 _STATUS = re.compile(r"status code: (\d{3})")
 _CODE = re.compile(r"<Code>(\w{1,60})</Code>")
-_RETRIES = re.compile(r"after (\d+) retries")
 NO_FILES = "Too many open files; raise ulimit -n"
 _CAUSES = {
     "too many open files": NO_FILES,
@@ -37,9 +36,10 @@ _CAUSES = {
     "invalid ?ur|relativeurl|builder error": "the endpoint or the bucket's name is not valid",
     "xml|deserializ": "the reply is not an object store's",
 }
+_PASSING = re.compile("answered (408|429|50[^1])|refused|in time|reset|cut short|unknown|failed")
 
 
-class Panicked(Unreachable):
+class Panicked(PassingFault):
     """obstore may never work again in this process, as after a start with too few descriptors."""
 
 
@@ -67,9 +67,9 @@ def translated(error: BaseException, name: str) -> OSError:
     else:
         known = (why for words, why in _CAUSES.items() if re.search(words, text, re.IGNORECASE))
         cause = next(known, f"the request failed ({type(error).__name__})")
-    tries = f", in {int(found[1]) + 1} tries" if (found := _RETRIES.search(text)) else ""
-    kind = Panicked if type(error).__name__ == "PanicException" else Unreachable
-    return kind(errno.EIO, cause[0].upper() + cause[1:] + tries, name)
+    kind = PassingFault if _PASSING.search(cause) else Unreachable
+    kind = Panicked if type(error).__name__ == "PanicException" else kind
+    return kind(errno.EIO, cause[0].upper() + cause[1:], name)
 
 
 def absent(name: str) -> FileNotFoundError:

@@ -6,22 +6,27 @@ import contextlib
 import errno
 import functools
 import importlib.util
+import posixpath
+from collections.abc import Iterable
 from typing import Any
 
-from prefetchd.data.storage.access import query_for
 from prefetchd.data.storage.interface import Child, Stat, Storage, Unreachable, folder_of
 
 
 class ObjectStorage(Storage):
     slow = flat = True
 
+    def __init__(self, queries: Iterable[tuple[str, str]] = ()) -> None:
+        """`queries` are the signed queries that came with a dataset's URLs."""
+        self._queries = [(name.split("/"), query) for name, query in queries]
+
     def list(self, folder: str) -> list[Child]:
-        found: list[Child] = _request("children", folder)
+        found: list[Child] = self._request("children", folder)
         return found
 
     def stat(self, name: str) -> Stat:
         try:
-            found: Stat = _request("head", name)
+            found: Stat = self._request("head", name)
         except FileNotFoundError:
             return folder_of(self.list(name))
         except PermissionError:  # A policy may allow a folder's keys, and not its bare name.
@@ -34,17 +39,24 @@ class ObjectStorage(Storage):
         return found
 
     def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, Stat]:
-        found: tuple[bytes, Stat] = _request("get", name, offset, size)
+        found: tuple[bytes, Stat] = self._request("get", name, offset, size)
         return (b"", found[1]) if size == 0 else found
 
+    def _request(self, kind: str, name: str, *arguments: object) -> Any:
+        if not _has_library():
+            why = "URLs need obstore: pip install 'prefetchd[cloud]'"
+            raise Unreachable(errno.ENOSYS, why, name)
+        from prefetchd.data.storage import requests
+        from prefetchd.data.storage.requester import REQUESTER
 
-def _request(kind: str, name: str, *arguments: object) -> Any:
-    if not _has_library():
-        raise Unreachable(errno.ENOSYS, "URLs need obstore: pip install 'prefetchd[cloud]'", name)
-    from prefetchd.data.storage import requests
-    from prefetchd.data.storage.requester import REQUESTER
-
-    return REQUESTER.call(getattr(requests, kind), requests.Url(name, query_for(name)), *arguments)
+        # A signature often covers a whole folder, so the nearest on the same host is sent.
+        parts = name.split("/")
+        shared = [
+            (len(posixpath.commonprefix([url, parts])), query) for url, query in self._queries
+        ]
+        length, query = max(shared, default=(0, ""))
+        url = requests.Url(name, query if length >= 3 else "")
+        return REQUESTER.call(getattr(requests, kind), url, *arguments)
 
 
 @functools.cache

@@ -1,36 +1,40 @@
-"""The name of a file or folder in any storage, with the parts of pathlib that sources need."""
+"""The name of a file or folder in any storage, with the parts of pathlib that readers need.
+
+universal-pathlib offers the same over fsspec, but indexing makes several paths for each image, and
+its paths are UPATH times as slow to join and take apart. They would also bypass the read-ahead.
+"""
 
 from __future__ import annotations
 
 import errno
 import functools
-import io
 import mmap
 import os
-import pathlib
 import posixpath
-from collections.abc import Iterable
-from typing import IO, TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, TypeVar
 
-from prefetchd.data.storage import host_of, join, storage_of
+from prefetchd.data.storage import HEAD_BYTES, Storages, announced, host_of, join, storage_of
 from prefetchd.data.storage.access import WEB, scheme_of
-from prefetchd.data.storage.interface import FileType, Listed, Stat
+from prefetchd.data.storage.interface import FileType, Listed, Stat, Storage
 
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+T = TypeVar("T")
+
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES, errno.EPERM)
 
 
 @functools.total_ordering
 class DataPath:
-    """A local path or a URL. Methods with pathlib's names do as pathlib's, through the storage.
+    """A local path or a URL. Methods with pathlib's names do as pathlib's, through `storages`.
 
     >>> (DataPath("s3://bucket/coco") / "train/a.jpg").parent
     DataPath('s3://bucket/coco/train')
     """
 
-    __slots__ = ("_host", "_path")
+    __slots__ = ("_host", "_path", "storages")
 
-    def __init__(self, name: str | os.PathLike[str] = "") -> None:
-        name = os.fspath(name)
+    def __init__(self, name: str | os.PathLike[str] = "", storages: Storages = storage_of) -> None:
+        name, self.storages = os.fspath(name), storages
         self._host = host_of(name)
         path = name[len(self._host) :]
         if not path or "//" in path or "/." in path or path[0] == "." or path[-1] == "/":
@@ -41,13 +45,11 @@ class DataPath:
     def __str__(self) -> str:
         return self._host + self._path
 
-    __fspath__ = __str__
-
     def __repr__(self) -> str:
         return f"DataPath({str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, DataPath | pathlib.PurePath) and str(self) == str(other)
+        return isinstance(other, DataPath) and str(self) == str(other)
 
     def __hash__(self) -> int:
         return hash(str(self))
@@ -55,16 +57,8 @@ class DataPath:
     def __lt__(self, other: DataPath) -> bool:
         return str(self).split("/") < str(other).split("/")
 
-    def __truediv__(self, name: str | os.PathLike[str]) -> DataPath:
-        return DataPath(join(str(self), os.fspath(name)))
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, attribute):
-            """Sources that were written for pathlib have the rest of it, on the local disk."""
-            if attribute.startswith("_") or self._host:
-                raise AttributeError(f"The path of a dataset in any storage has no {attribute!r}.")
-            return getattr(pathlib.Path(self._path), attribute)
+    def __truediv__(self, name: str) -> DataPath:
+        return DataPath(join(str(self), name), self.storages)
 
     @property
     def name(self) -> str:
@@ -80,19 +74,13 @@ class DataPath:
 
     @property
     def parent(self) -> DataPath:
-        return DataPath(self._host + posixpath.dirname(self._path))
+        return DataPath(self._host + posixpath.dirname(self._path), self.storages)
 
     @property
     def parts(self) -> tuple[str, ...]:
         """The first is the top, such as "/" or "s3://bucket/", unless the path is relative."""
         top, *rest = self._path.split("/")
         return (top or f"{self._host}/", *filter(None, rest))
-
-    def joinpath(self, *names: str) -> DataPath:
-        return functools.reduce(DataPath.__truediv__, names, self)
-
-    def relative_to(self, folder: str | os.PathLike[str]) -> pathlib.PurePosixPath:
-        return pathlib.PurePosixPath(self).relative_to(folder)
 
     def seen_from(self, folder: DataPath) -> str:
         """The name that, joined to `folder`, leads here: a relative one if it lies below."""
@@ -102,25 +90,22 @@ class DataPath:
 
     def normalised(self) -> DataPath:
         """Without "..", whatever links it passes through."""
-        return DataPath(self._host + posixpath.normpath(self._path))
+        return DataPath(self._host + posixpath.normpath(self._path), self.storages)
+
+    @property
+    def storage(self) -> Storage:
+        return self.storages(str(self))
 
     def stat(self) -> Stat:
-        return storage_of(str(self)).stat(str(self))
-
-    def exists(self) -> bool:
-        return self._type() is not None
-
-    def is_dir(self) -> bool:
-        return self._type() == "folder"
-
-    def is_file(self) -> bool:
-        return self._type() == "file"
+        return self.storage.stat(str(self))
 
     def probe(self) -> FileType | None:
-        """What lies at a guessed name. Here, a place that is forbidden counts as empty."""
+        """Tell what lies here. A place that is forbidden counts as empty."""
         try:
-            return self._type()
-        except PermissionError:
+            return self.storage.type(str(self))
+        except (OSError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno not in _ABSENT:
+                raise
             return None
 
     def is_unlisted(self) -> bool:
@@ -129,44 +114,33 @@ class DataPath:
 
     def listing(self) -> Iterable[Listed]:
         """The folder's entries, in any order."""
-        return storage_of(str(self)).list(str(self))
+        return self.storage.list(str(self))
 
-    def head(self, size: int) -> bytes:
+    def head(self, size: int = HEAD_BYTES) -> bytes:
         """The file's first bytes."""
-        return storage_of(str(self)).read(str(self), 0, size)[0]
-
-    def read_bytes(self) -> bytes:
-        return storage_of(str(self)).read(str(self))[0]
-
-    def read_text(self, encoding: str = "utf-8", errors: str | None = None) -> str:
-        return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding, errors).read()
+        return self.storage.read(str(self), 0, size)[0]
 
     def stream(self) -> IO[bytes]:
         """The file, to be read in parts."""
-        return storage_of(str(self)).open(str(self))
+        return self.storage.open(str(self))
 
     def map(self) -> bytes | mmap.mmap:
         """The whole file, in memory that the kernel can reclaim."""
-        return storage_of(str(self)).map(str(self))
+        return self.storage.map(str(self))
 
-    def _type(self) -> FileType | None:
-        try:
-            return storage_of(str(self)).type(str(self))
-        except (FileNotFoundError, ValueError):
-            return None
-        except OSError as error:
-            if error.errno in _ABSENT:
-                return None
-            raise
+
+def ahead(items: Iterable[T], needs: Callable[[T], Iterable[DataPath | None]]) -> Iterator[T]:
+    """Yield the items in turn, while storages fetch the folders and files that the next need."""
+
+    def announce(item: T) -> None:
+        for path in filter(None, needs(item)):
+            path.storage.expect(str(path), 0, HEAD_BYTES)
+
+    return announced(items, announce)
 
 
 def common_folder(paths: Iterable[DataPath]) -> DataPath:
-    """The deepest that holds them all. Across storages there is none, and the last is given."""
+    """Return the deepest folder that holds the last path, and all others in the same storage."""
     *others, last = paths
     alike = [path._path for path in (*others, last) if path._host == last._host]
-    return DataPath(last._host + posixpath.commonpath(alike))
-
-
-def as_written(text: str) -> DataPath:
-    """A path that a person wrote, in which ~ is their home."""
-    return DataPath(os.path.expanduser(text))
+    return DataPath(last._host + posixpath.commonpath(alike), last.storages)

@@ -63,7 +63,7 @@ class ReadAhead(Layer):
             self._fetched(folder, 0)
         found = [*self.inner.list(folder)]
         if self._storage.slow and not self._storage.flat:  # An entry remembers what it links to.
-            links = (own for own in found if getattr(own, "is_symlink", bool)())
+            links = (entry for entry in found if getattr(entry, "is_symlink", bool)())
             with contextlib.suppress(OSError, RuntimeError):
                 deque(self._threads.map(lambda link: link.is_file(), links), 0)
         return found

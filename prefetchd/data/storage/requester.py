@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from prefetchd.data.storage.access import PROVIDERS, variables_for
-from prefetchd.data.storage.interface import Unreachable
+from prefetchd.data.storage.interface import PassingFault, Unreachable, with_retries
 from prefetchd.data.storage.object_errors import NO_FILES, Panicked
 from prefetchd.data.storage.requests import Url
 from prefetchd.system import linux
@@ -40,7 +40,7 @@ class _Child:
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", f"import {__name__} as own; own.serve()"],
+                [sys.executable, "-c", f"import {__name__} as module; module.serve()"],
                 stdin=theirs.fileno(),
                 env=_THREADS | child_environment(),
                 start_new_session=True,
@@ -90,30 +90,30 @@ class Requester:
             os.environ.setdefault(name, value)
 
     def call(self, request: Callable[..., T], url: Url, *arguments: object) -> T:
+        return with_retries(lambda: self._attempt(request, url, *arguments))
+
+    def _attempt(self, request: Callable[..., T], url: Url, *arguments: object) -> T:
         if self._here:
             try:
                 return request(url, *arguments)
             except Panicked:
                 self._here = False
-        why = "The process that makes requests keeps dying; the daemon's log may say why"
-        failure = Unreachable(errno.EIO, why, url.name)
-        for _ in range(3):
-            child = None
-            try:
-                child = self._running()
-                answer: T | OSError = child.call(request, url, *arguments)
-            except (EOFError, OSError) as error:
-                if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
-                    raise Unreachable(errno.EIO, NO_FILES, url.name) from None
-                self.rest(child)
-                continue
-            if not isinstance(answer, OSError):
-                return answer
-            if not isinstance(answer, Panicked):
-                raise answer
-            failure = answer
+        child = None
+        try:
+            child = self._running()
+            answer: T | OSError = child.call(request, url, *arguments)
+        except (EOFError, OSError) as error:
+            if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                raise Unreachable(errno.EIO, NO_FILES, url.name) from None
             self.rest(child)
-        raise failure
+            raise PassingFault(
+                errno.EIO, "The process that makes requests died", url.name
+            ) from None
+        if isinstance(answer, Panicked):
+            self.rest(child)
+        if isinstance(answer, OSError):
+            raise answer
+        return answer
 
     def rest(self, only: _Child | None = None) -> None:
         """End the child. The next request starts another."""

@@ -17,28 +17,18 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prefetchd.data.storage import host_of
-from prefetchd.data.storage.access import PROVIDERS, WEB, scheme_of
+from prefetchd.data.storage.access import WEB, scheme_of, variables_for
 from prefetchd.data.storage.interface import Child, Stat
 from prefetchd.data.storage.object_errors import absent, status_of, translated
-from prefetchd.producer import retrying
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
-    from obstore.store import ObjectStore, RetryConfig
+    from obstore.store import ObjectStore
 
-_RETRIES: RetryConfig = {
-    "max_retries": 8,
-    "retry_timeout": timedelta(seconds=20),  # A sample's three tries end before its timeout.
-    "backoff": {
-        "init_backoff": timedelta(seconds=0.1),
-        "max_backoff": timedelta(seconds=3),
-        "base": 2,
-    },
-}
-_BODY_TRIES = 3
+_AWS_CREDENTIALS = "AWS_ACCESS_KEY_ID", "AWS_SKIP_SIG", "AWS_CONTAINER_CRED", "AWS_WEB_IDENTITY"
 _KEYS_LAST = timedelta(minutes=10)  # All that botocore promises. By default obstore assumes 30.
 
-_stores: dict[tuple[str, str, bool], ObjectStore] = {}
+_stores: dict[tuple[str, str], ObjectStore] = {}
 _making = threading.Lock()
 
 
@@ -98,11 +88,11 @@ def children(url: Url) -> list[Child]:
     if url.on_web:
         from prefetchd.data.storage.web_index import linked_from
 
-        if (linked := retrying(linked_from, top, url.query)) is not None:
+        if (linked := linked_from(top, url.query)) is not None:
             return linked
     try:
-        with _naming(url):  # WebDAV is a guess, not worth the retries that 501 would get.
-            found = _store(url, retry=not url.on_web).list_with_delimiter(url.key or None)
+        with _naming(url):  # On the web, this tries WebDAV.
+            found = _store(url).list_with_delimiter(url.key or None)
     except OSError:
         if not url.on_web:
             raise
@@ -111,11 +101,11 @@ def children(url: Url) -> list[Child]:
         raise absent(url.name)
     # Consoles and Hadoop mark a folder with an empty object of its own name.
     folders = {*found["common_prefixes"]} - {url.key}
-    files = (own for own in found["objects"] if own["path"] != url.key)
+    files = (meta for meta in found["objects"] if meta["path"] != url.key)
     return [Child(f"{top}/{posixpath.basename(key)}", "folder") for key in folders] + [
-        Child(f"{top}/{posixpath.basename(own['path'])}", "file", _described(own))
-        for own in files
-        if own["path"] not in folders
+        Child(f"{top}/{posixpath.basename(meta['path'])}", "file", _described(meta))
+        for meta in files
+        if meta["path"] not in folders
     ]
 
 
@@ -124,15 +114,10 @@ def _wants_whole(error: Exception) -> bool:
     return status_of(error) == 416 or type(error).__name__ == "NotSupportedError"
 
 
-def _download(url: Url, options: Any, tries: int = _BODY_TRIES) -> tuple[bytes, Stat]:
+def _download(url: Url, options: Any) -> tuple[bytes, Stat]:
     reply = _store(url).get(url.key, options=options)
     found = _described(reply.meta)
-    try:
-        return bytes(reply.bytes()), found
-    except Exception:  # The library resumes a body only from a server with ETags and ranges.
-        if tries == 1:
-            raise
-    return _download(url, options, tries - 1)
+    return bytes(reply.bytes()), found
 
 
 def _described(meta: ObjectMeta) -> Stat:
@@ -153,42 +138,49 @@ def _naming(url: Url) -> Iterator[None]:
         raise translated(error, url.name) from None
 
 
-def _store(url: Url, retry: bool = True) -> ObjectStore:
+def _store(url: Url) -> ObjectStore:
     from obstore.store import HTTPStore, from_url
 
     host = host_of(url.name)
     with _making:
-        if (key := (host, url.query, retry)) not in _stores:
+        if (key := (host, url.query)) not in _stores:
             options: dict[str, Any] = {
                 # Plain HTTP is used only where the URL or the endpoint says so.
                 "client_options": {"allow_http": True, "read_timeout": "15s", "timeout": "1h"},
-                "retry_config": _RETRIES if retry else {"max_retries": 0},
+                "retry_config": {"max_retries": 0},  # The requester retries.
             }
             if url.on_web:
                 _stores[key] = HTTPStore(f"{host}/?{url.query}".rstrip("?"), **options)
             else:
-                _stores[key] = from_url(host, **options, **_identity(scheme_of(host)))
+                _stores[key] = from_url(host, **options, **_aws_settings(host))
         return _stores[key]
 
 
-def _identity(scheme: str) -> dict[str, Any]:
-    """What AWS's own tools do, and obstore does not: profiles, and leaving the metadata alone."""
-    if scheme != "s3":
+def _aws_settings(host: str) -> dict[str, Any]:
+    """Do what AWS's own tools do and obstore does not: read profiles, and spare the metadata."""
+    if scheme_of(host) != "s3":
         return {}
-    given = set(PROVIDERS[scheme].credentials(os.environ))
-    if given - {"AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SHARED_CREDENTIALS_FILE"}:
-        return {}
-    if given or os.path.isdir(os.path.expanduser("~/.aws")):
-        if importlib.util.find_spec("boto3"):
-            import boto3  # type: ignore[import-untyped, import-not-found, unused-ignore]
-            from obstore.auth.boto3 import Boto3CredentialProvider
+    variables, settings = variables_for([host]), dict[str, Any]()
+    named = variables.keys() & {"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}
+    files = "~/.aws", variables.get("AWS_CONFIG_FILE"), variables.get("AWS_SHARED_CREDENTIALS_FILE")
+    on_file = any(os.path.exists(os.path.expanduser(file)) for file in files if file)
+    # A profile that is named comes before the role of a container or a pod.
+    has_keys = any(name.startswith(_AWS_CREDENTIALS[: 2 if named else 4]) for name in variables)
+    complete = has_keys and variables.keys() & {"AWS_REGION", "AWS_DEFAULT_REGION"}
+    if (named or (on_file and not complete)) and importlib.util.find_spec("boto3"):
+        import boto3  # type: ignore[import-untyped, import-not-found, unused-ignore]
+        from botocore import UNSIGNED, config  # type: ignore[import-untyped, unused-ignore]
+        from obstore.auth.boto3 import Boto3CredentialProvider
 
-            if (session := boto3.Session()).get_credentials():
-                return {"credential_provider": Boto3CredentialProvider(session, ttl=_KEYS_LAST)}
-        elif given:
-            raise ImportError("boto3 reads profiles")
-    return {"skip_signature": True} if _metadata_is_disabled() else {}
-
-
-def _metadata_is_disabled() -> bool:
-    return os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
+        session = boto3.Session(region_name=variables.get("AWS_REGION"))
+        client = session.client("s3", config=config.Config(signature_version=UNSIGNED))
+        settings = {"region": session.region_name} if session.region_name else {}
+        if not client.meta.endpoint_url.endswith("amazonaws.com"):
+            settings["endpoint"] = variables.get("AWS_ENDPOINT", client.meta.endpoint_url)
+        if not has_keys and session.get_credentials():
+            provider = Boto3CredentialProvider(session, ttl=_KEYS_LAST)
+            return settings | {"credential_provider": provider}
+    elif named:
+        raise ImportError("boto3 reads profiles")
+    anonymous = not has_keys and variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
+    return settings | ({"skip_signature": True} if anonymous else {})

@@ -3,63 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import mmap
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from typing import IO, BinaryIO, TypeVar
+from typing import IO
 
-from prefetchd_client.errors import DataError
+from prefetchd_client.errors import PrefetchError
 from prefetchd_client.protocol.address import cache_directory
 
-log = logging.getLogger("prefetchd")
-
-T = TypeVar("T")
-
 _COPIED_AT_ONCE = 2**23
-_in_cache = ContextVar("in_cache", default=True)
+_ADVICE = "Set XDG_CACHE_HOME, for the daemon, to a writable folder with free space."
+_warn_once = functools.cache(logging.getLogger("prefetchd").warning)
 
 
-class NoRoom(Exception):
-    """Prefetchd's own files cannot be written. Not a `DataError`, which sources may pass over."""
+class NoRoom(PrefetchError):
+    """Prefetchd's own files cannot be written. Not a `DataError`, which readers may pass over."""
 
 
-@contextlib.contextmanager
-def writing() -> Iterator[None]:
-    """Tells a failure to write prefetchd's own files from a failure to read the dataset's."""
-    try:
-        yield
-    except OSError as error:
-        raise NoRoom(error.strerror) from None
-
-
-def wherever_there_is_room(work: Callable[[bool], T]) -> T:
-    """`work(True)` in the cache folder, or failing that, `work(False)` in the temporary folder.
-
-    That one comes second because it may be memory.
-    """
-    try:
-        return work(True)
-    except NoRoom as error:
-        problem = f"Cannot write an index in {cache_directory()}: {error}"
-    advice = "Set XDG_CACHE_HOME, for the daemon, to a writable folder with free space."
-    log.warning("%s. The temporary folder is used, and nothing is kept. %s", problem, advice)
-    token = _in_cache.set(False)
-    try:
-        return work(False)
-    except NoRoom as error:
-        raise DataError(f"{problem}, nor in the temporary folder: {error}. {advice}") from None
-    finally:
-        _in_cache.reset(token)
-
-
-def unnamed_file() -> BinaryIO:
-    if not _in_cache.get():
-        return tempfile.TemporaryFile()
-    cache_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-    return tempfile.TemporaryFile(dir=cache_directory())
+def warn_of_no_room(error: OSError) -> None:
+    problem = f"Cannot write an index in {cache_directory()}: {error.strerror}"
+    _warn_once("%s. The temporary folder is used. %s", problem, _ADVICE)
 
 
 def map_file(file: IO[bytes]) -> bytes | mmap.mmap:
@@ -77,22 +42,50 @@ def mapped_copy(file: IO[bytes]) -> bytes | mmap.mmap:
 
 
 class ScratchFile:
-    """Bytes that are appended on disk and then mapped. Every failure is `NoRoom`."""
+    """Bytes that are appended on disk and then mapped.
+
+    They go to the cache folder. If that fails they move to the temporary one, which may be memory.
+    """
 
     def __init__(self) -> None:
-        with writing():
-            self._file = unnamed_file()
+        self._file: IO[bytes] | None = None
+        self._size, self._in_cache = 0, True
 
-    def write(self, data: bytes | bytearray) -> None:
-        with writing():
+    def tell(self) -> int:
+        return self._size
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        try:
+            if not self._file:
+                cache_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._file = tempfile.TemporaryFile(dir=cache_directory())  # noqa: SIM115
             self._file.write(data)
-
-    def map(self) -> bytes | mmap.mmap:
-        with writing():
             self._file.flush()
             os.close(os.dup(self._file.fileno()))  # NFS reports a full disk only on a close.
-            return map_file(self._file)
+            self._size += len(data)
+        except OSError as error:
+            self._move(error)
+            self.write(data)
+
+    def map(self) -> bytes | mmap.mmap:
+        return map_file(self._file) if self._file else b""
+
+    def _move(self, error: OSError) -> None:
+        try:
+            if not self._in_cache:
+                raise error
+            warn_of_no_room(error)
+            written = memoryview(self.map() if self._size else b"")[: self._size]
+            self.__del__()
+            self._file, self._in_cache = tempfile.TemporaryFile(), False  # noqa: SIM115
+            self._file.write(written)
+        except OSError as second:
+            raise NoRoom(
+                f"Cannot write an index in {cache_directory()}, nor in the temporary folder: "
+                f"{second.strerror}. {_ADVICE}"
+            ) from None
 
     def __del__(self) -> None:
-        with contextlib.suppress(OSError, AttributeError):
-            self._file.close()
+        with contextlib.suppress(OSError):
+            if self._file:
+                self._file.close()

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from prefetchd.data.storage.scratch import map_file, mapped_copy, wherever_there_is_room, writing
+from prefetchd.data.storage.scratch import map_file, mapped_copy
 
 _ABANDONED_SECONDS = 3600
 
@@ -29,12 +29,12 @@ def map_shared(path: Path) -> bytes | mmap.mmap:
     An NFS server frees a file with its last name, and maps on other nodes then give SIGBUS. But a
     client keeps a name that it unlinks while that name is open, so the map is made through a link.
     """
-    link = _own_name(path, "link")
+    link = _private_name(path, "link")
     try:
         os.link(path, link)
     except OSError:  # A read-only folder, or a file system without links.
         with path.open("rb") as file:
-            return wherever_there_is_room(lambda _: _copy(file))
+            return mapped_copy(file)
     try:
         with link.open("rb") as file:
             return map_file(file)
@@ -45,16 +45,15 @@ def map_shared(path: Path) -> bytes | mmap.mmap:
 
 def publish(path: Path, write: Callable[[BinaryIO], None]) -> bytes | mmap.mmap:
     """Make the file appear whole or not at all. Returns this content, not a rival writer's."""
-    partial = _own_name(path, "partial")
+    partial = _private_name(path, "partial")
     try:
-        with writing():
-            with partial.open("xb") as file:
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            content = map_shared(partial)
-            partial.replace(path)
-            return content
+        with partial.open("xb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        content = map_shared(partial)
+        partial.replace(path)
+        return content
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
@@ -77,12 +76,7 @@ def taking_turns(path: Path) -> Iterator[None]:
         yield
 
 
-def _copy(file: BinaryIO) -> bytes | mmap.mmap:
-    file.seek(0)
-    return mapped_copy(file)
-
-
-def _own_name(path: Path, suffix: str) -> Path:
+def _private_name(path: Path, suffix: str) -> Path:
     return path.with_name(f"{path.name}.{_node()}.{secrets.token_hex(8)}.{suffix}")
 
 

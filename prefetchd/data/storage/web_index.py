@@ -1,4 +1,7 @@
-"""Lists a folder of a web server from its index page, as nginx, Apache and Python write one."""
+"""Lists a folder of a web server from its index page, as nginx, Apache and Python write one.
+
+fsspec's HTTP file system does this too, but needs aiohttp and an event loop, which forks break.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ def linked_from(folder: str, query: str) -> list[Child] | None:
     links = _Links()
     links.feed(page.decode(errors="replace"))
     here, found = urlsplit(address), {}
-    for target in (urlsplit(urljoin(address, own)) for own in links.targets):
+    for target in (urlsplit(urljoin(address, link)) for link in links.targets):
         name, slash, deeper = unquote(target.path).removeprefix(unquote(here.path)).partition("/")
         if target.netloc == here.netloc and name and not deeper:
             found[name] = Child(f"{folder}/{name}", "folder" if slash else "file")

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from prefetchd.data import geometry
 from prefetchd.data.geometry import EPSILON, Rect, bounds, signed_area
 from prefetchd.data.scene import Sight, Targets
+from prefetchd.data.targets.given import KeptObjects
 from prefetchd.data.targets.kind import BatchForm, Columns, ObjectKind, Returned
 from prefetchd.data.targets.placement import Placement, as_float
 from prefetchd_client.batches.arrays import library
 from prefetchd_client.protocol.layout import Arrays
 
 if TYPE_CHECKING:
-    from prefetchd.data.index.cleaning import KeptObjects
     from prefetchd.data.targets.canvas import Canvas
 
 _COLUMNS = "boxes", "labels", "iscrowd", "area"

@@ -12,14 +12,13 @@ import numpy as np
 from prefetchd.data.geometry import EPSILON, FARTHEST
 from prefetchd.data.outlines import Patch
 from prefetchd.data.scene import Sight, Targets
+from prefetchd.data.targets.given import DatasetFacts, KeptObjects
 from prefetchd.data.targets.kind import Columns, MissingKind, ObjectKind
 from prefetchd.data.targets.placement import Placement, as_float
 from prefetchd_client.batches.arrays import library
 from prefetchd_client.errors import DataError
 
 if TYPE_CHECKING:
-    from prefetchd.data.index.builder import Builder
-    from prefetchd.data.index.cleaning import KeptObjects
     from prefetchd.data.targets.canvas import Canvas
 
 _SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
@@ -47,10 +46,10 @@ class Keypoints(ObjectKind):
             rows.append(points.tobytes())
         return {"keypoints": rows}
 
-    def finish(self, builder: Builder) -> None:
-        twins, count = builder.mirrored_keypoints, self.count
+    def finish(self, facts: DatasetFacts) -> None:
+        twins, count = facts.mirrored_keypoints, self.count
         self.mirrored = twins if len(twins or ()) == count else None
-        self.skeleton = [(a, b) for a, b in builder.skeleton if 0 <= a < count and 0 <= b < count]
+        self.skeleton = [(a, b) for a, b in facts.skeleton if 0 <= a < count and 0 <= b < count]
 
     def join(self, parts: Sequence[Keypoints], path: str) -> Keypoints:
         if not (posed := [own for own in parts if own.count]):

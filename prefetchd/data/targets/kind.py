@@ -19,12 +19,11 @@ from numpy.typing import NDArray
 
 from prefetchd.data.outlines import Patch
 from prefetchd.data.scene import Scene, Sight, Targets
+from prefetchd.data.targets.given import DatasetFacts, KeptObjects
 from prefetchd_client.errors import DataError
 from prefetchd_client.protocol.layout import Arrays
 
 if TYPE_CHECKING:
-    from prefetchd.data.index.builder import Builder
-    from prefetchd.data.index.cleaning import KeptObjects
     from prefetchd.data.targets.canvas import Canvas
     from prefetchd.data.targets.placement import Placement
 
@@ -77,8 +76,8 @@ class TargetKind:
     on_cpu: ClassVar[tuple[str, ...]] = ()
     """Packed arrays that `assemble` reads the values of, and that so never go to a GPU."""
 
-    def finish(self, builder: Builder) -> None:
-        """Settle the fields, once the source has been read."""
+    def finish(self, facts: DatasetFacts) -> None:
+        """Settle the fields, once the reader has been read."""
 
     def join(self, parts: Sequence[Any], path: str) -> TargetKind:
         """This kind for the whole dataset at `path`, given it for each of the one or more parts."""
@@ -148,7 +147,7 @@ class ImageKind(TargetKind):
     """A kind with one value for each image, which it keeps under its name."""
 
     def store(self, values: Sequence[Any]) -> Columns:
-        """The index's columns for some images, which may be none, from what the source gave."""
+        """The index's columns for some images, which may be none, from what the reader gave."""
         raise NotImplementedError
 
     def move(self, scene: Scene) -> Any:

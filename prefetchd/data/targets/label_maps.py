@@ -13,6 +13,8 @@ from prefetchd.data.file_names import as_text, on_disk
 from prefetchd.data.outlines import Patch
 from prefetchd.data.scene import Scene, Targets
 from prefetchd.data.storage import host_of, join
+from prefetchd.data.storage.path import DataPath
+from prefetchd.data.targets.given import DatasetFacts
 from prefetchd.data.targets.kind import BatchForm, Columns, ImageKind, Returned
 from prefetchd.data.targets.placement import Placement
 from prefetchd_client.batches.arrays import converted
@@ -20,10 +22,9 @@ from prefetchd_client.errors import DataError, PrefetchError
 from prefetchd_client.protocol.layout import Arrays
 
 if TYPE_CHECKING:
-    from prefetchd.data.index.builder import Builder
     from prefetchd.data.targets.canvas import Canvas
 
-_PROBED = 8
+_PROBED = 24
 
 
 @dataclass
@@ -34,23 +35,23 @@ class LabelMaps(ImageKind):
     layout: str = ""
     classes: list[str] = field(default_factory=list)  # By stored value, where a file names them.
     colours: list[tuple[int, int, int]] = field(default_factory=list)  # Likewise.
-    probed: list[str] = field(default_factory=list)  # The first few files, until `finish`.
+    probed: list[str] = field(default_factory=list)  # Some files from all over, until `finish`.
     seen: list[int] = field(default_factory=list)  # The values in those.
     ignore: int = 255  # The recipe sets it.
 
     def store(self, values: Sequence[str]) -> Columns:
-        self.probed += values[: _PROBED - len(self.probed)]
+        self.probed += values[:: len(values) // 8 + 1][: _PROBED - len(self.probed)]
         return {self.name: [as_text(name).encode(errors="surrogatepass") for name in values]}
 
-    def finish(self, builder: Builder) -> None:
+    def finish(self, facts: DatasetFacts) -> None:
         from prefetchd.data.render.map_sources import VOC_COLOURS
 
-        self.layout, self.classes = builder.map_layout, list(builder.classes)
-        self.colours = list(builder.map_colours) or (VOC_COLOURS if self.layout == "voc" else [])
+        self.layout, self.classes = facts.map_layout, list(facts.classes)
+        self.colours = list(facts.map_colours) or (VOC_COLOURS if self.layout == "voc" else [])
         seen: set[int] = set()
         for name in self.probed:
             with contextlib.suppress(OSError, PrefetchError):  # It fails when it is loaded.
-                seen.update(np.unique(self._file(str(builder.root), name).stored).tolist())
+                seen.update(np.unique(self._file(facts.root, name).stored).tolist())
         self.probed, self.seen = [], sorted(seen)[:256]
 
     def join(self, parts: Sequence[LabelMaps], path: str) -> LabelMaps:
@@ -67,10 +68,12 @@ class LabelMaps(ImageKind):
         name = stored[self.name].tobytes().decode(errors="surrogatepass")
         return {self.name: self._file(stored["root"], name)}
 
-    def _file(self, root: str, name: str) -> Any:
+    def _file(self, root: DataPath, name: str) -> Any:
         from prefetchd.data.render.map_sources import MapFile
 
-        return MapFile(on_disk(name if host_of(name) else join(root, name)), self.colours)
+        return MapFile(
+            on_disk(name if host_of(name) else join(str(root), name)), self.colours, root.storages
+        )
 
     def move(self, scene: Scene) -> Any:
         from prefetchd.data.render.label_maps import render

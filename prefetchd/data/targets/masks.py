@@ -11,13 +11,13 @@ import numpy as np
 from prefetchd.data import outlines
 from prefetchd.data.outlines import Patch, Runs
 from prefetchd.data.scene import Sight, Targets
+from prefetchd.data.targets.given import KeptObjects
 from prefetchd.data.targets.kind import BatchForm, Columns, MissingKind, ObjectKind, Returned
 from prefetchd.data.targets.placement import Placement
 from prefetchd_client.batches.arrays import filled
 from prefetchd_client.protocol.layout import Arrays
 
 if TYPE_CHECKING:
-    from prefetchd.data.index.cleaning import KeptObjects
     from prefetchd.data.targets.canvas import Canvas
 
 _CUT = 0.999  # An object that keeps less of its box than this counts as cut.

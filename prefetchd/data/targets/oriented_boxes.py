@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from prefetchd.data import geometry, outlines
 from prefetchd.data.geometry import EPSILON, FARTHEST
 from prefetchd.data.scene import Sight, Targets
+from prefetchd.data.targets.given import KeptObjects
 from prefetchd.data.targets.kind import BatchForm, Columns, MissingKind, ObjectKind, Returned
 from prefetchd.data.targets.placement import Placement, as_float
 from prefetchd_client.batches.arrays import like
 from prefetchd_client.protocol.layout import Arrays
 
 if TYPE_CHECKING:
-    from prefetchd.data.index.cleaning import KeptObjects
     from prefetchd.data.targets.canvas import Canvas
 
 Floats = NDArray[np.floating[Any]]

@@ -15,9 +15,10 @@ import numpy as np
 import yaml
 from torch.utils.data import Subset
 
+from prefetchd.data.formats.text import read_lines
 from prefetchd.data.image_data import ImageData
 from prefetchd.data.ops.op import Partners
-from prefetchd.data.sources.text import read_lines
+from prefetchd.data.storage.path import DataPath
 from prefetchd.integrations.ultralytics.settings import MIXING, recipe_for
 from prefetchd_client.errors import DataError
 from prefetchd_client.protocol.address import cache_directory
@@ -117,7 +118,7 @@ def _resolved(place: Any) -> str:
     file = Path(os.path.abspath(place))
     if not file.is_file():
         return str(file)
-    lines = [line for _, line in read_lines(str(file), limit=2**30) if line[0] != "#"]
+    lines = [line for _, line in read_lines(DataPath(file)) if line[0] != "#"]
     if all(line.startswith(("./", "/")) for line in lines):
         return str(file)
     paths = (os.path.abspath(file.parent / own if own.startswith("./") else own) for own in lines)

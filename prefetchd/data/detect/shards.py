@@ -1,0 +1,232 @@
+"""Tar shards, read in place: which are a split's, and which members belong to each image."""
+
+import fnmatch
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from braceexpand import braceexpand
+
+from prefetchd.data.detect.finder import Finder
+from prefetchd.data.detect.label_maps import looks_like_map
+from prefetchd.data.detect.splits import choose_split, is_split_name, split_in
+from prefetchd.data.detect.tree import Folder, Search, is_litter, list_names, names_file, stem
+from prefetchd.data.formats import tar, text, webdataset
+from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.webdataset import Sample
+from prefetchd.data.index.builder import Builder
+from prefetchd.data.index.findings import Kind
+from prefetchd.data.index.spool import Journal, replay
+from prefetchd.data.storage.path import DataPath, common_folder
+from prefetchd_client.errors import DataError
+
+_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+_ROLE = re.compile(r"(?<![^/])(images|jpegimages|labels|annotations)/", re.IGNORECASE)
+_ANNOTATIONS = re.compile(
+    r'"(points|polygons?|segmentation|shapes|regions|b\w*box\w*)"\s*:|<annotation'
+)
+_LISTS_IMAGES = re.compile(r'(?i)\.(jpe?g|png)"? *[,;\t ] *"?\w')
+
+
+def is_pattern(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES) and bool(re.search(r"\{.*(,|\.\.).*\}|\*", path))
+
+
+def find(search: Search) -> Plan | None:
+    origin, top = search.origin, search.folder
+    if not search.file:
+        folders = [top, *(folder for folder in top.folders if split_in(folder.name))]
+        files = [folder.path / name for folder in folders for name in folder.files(*_SUFFIXES)]
+        files = [file for file in files if file.suffix.lower() == ".tar"] or files
+        # An archive often lies beside what was unpacked from it.
+        files = [] if files and not search.insists and top.holds_images() else files
+    elif is_pattern(str(path := top.path / search.file)) and not path.probe():
+        files = _expand(path)
+        top = Folder(common_folder(file.parent for file in files))
+    else:
+        files = [path] * (search.insists or search.file.lower().endswith(_SUFFIXES))
+    if not files:
+        return None
+    if search.images:
+        raise DataError(f"{origin.path} holds tar shards, so leave out images=.")
+    splits: dict[str, list[DataPath]] = defaultdict(list)
+    for file in files:
+        picked = search.file and origin.split is None  # By the path.
+        splits["" if picked else split_in(file.seen_from(top.path))].append(file)
+    if len(splits) > 1 and "" in splits:
+        splits["other"] = splits.pop("")
+    chosen = splits.get("") or choose_split(origin, splits)
+    names = names_file(Folder(chosen[0].parent), top)
+    others = () if names or origin.classes else tuple(sorted(set(files) - set(chosen)))
+    return Plan(top.path, tuple(chosen), others, names=names, whole_split="" not in splits)
+
+
+def _expand(pattern: DataPath) -> list[DataPath]:
+    """Expand braces and then *, as a shell does."""
+
+    def matches(path: DataPath) -> list[DataPath]:
+        if "*" not in "".join(path.parts[1:]):
+            return [path] * bool(path.probe())
+        name = re.sub(r"[?[]", r"[\g<0>]", path.name)
+        inner = (
+            (f, e.name) for f in matches(path.parent) if f.probe() == "folder" for e in f.listing()
+        )
+        return [
+            f / found
+            for f, found in inner
+            if fnmatch.fnmatchcase(found, name) and not is_litter(found)
+        ]
+
+    files: list[DataPath] = []
+    with text.Blame(pattern):
+        for name in braceexpand(str(pattern), escape=False):
+            if not (found := sorted(matches(DataPath(name, pattern.storages)), key=str)):
+                raise DataError(f"There is no shard {name}.")
+            files += found
+    return list(dict.fromkeys(files))
+
+
+def read(plan: Plan, builder: Builder) -> None:
+    builder.root, builder.names.are_cells = plan.top, True
+    list_names(plan.names, builder)
+    ours = _Contents(plan.files, f"Indexing {plan.top.name}", builder, noting=True)
+    others = _Contents(plan.others, "Reading the classes of other splits", builder, noting=False)
+    wanted = not plan.whole_split and builder.origin.split
+    inner = list(ours.folders) if ours.plain or wanted else []
+    split = (
+        Finder(plan, builder, plan.top).choose_split(inner) if len(inner) > 1 or wanted else None
+    )
+    mine = ours.folders.get(split or "", set())  # A split that shares no class has another layout.
+    every = [*ours.folders.values(), *others.folders.values()]
+    classes = set().union(*(names for names in every if len(ours.folders) < 2 or mine & names))
+    classes = classes if ours.plain and len(classes) > 1 else set()
+    builder.names.are_cells = not classes
+    for name in sorted(classes):
+        builder.label_of(name)
+
+    def samples() -> Iterator[Sample]:
+        for sample in ours.samples():
+            if split is None or _split(sample.name) == split:
+                yield sample._replace(label=_folder(sample.name)) if classes else sample
+
+    if ours.plain and not builder.origin.format:
+        kinds = {looks_like_map(sample.name): sample.name for sample in samples()}
+        if len(kinds) > 1 or (classes and all(map(is_split_name, classes))):
+            ours.unread.append(kinds.get(True) or min(classes))
+    if ours.unread and not (ours.labelled or builder.origin.format):
+        raise DataError(
+            f"{ours.unread[0]} in an archive of {plan.top} seems to be annotations or a split. "
+            'Unpack it, or pass format="webdataset" to read it as it is.'
+        )
+    for name in ours.unread:
+        builder.note(Kind.UNREAD_ANNOTATIONS, name, "unpack the archive to read it")
+    webdataset.read(
+        samples,
+        samples if classes else lambda: itertools.chain(ours.samples(), others.samples()),
+        builder,
+    )
+
+
+class _Contents:
+    """The samples of some shards, kept on disk."""
+
+    def __init__(
+        self, files: Sequence[DataPath], title: str, builder: Builder, noting: bool
+    ) -> None:
+        self.plain = True  # They hold nothing but images, so their folders may be classes.
+        self.folders: dict[str, set[str]] = defaultdict(set)  # By the split above them, or "".
+        self.unread: list[str] = []
+        self._samples, self.labelled, examples = Journal(), False, dict[bool, DataPath]()
+        for file in builder.progress(files, title):
+            builder.watch(file)
+            samples, left_out = self._read(file)
+            examples |= {any(s.label not in (None, "-1") for s in samples): file} if samples else {}
+            if len(examples) > 1 and noting:
+                raise DataError(
+                    f"{examples[True]} has classes, and {examples[False]} none. Read them apart."
+                )
+            stems = {stem(sample.name) for sample in samples}
+            self.labelled |= True in examples or any(sample.objects for sample in samples)
+            self.plain &= not (
+                self.labelled or self.unread or any(stem(n) in stems for n in left_out)
+            )
+            self.plain &= all(sample.label is None for sample in samples)
+            for sample in samples:
+                self.folders[_split(sample.name)].update(filter(None, [_folder(sample.name)]))
+                self._samples.log(tuple(sample))
+            for name, kind in left_out.items() if noting else ():
+                builder.note(kind, file / name)
+
+    def samples(self) -> Iterator[Sample]:
+        return map(Sample._make, replay(self._samples.array()))
+
+    def _read(self, file: DataPath) -> tuple[list[Sample], dict[str, Kind]]:
+        labels, objects, left_out = (
+            dict[str, str](),
+            dict[str, tuple[str, bytes]](),
+            dict[str, Kind](),
+        )
+        with file.stream() as stream:
+            listed = tar.members(stream, file).items()
+            members = {
+                n: span
+                for n, span in listed
+                if not any(is_litter(p) for p in n.split("/") if p != "..")
+            }
+            images = [name for name in members if text.is_image(name)]
+            by_stem = {_ROLE.sub("", stem(name)): name for name in images}
+            for name in itertools.filterfalse(text.is_image, members):
+                data = webdataset.content(stream, name, members[name])
+                image = by_stem.get(_ROLE.sub("", stem(name)))
+                if image and webdataset.has_objects(name, data):
+                    objects[image] = max(
+                        objects.get(image, ("", b"")), (name, data), key=lambda m: (len(m[1]), m[0])
+                    )
+                elif (label := webdataset.label_in(f"{file}/{name}", data)) is not None:
+                    labels[stem(name)] = (
+                        labels.get(stem(name), label) if name.lower().endswith(".json") else label
+                    )
+                elif _ANNOTATIONS.search(head := text.decode(data, "replace")) or (
+                    not image and _LISTS_IMAGES.search(head)
+                ):
+                    self.unread.append(f"{file}/{name}")
+                else:
+                    left_out[name] = Kind.NOT_AN_IMAGE
+        objects = objects if any(data.strip() for _, data in objects.values()) else {}
+        stems, samples = set(map(stem, images)), dict[str, Sample]()
+        for name in images:
+            # WebDataset's key ends at the first dot, but people's file names have more dots.
+            key, short = stem(name), name[: name.index(".", name.rfind("/") + 1)]
+            if key not in labels and key != short and short in stems:
+                left_out[name] = Kind.EXTRA_IMAGE
+            elif (key := short if key not in labels and short in labels else key) in samples:
+                raise DataError(
+                    f"In {file}, {samples[key].name} and {name} share one key. Rename one."
+                )
+            elif span := members[name]:
+                samples[key] = Sample(
+                    str(file), key, name, span, labels.get(key), objects.get(name)
+                )
+            else:
+                left_out[name] = Kind.MISSING_IMAGE
+        missing = {
+            key: Kind.MISSING_IMAGE for key in labels if key not in samples and key not in stems
+        }
+        return list(samples.values()), left_out | missing
+
+
+def _split(name: str) -> str:
+    """Return the folder above an image's own that is named as a split is, or ""."""
+    folders = name.split("/")[:-1]
+    laid_out = len(folders) > 1 and folders[-2].lower() == "images"
+    return next(filter(is_split_name, folders if laid_out else folders[:-1]), "")
+
+
+def _folder(name: str) -> str | None:
+    """Return the folder that would be an image's class."""
+    return (
+        next((folder for folder in name.split("/")[-2::-1] if folder.lower() != "images"), None)
+        if "/" in name
+        else None
+    )

@@ -1,0 +1,159 @@
+"""Which columns of a table hold the image, its class and its boxes: by `columns=`, or by name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from prefetchd.data.formats.text import is_image
+from prefetchd.data.index.classes import whole
+from prefetchd_client.text import brief
+
+# Names are in lower case, with only their letters and digits. The earlier wins.
+IMAGES = (
+    *("filename", "filepath", "filepaths", "file", "imagepath", "imagename", "imagefile", "image"),
+    *("imageid", "images", "imgpath", "imgname", "imgid", "img", "path", "fname", "idcode", "id"),
+    "name",
+)
+CLASSES = (
+    *("classname", "labelname", "categoryname", "class", "label", "category", "labels", "classes"),
+    *("categories", "classid", "labelid", "categoryid", "cls", "target", "species", "breed"),
+    *("diagnosis", "dx", "choice"),
+)
+PACKED = {"bboxxyxy": "xyxy", "bboxxywh": "xywh"} | dict.fromkeys(
+    ("bbox", "box", "bboxes", "boxes"), "box"
+)
+_OTHERS = {
+    "width": ("imagewidth", "imgwidth", "width"),
+    "height": ("imageheight", "imgheight", "height"),
+    "area": ("area",),
+    "crowd": ("iscrowd", "crowd", "difficult", "ignore", "isgroupof"),
+    "confidence": ("confidence",),
+    "split": ("split", "subset", "set"),
+}
+_STARTS = [("xmin", "ymin"), ("x0", "y0"), ("x1", "y1"), ("left", "top"), ("xtl", "ytl")]
+_ENDS = [("xmax", "ymax"), ("x1", "y1"), ("x2", "y2"), ("right", "bottom"), ("xbr", "ybr")]
+_CENTRES = [("cx", "cy"), ("xc", "yc"), ("xcenter", "ycenter"), ("centerx", "centery")]
+_SIZES = [("bboxwidth", "bboxheight"), ("bboxw", "bboxh"), ("w", "h"), ("width", "height")]
+_BOXES: dict[tuple[str, ...], str] = {
+    **{(*start, *end): "xyxy" for start, end in zip(_STARTS, _ENDS, strict=True)},
+    **{(*centre, *size): "cxcywh" for centre in _CENTRES for size in _SIZES},
+    **{(*a, *b): "xywh" for a in (*_STARTS, ("bboxx", "bboxy"), ("x", "y")) for b in _SIZES},
+    **{(name,): form for name, form in PACKED.items()},
+}
+_FLAG = re.compile(r"[01]([.,]0*)?(e\+0+)?|true|false", re.IGNORECASE)
+_BOOKKEEPING = re.compile(
+    r"(.*[\W_])?(id|index|k?fold|weight|notes?|comments?)|is[\W_].*|unnamed.*"
+)
+_SHAPES = re.compile(
+    r"box|polygon|points|segm|encodedpixels|rle$|^(annotations?|detections|shapes)$"
+)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The place of each role's column. A box has four columns, or one with all four numbers.
+
+    `form` is "" without boxes, "xyxy", "xywh", "cxcywh", or "box" if the names do not say which.
+    """
+
+    roles: dict[str, int]
+    box: tuple[int, ...] = ()
+    form: str = ""
+    one_hot: tuple[int, ...] = ()
+    doubt: str = ""  # Why it cannot be read without `columns=`.
+    unread: tuple[str, ...] = ()  # Columns that seem to hold shapes.
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.form or self.one_hot or "label" in self.roles)
+
+    def as_keyword(self, header: Sequence[str]) -> dict[str, object]:
+        """Return the `columns=` that picks these."""
+        named: dict[str, object] = {"label": [header[at].strip() for at in self.one_hot] or None}
+        named |= {
+            r: header[self.roles[r]].strip() for r in ("image", "label", "split") if r in self.roles
+        }
+        return named | ({self.form: [header[at].strip() for at in self.box]} if self.box else {})
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def columns_of(
+    header: Sequence[str], rows: Sequence[Sequence[str]], named: Mapping[str, list[str]] | None
+) -> Columns | None:
+    """Choose columns, given the first rows. Returns None if no column names images."""
+    names, named = list(map(plain, header)), named or {}
+    values = [[row[at].strip() for row in rows if row[at].strip()] for at in range(len(names))]
+    given = {role: [_place(name, header) for name in some] for role, some in named.items()}
+    taken = {at for places in given.values() for at in places}
+    free = {name: at for at, name in enumerate(names) if name and at not in taken}
+
+    def take(options: Sequence[str], role: str = "") -> list[int]:
+        name = None if role in given else next((name for name in options if name in free), None)
+        if name and names.count(name) > 1:
+            raise ValueError(f"two columns are named {brief(header[free[name]])}. Rename one")
+        return [free.pop(name)] if name else given.get(role, [])
+
+    filed = sorted(name for name, at in free.items() if any(map(is_image, values[at][:1])))
+    if not (image := take([*(name for name in IMAGES if name in filed), *filed, *IMAGES], "image")):
+        return None
+    form = next((role for role in ("xyxy", "xywh", "cxcywh", "box") if role in given), "")
+    known = next((parts for parts in _BOXES if set(parts) <= free.keys()), ())
+    box = given[form] if form else [at for part in known for at in take([part])]
+    if len(box) not in (0, 1, 4):
+        raise ValueError("a box has four columns, or one")
+    form = _BOXES.get(tuple(names[at] for at in box), "box") if form in ("", "box") else form
+    roles = {role: at for role, options in _OTHERS.items() for at in take(options, role)}
+    label = take([*CLASSES, "name"] if box else CLASSES, "label")
+    rest = [
+        at
+        for n, at in free.items()
+        if n not in IMAGES and not _BOOKKEEPING.fullmatch(header[at].strip().lower())
+    ]
+    flags = [at for at in rest if values[at] and all(map(_FLAG.fullmatch, values[at]))]
+    label = flags if len(flags) > 1 and not (label or box or "label" in given) else label
+    if len(label) == 1:
+        partners = (free[name] for name in CLASSES if name in free)
+        roles |= _name_and_number(label[0], list(partners), rows)
+    doubt = ""
+    if (
+        box
+        and not named.keys() & {form, "box"}
+        and free.keys() & {"x3", "angle", "theta", "rotation"}
+    ):
+        doubt = "its boxes have an angle or four corners, which are read only from DOTA's format"
+    elif not label and "label" not in given and (unknown := rest if box else list(free.values())):
+        doubt = f"its class could be in {brief([header[at].strip() for at in unknown])}, or in none"
+    unread = tuple(header[at].strip() for name, at in free.items() if _SHAPES.search(name))
+    one_hot = tuple(label) if len(label) > 1 else ()
+    return Columns(
+        {"image": image[0]} | roles, tuple(box), form * bool(box), one_hot, doubt, unread
+    )
+
+
+def _place(name: str, header: Sequence[str]) -> int:
+    """Find a column by its name, or else by its number from 0."""
+    for names in (list(header), list(map(plain, header)), list(map(str, range(len(header))))):
+        if found := [at for at, other in enumerate(names) if other in (name, plain(name))]:
+            return found[0]
+    raise ValueError(f"columns= names {brief(name)}, and its columns are {brief(list(header))}")
+
+
+def _name_and_number(
+    label: int, others: list[int], rows: Sequence[Sequence[str]]
+) -> dict[str, int]:
+    """Pair a column of names with one of numbers if they agree, as class_name and class_id do."""
+    for other in others:
+        for name, number in ((label, other), (other, label)):
+            pairs = {
+                (row[name].strip(), whole(row[number].strip()))
+                for row in rows
+                if row[number].strip()
+            }
+            names, numbers = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
+            worded = any(name and whole(name) is None for name in names)
+            if worded and None not in numbers and len(pairs) == len(names) == len(numbers):
+                return {"label": name, "number": number}
+    return {"label": label}

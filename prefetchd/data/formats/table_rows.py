@@ -1,0 +1,183 @@
+"""Where a table's rows come from: CSV and its kin, a plain list, or records such as JSON lines."""
+
+import csv
+import itertools
+import json
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from prefetchd.data.formats import text
+from prefetchd.data.formats.table_columns import CLASSES, PACKED, plain
+from prefetchd.data.storage.path import DataPath
+
+SAMPLED = 200
+"""How many of a table's first rows show what its columns hold."""
+LISTED = re.compile(rf'"?(.+?(?:{"|".join(text.IMAGE_SUFFIXES)}))"?(?:\s+(.*))?', re.IGNORECASE)
+CORNERS_AND_CLASS = re.compile(r"([-\d.]+),([-\d.]+),([-\d.]+),([-\d.]+),(\d+)")
+_MAX_LINE, _CHUNK_ROWS = 2**20, 2**13
+
+Rows = Iterator[tuple[int, Sequence[str]]]
+"""Each row's number, such as its line, and a cell of text for each column."""
+
+
+class Table:
+    """Rows from any source, which can be read several times. A subclass gives `rows`."""
+
+    name: object
+    header: tuple[str, ...]
+    unit = "line"  # What messages call a row.
+
+    def rows(self, report: Callable[[float], None] = lambda _: None) -> Rows:
+        raise NotImplementedError
+
+    def place(self, number: int) -> tuple[str, str]:
+        """Return the file and the place in it, for messages about a row."""
+        return str(self.name), f"{self.unit} {number}"
+
+    def sample(self) -> list[Sequence[str]]:
+        return [row for _, row in itertools.islice(self.rows(), SAMPLED)]
+
+    def chunks(
+        self, columns: Sequence[int], report: Callable[[float], None]
+    ) -> Iterator[tuple[Sequence[int], Sequence[Sequence[str]]]]:
+        """Yield some thousands of rows at a time: their numbers, and the cells of these columns."""
+        pick = operator.itemgetter(*columns, 0)
+        rows = ((number, pick(row)) for number, row in self.rows(report))
+        while some := list(itertools.islice(rows, _CHUNK_ROWS)):
+            numbers, picked = zip(*some, strict=True)
+            yield numbers, list(zip(*picked, strict=True))[:-1]
+
+
+@dataclass(frozen=True)
+class TextTable(Table):
+    """A file whose `syntax` is a separator, "json" or "list". Its rows start at line `first`."""
+
+    name: DataPath
+    syntax: str
+    header: tuple[str, ...]
+    first: int = 0
+
+    def rows(self, report: Callable[[float], None] = lambda _: None) -> Rows:
+        def lines() -> Iterator[str]:
+            for number, line in enumerate(iter(lambda: content.readline(_MAX_LINE), "")):
+                if len(line) == _MAX_LINE:
+                    raise ValueError("a line is too long: the limit is 1 MiB")
+                if number % _CHUNK_ROWS == 0:
+                    report(stream.tell() / size)
+                yield line.rstrip("\x1a")
+
+        size = self.name.stat().size
+        with self.name.stream() as stream, text.decoded(stream) as content:
+            yield from self.parse(lines())
+
+    def parse(self, lines: Iterable[str]) -> Rows:
+        """Skip titles, empty rows and repeats of the header."""
+        header, width, number = list(self.header), len(self.header), 0
+        with text.Blame(self.name) as blame:
+            try:
+                for number, row in self._split(lines):
+                    if number < self.first or not any(row) or row == header:
+                        continue
+                    if len(row) != width and width:
+                        if any(map(str.strip, row[width:])):
+                            number -= 1
+                            raise ValueError(
+                                f"it has {len(row)} values for {width} columns. Put quotes around "
+                                "a value that has the separator in it"
+                            )
+                        row = [*row, *[""] * width][:width]
+                    yield number, row
+            except csv.Error as error:
+                raise ValueError(error) from None
+            finally:
+                blame.place = f"line {number + 1}"
+
+    def _split(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+        if len(self.syntax) == 1:
+            reader = csv.reader(lines, delimiter=self.syntax, skipinitialspace=True, strict=True)
+            yield from ((reader.line_num, row) for row in reader)
+            return
+        for number, line in enumerate(map(str.strip, lines), 1):
+            if not line or line[0] == "#":
+                yield number, []
+            elif self.syntax == "json":
+                yield from ((number, row) for row in cells_of(json.loads(line), self.header))
+            else:
+                yield from ((number, row) for row in _of_list(line, len(self.header)))
+
+
+class RecordTable(Table):
+    """Records such as {"image": "a.jpg", "objects": [...]}, each with its number."""
+
+    def __init__(
+        self, name: object, records: Callable[[], Iterable[tuple[int, object]]], unit: str = "row"
+    ) -> None:
+        self.name, self._records, self.unit, keys = name, records, unit, dict[str, str]()
+        for number, record in itertools.islice(records(), SAMPLED):
+            with text.Blame(*self.place(number)):
+                keys |= {key: "" for row in flattened(record) for key in row}
+        self.header = tuple(keys)
+
+    def rows(self, report: Callable[[float], None] = lambda _: None) -> Rows:
+        for number, record in self._records():
+            with text.Blame(*self.place(number)):
+                yield from ((number, row) for row in cells_of(record, self.header))
+
+
+def _of_list(line: str, width: int) -> list[list[str]]:
+    """Read "a.jpg 1", or as Keras' YOLO has it, "a.jpg 40,30,60,50,0 ..."."""
+    if not (match := LISTED.fullmatch(line)):
+        return [[line]]  # A title, or else an image that will be missed.
+    name, rest = match[1], match[2] or ""
+    if width == 2:
+        if re.fullmatch(r"[-\d.]+([\s,]+[-\d.]+)+", rest):
+            raise ValueError(f"{rest[:40]!r} is several numbers. An image has one class")
+        return [[name, rest]]
+    boxes = [CORNERS_AND_CLASS.fullmatch(box) for box in rest.split()]
+    if not all(boxes):
+        raise ValueError("its boxes are not each xmin,ymin,xmax,ymax,class")
+    return [[name, *box.groups()] for box in boxes if box] or [[name]]
+
+
+def cells_of(record: object, header: Sequence[str]) -> Iterator[list[str]]:
+    for row in flattened(record):
+        if any("box" in key and key not in header for key in row):
+            raise ValueError("it has boxes, and the first records have none. Put it first")
+        yield [row.get(key, "") for key in header]
+
+
+def flattened(record: object) -> Iterator[dict[str, str]]:
+    """Yield a record as rows: one for each object in it, or else one for its image.
+
+    Objects are a list of records, or lists side by side, as in Hugging Face's "objects".
+    """
+    if not isinstance(record, dict):
+        raise ValueError("it is not a JSON object, in braces")
+    outer = {plain(key): value for key, value in record.items()}
+    nested = outer.pop("objects", None), outer.pop("annotations", None)
+    inner: Any = next((value for value in nested if isinstance(value, list | dict)), None)
+    boxes = next((outer[key] for key in PACKED if isinstance(outer.get(key), list)), None)
+    if inner is None and boxes is not None and all(isinstance(box, list) for box in boxes):
+        inner = {k: outer.pop(k) for k in (*PACKED, *CLASSES, "area", "iscrowd") if k in outer}
+    if isinstance(inner, dict):
+        lists = {key: value for key, value in inner.items() if isinstance(value, list)}
+        if len(set(map(len, lists.values()))) > 1:
+            raise ValueError(f"its lists {', '.join(map(repr, lists))} differ in length")
+        rows = zip(*lists.values(), strict=True)
+        inner = [inner | dict(zip(lists, row, strict=True)) for row in rows]
+    for part in inner or [{}]:
+        if not isinstance(part, dict):
+            raise ValueError("its objects are not records in braces")
+        parts = {plain(key): value for key, value in part.items() if key not in ("id", "image_id")}
+        yield {key: _cell(key, value) for key, value in (outer | parts).items()}
+
+
+def _cell(key: str, value: object) -> str:
+    if key in CLASSES and isinstance(value, list | dict):
+        if len(value) > 1 or isinstance(value, dict) or (value and isinstance(value[0], dict)):
+            raise ValueError(f'its {key} is not one number or name. Boxes go under "objects"')
+        value = value[0] if value else None
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,175 @@
+"""Turns the bytes of a dataset's files into text, and that into numbers, paths and class names."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import json
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO
+
+from prefetchd.data.file_names import on_disk
+from prefetchd.data.index.builder import Row
+from prefetchd.data.index.classes import MAX_CLASSES
+from prefetchd.data.storage import HEAD_BYTES
+from prefetchd.data.storage.path import DataPath
+from prefetchd_client.errors import DataError
+from prefetchd_client.text import format_size
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".avif"),
+)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*)")
+_WORDS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
+_WORDS |= dict.fromkeys(("", "none", "null", "unknown", "unspecified"), math.nan)
+
+
+@dataclass
+class Blame:
+    """Within it, a ValueError becomes a DataError that names the file, and the `place` in it."""
+
+    file: object
+    place: str = ""
+
+    def __enter__(self) -> Blame:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, UnicodeDecodeError):
+            near = error.object[max(0, error.start - 20) : error.end + 20]
+            error = ValueError(f"it is not valid {error.encoding} near {near!r}. Save it as UTF-8")
+        elif isinstance(error, json.JSONDecodeError):
+            error = ValueError(f"it is not valid JSON: {error}")
+        elif isinstance(error, RecursionError):
+            error = ValueError("it is nested too deeply")
+        if isinstance(error, ValueError):
+            place = f", {self.place}" if self.place else ""
+            raise DataError(f"In {self.file}{place}: {error}.") from None
+
+
+def decoded(stream: IO[bytes], errors: str = "strict", encoding: str | None = None) -> IO[str]:
+    """Read a stream as UTF-8, or as the UTF-16 or UTF-32 that its first bytes show."""
+    encoding = encoding or json.detect_encoding(stream.read(4))
+    stream.seek(0)
+    return io.TextIOWrapper(stream, encoding, errors)
+
+
+def decode(data: bytes, errors: str = "strict", encoding: str | None = None) -> str:
+    return decoded(io.BytesIO(data), errors, encoding).read().rstrip("\0\x1a")
+
+
+def read_bytes(path: DataPath, limit: int = 2**24) -> bytes:
+    head, found = (storage := path.storage).read(str(path), 0, HEAD_BYTES)
+    if found.size > limit:
+        raise DataError(f"{path} is too large for its kind: the limit is {format_size(limit)}.")
+    return head if found.size <= HEAD_BYTES else storage.read(str(path))[0]
+
+
+def lines_of(content: str) -> list[tuple[int, str]]:
+    """Return the non-blank lines as (line number, stripped text)."""
+    stripped = (line.strip() for line in content.replace("\ufeff", "").split("\n"))
+    return [(number, line) for number, line in enumerate(stripped, 1) if line]
+
+
+def read_lines(path: DataPath, limit: int = 2**30) -> list[tuple[int, str]]:
+    with Blame(path):
+        return lines_of(decode(read_bytes(path, limit)))
+
+
+def rows_of(
+    file: str, data: bytes, parse: Callable[[str, tuple[str, str]], Row | None]
+) -> list[Row]:
+    """Read a file that has an object in each line. `parse` takes a line and its place."""
+    rows = []
+    with Blame(file) as blame:
+        for at, line in lines_of(decode(data)):
+            blame.place = f"line {at}"
+            if row := parse(line, (file, blame.place)):
+                rows.append(row)
+    return rows
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def local_path(written: str) -> str:
+    """Return a path from a dataset's text as this system spells it."""
+    return on_disk(written.replace("\\", "/"))
+
+
+def number(text: str) -> float:
+    """With a decimal point or a decimal comma. Raises ValueError, with the cause."""
+    if _THOUSANDS.fullmatch(text):
+        raise ValueError(
+            f"{text!r} could have a decimal comma or a thousands separator. Write it with a "
+            "decimal point, or with no separator"
+        )
+    try:
+        return float(text.replace(",", ".").replace("\u2212", "-").replace("_", "?"))
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is not a number") from None
+
+
+def numbers(texts: list[str]) -> list[float]:
+    """The usual spelling is tried first, for speed."""
+    try:
+        return list(map(number if "_" in "".join(texts) else float, texts))
+    except ValueError:
+        return [number(text.strip()) for text in texts]
+
+
+def optional_number(given: float | str | None) -> float:
+    """A flag is 0 or 1, and a value that is left out, in any of the usual ways, is NaN."""
+    if not isinstance(given, str):
+        return math.nan if given is None else given
+    word = given.strip().lower()
+    return _WORDS[word] if word in _WORDS else number(given.strip())
+
+
+def side(given: float | str | None) -> int:
+    """An image's width or height, or 0 if it is not stated."""
+    pixels = optional_number(given)
+    if pixels >= 2**31 - 1:
+        raise ValueError(f"{str(given)[:40]!r} is not a number of pixels")
+    return round(pixels) if pixels > 0 else 0
+
+
+def class_number(text: str) -> int:
+    value = number(text)
+    if not (0 <= value < MAX_CLASSES and value.is_integer()):
+        raise ValueError(
+            f"the class {text[:40]!r} is not a whole number from 0 to {MAX_CLASSES - 1}"
+        )
+    return int(value)
+
+
+def read_names(path: DataPath) -> list[str]:
+    """Read a list of classes. Tools disagree on whether a blank line takes a number."""
+    lines = read_lines(path, 2**24)
+    gaps = [(after - before, after - 1) for (before, _), (after, _) in itertools.pairwise(lines)]
+    if len({gap for gap, _ in gaps}) > 1:
+        raise DataError(
+            f"In {path}, line {max(gaps)[1]} is blank, so the numbers of the classes after it are "
+            "in doubt. Remove it, or put a name there."
+        )
+    return _unnumbered([line for _, line in lines], path)
+
+
+def _unnumbered(lines: list[str], path: DataPath) -> list[str]:
+    """Lines such as "0 cat" state their numbers. In "0 star" and "1 star", those are the names."""
+    found = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    names = {int(match[1]): match[2] for match in found}
+    if not lines or len(set(names.values())) < len(lines):
+        return lines
+    if sorted(names) == list(range(1, len(lines) + 1)) and len(lines) > 1:
+        raise DataError(
+            f"{path} numbers its classes from 1, so it is unclear whether {names[1]!r} is class 0 "
+            "or class 1. Remove the numbers, or add a line for class 0."
+        )
+    return [names[n] for n in sorted(names)] if max(names) == len(lines) - 1 else lines

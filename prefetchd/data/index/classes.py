@@ -1,0 +1,132 @@
+"""Numbers the classes that a reader meets by name, by the same rules for every format."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+
+from prefetchd.data.file_names import composed
+from prefetchd.data.origin import Origin
+from prefetchd_client.errors import DataError
+from prefetchd_client.text import brief
+
+MAX_CLASSES = 2**17
+"""Bare class numbers imply all those below them, so one absurd number would fill the memory."""
+
+_WHOLE = re.compile(r"(-?\d{1,18})(?:[.,]0*)?(?:[eE]\+0+)?")
+_NO_VALUE = re.compile(r"|#.*[!?]|#?n/?a|<na>|nan|null|[-?]", re.IGNORECASE)
+_NO_NUMBER = "none", "unknown", "missing", "unlabeled", "unlabelled"  # Among names, classes.
+_NOT_A_NAME = re.compile(r"-?\d*[.,]\d*[1-9]\d*|[\[{].*[]}]|[-\d.]+([\s,;|]+[-\d.]+)+")
+
+
+def whole(text: str) -> int | None:
+    """Return the whole number that a text spells, as 7, 007 and 7.0 do, or None."""
+    return int(match[1]) if (match := _WHOLE.fullmatch(text)) else None
+
+
+def ordered(names: Collection[str], listed: Sequence[str] = ()) -> list[str]:
+    """Put classes in the order of a list that has any of them, or else of their number or name."""
+    first = list(listed) if set(map(composed, listed)) & set(map(composed, names)) else []
+    known = set(map(composed, first))
+    rest = sorted(name for name in names if composed(name) not in known)
+    return first + (sorted(rest, key=int) if all(map(str.isdecimal, rest)) else rest)
+
+
+class ClassNames:
+    """The classes that a reader has met, with what the dataset says of their numbers.
+
+    In a table's cells, a number is its own label and "NA" is no class. Elsewhere all are names.
+    """
+
+    def __init__(self, origin: Origin) -> None:
+        self._path, self._given = origin.path, list(map(composed, origin.classes or ()))
+        self.are_cells = False
+        self.listed: list[str] = []  # From a file of names, or the class folders of another split.
+        self.met: dict[str, int] = {}
+        self._numbers: dict[str, int] = {}
+
+    def label_of(self, name: str) -> int:
+        """Return a provisional label, for which `settle` gives the final one."""
+        known = self.met.get(name)
+        return (
+            self.met.setdefault(composed(name.strip()), len(self.met)) if known is None else known
+        )
+
+    def state_number(self, name: str, number: int) -> None:
+        if (other := self._numbers.setdefault(composed(name.strip()), number)) != number:
+            raise self._refusal(f"{brief(name)} has the ids {other} and {number}", "columns")
+
+    def settle(self) -> tuple[list[str], bool, list[int]]:
+        """Return the classes, whether they have names, and each provisional label's final one."""
+        known = {*map(composed, self.listed), *self._given}
+        names = [
+            n for n in self.met if n in known or not (self.are_cells and _NO_VALUE.fullmatch(n))
+        ]
+        numbers = {name: n for name in names if (n := whole(name)) is not None}
+        words = [name for name in names if name not in numbers]
+        if self.are_cells and numbers and all(n.lower() in _NO_NUMBER for n in words):
+            classes, named, labels = self._by_number(numbers, known)
+        elif names and self._numbers.keys() >= set(names) and self._are_labels(self._numbers):
+            by_number = {number: name for name, number in self._numbers.items()}
+            if len(by_number) < len(self._numbers):
+                raise self._refusal("two classes have one id", "columns")
+            classes = [by_number.get(n, str(n)) for n in range(max(by_number) + 1)]
+            named, labels = True, self._numbers
+        else:
+            classes, named, labels = self._by_name(names, known)
+        return classes, named, [labels.get(name, -1) for name in self.met]
+
+    @staticmethod
+    def _are_labels(numbers: dict[str, int]) -> bool:
+        return all(0 <= number < MAX_CLASSES for number in numbers.values())
+
+    def _by_number(
+        self, numbers: dict[str, int], known: set[str]
+    ) -> tuple[list[str], bool, dict[str, int]]:
+        values = set(numbers.values())
+        if values == {-1, 0, 1} and not known:
+            raise self._refusal("-1 could be a class beside 0 and 1, or mean that there is none")
+        signed = values == {-1, 1} and not self.listed and len(self._given) in (0, 2)
+        if not (signed or "-1" in known or min(values) < -1):  # Then -1 means no class.
+            numbers, values = {n: v for n, v in numbers.items() if v != -1}, values - {-1}
+        places = {whole(name): label for label, name in enumerate(self.listed)}
+        if self.listed and values <= places.keys():  # The names are themselves numbers.
+            return self.listed, True, {name: places[value] for name, value in numbers.items()}
+        if not self._are_labels(numbers):
+            ranks = {value: label for label, value in enumerate(sorted(values))}
+            return list(map(str, ranks)), False, {name: ranks[v] for name, v in numbers.items()}
+        if (count := max(values, default=-1) + 1) > len(self.listed) > 0:
+            raise DataError(
+                f"{self._path} has the class {count - 1}, and names only for 0 to "
+                f"{len(self.listed) - 1}. If the numbers start at 1, add a first name for 0."
+            )
+        return self.listed or list(map(str, range(count))), bool(self.listed), numbers
+
+    def _by_name(self, names: list[str], known: set[str]) -> tuple[list[str], bool, dict[str, int]]:
+        """A name that `classes=` has in another spelling becomes that class."""
+        given = {_as_typed(name): name for name in self._given}
+        spelt = {n: n if n in known else given.get(_as_typed(n), n) for n in names}
+        classes = ordered(set(spelt.values()), self.listed) if names else self.listed
+        places = {composed(name): label for label, name in enumerate(classes)}
+        first: dict[str, str] = {}
+        for name in classes:
+            twin, words = first.setdefault(_as_typed(name), name), re.split(r"[\s,;|]+", name)
+            if composed(name) in known:
+                continue
+            if twin != name and len(name) > 1:
+                raise self._refusal(f"{brief(twin)} and {brief(name)} could be one class, or two")
+            if self.are_cells and _NOT_A_NAME.fullmatch(name):
+                raise self._refusal(
+                    f"{brief(name)} seems to be a measurement or a list, not a class"
+                )
+            if self.are_cells and len(words) > 1 and all(word in places for word in words):
+                raise self._refusal(f"{brief(name)} is several classes, and an image has one")
+        return classes, True, {name: places[spelt[name]] for name in names}
+
+    def _refusal(self, doubt: str, keyword: str = "classes") -> DataError:
+        return DataError(
+            f"In {self._path}, {doubt}. Correct that, or say what is meant with {keyword}=."
+        )
+
+
+def _as_typed(name: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".\0").split())
