@@ -226,17 +226,19 @@ def test_bombs_are_refused_under_caps_on_memory_and_time(tmp_path):
         "line 2: it is nested too deeply": write(
             tmp_path / "a.jsonl", '{"file": "a.jpg", "label": 1}\n' + "[" * 10**5
         ),
-        "a.json is nested too deeply": write(
+        "a.json: it is nested too deeply": write(
             image(tmp_path / "9/a.jpg").with_suffix(".json"), '{"shapes": [{"a": ' + "[" * 10**6
         ).parent,
         "entities": voc(tmp_path / "0", f'<!DOCTYPE a [<!ENTITY e0 "x">{entities}]><a>&e10;</a>'),
-        "XML: it is nested too deeply": voc(tmp_path / "1", "<annotation>" + "<a>" * 10**6),
-        "json is nested too deeply": coco(tmp_path / "2", b'{"images": ' + b"[" * 10**6),
-        "yaml is nested too deeply": write(yolo(tmp_path / "3") / "data.yaml", "- " * 10**5),
-        "a value is wrong": write(tmp_path / "4/data.yaml", f"a0: &a0 x\n{aliases}names: *a10"),
+        "a.xml: it is nested too deeply": voc(tmp_path / "1", "<annotation>" + "<a>" * 10**6),
+        "2/a.json: it is nested": coco(tmp_path / "2", b'{"images": ' + b"[" * 10**6),
+        "yaml: it is nested too deeply": write(yolo(tmp_path / "3") / "data.yaml", "- " * 10**5),
+        "Expected `str`": write(tmp_path / "4/data.yaml", f"a0: &a0 x\n{aliases}names: *a10"),
         "whole number": yolo(tmp_path / "5", "4000000000 0.5 0.5 0.2 0.2"),
         "number of pixels": voc(tmp_path / "6", sheet(size=(10**12, 10**12))),
-        "recursion": shard(tmp_path / "7.tar", {"a.jpg": "x", "a.json": "[" * 10**6}),
+        "tar/a.json: it is nested": shard(
+            tmp_path / "7.tar", {"a.jpg": "x", "a.json": "[" * 10**6}
+        ),
         "the limit is 134,217,728": write(tmp_path / "8/a.png", png).parent,
     }
     code = """

@@ -42,11 +42,11 @@ class Sun(ImageKind):
 """
 
 SOURCE = """
-from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.index.builder import Row
 
 def find(search):
-    return Plan(search.folder.path, (search.file,)) if search.file == "a.arrows" else None
+    return DataPlan(search.folder.path, (search.file,)) if search.file == "a.arrows" else None
 
 def read(plan, builder):
     builder.root, builder.has_boxes, builder.more = plan.top, True, {"tips", "sun"}

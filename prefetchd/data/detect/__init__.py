@@ -14,7 +14,7 @@ from prefetchd.data.detect.leftovers import unexplained
 from prefetchd.data.detect.splits import NoSuchSplit, is_split_name
 from prefetchd.data.detect.tree import Folder, Search, folded, stem
 from prefetchd.data.file_names import on_disk
-from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.formats.text import is_image, local_path
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
@@ -49,7 +49,7 @@ class Detection:
         self._attempts = _attempts(self._search)
         self.plan = self._first_fit()
 
-    def _first_fit(self) -> Plan:
+    def _first_fit(self) -> DataPlan:
         no_split, cause = None, ""
         for name, search in self._attempts:
             try:
@@ -186,7 +186,7 @@ def _attempts(search: Search) -> Iterator[tuple[str, Search]]:
     yield from [("folders", bare[0]), *loose] if classed else [*loose, ("folders", bare[0])]
 
 
-def _agrees(plan: Plan, root: Folder) -> bool:
+def _agrees(plan: DataPlan, root: Folder) -> bool:
     """Tell whether a table's first rows give the images the classes that their folders do."""
     (rows, columns), names = plan.files[0], {folder.name for folder in root.folders}
     by_stem = {folded(stem(image)): f.name for f in root.folders[:64] for image in f.images}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from prefetchd.data.detect.splits import choose_split, is_split_name, split_in
 from prefetchd.data.detect.tree import Folder, folded, is_litter, stem, with_heads
 from prefetchd.data.file_names import on_disk
-from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.formats.text import is_image, local_path
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.classes import whole
@@ -25,7 +25,7 @@ Change = Callable[[str], str]
 _UPLOADED = re.compile(r"^(.*/)?[0-9a-f]{4,8}-")  # Label Studio puts a hash before each name.
 
 
-class Fit(NamedTuple):
+class Match(NamedTuple):
     """How many of some listed images lie in a folder, once their paths are changed."""
 
     hits: int
@@ -49,10 +49,10 @@ class ImageSearch:
         # By folder: its stamp, and its files, each with the name that has taken it.
         self.listings: dict[DataPath, tuple[bytes, dict[str, str | None]]] = {}
 
-    def best(self, names: Sequence[str]) -> Fit:
+    def best(self, names: Sequence[str]) -> Match:
         """Try the usual folders, and then all below the top. The least change wins a tie."""
         names = names[:2] if self.unlisted_server else names[:: len(names) // 256 + 1]
-        best = Fit(0, self.top)
+        best = Match(0, self.top)
         for _, fit in self._fits(self._usual, names):
             if (best := fit if fit.hits > best.hits else best).hits == len(names):
                 break
@@ -81,7 +81,7 @@ class ImageSearch:
 
     def _fits(
         self, folders: Callable[[], list[DataPath]], names: Sequence[str]
-    ) -> Iterator[tuple[tuple[int, int], Fit]]:
+    ) -> Iterator[tuple[tuple[int, int], Match]]:
         """Yield each change in each folder that it may lead to, with the two's ranks."""
         for order, change in enumerate(_changes(names)):
             cuts = [name[: len(name) - len(change(name))].split("/")[-3:-1] for name in names]
@@ -103,7 +103,7 @@ class ImageSearch:
         found = split_in(way)
         return 1 if not found else 0 if found == (split or "train") else 3 if split else 2
 
-    def _spread(self, folders: list[Folder], names: Sequence[str]) -> Fit | None:
+    def _spread(self, folders: list[Folder], names: Sequence[str]) -> Match | None:
         """Bare names may lie in several folders, if each is there only once."""
         places: dict[str, list[str]] = defaultdict(list)
         for folder in () if any("/" in name for name in names) else folders:
@@ -119,13 +119,13 @@ class ImageSearch:
 
         return self._fit(self.top, change, names) if places else None
 
-    def _fit(self, folder: DataPath, change: Change, names: Sequence[str]) -> Fit:
+    def _fit(self, folder: DataPath, change: Change, names: Sequence[str]) -> Match:
         if self.unlisted_server:
-            return Fit(
+            return Match(
                 sum((folder / change(name)).probe() == "file" for name in names), folder, change
             )
         missed = [name for name, file in self.inexact(folder, change, names).items() if not file]
-        return Fit(len(names) - sum(map(set(missed).__contains__, names)), folder, change)
+        return Match(len(names) - sum(map(set(missed).__contains__, names)), folder, change)
 
     def inexact(
         self, top: DataPath, change: Change, names: Iterable[str], taking: bool = False
@@ -177,7 +177,7 @@ class ImageSearch:
 class Finder:
     """The guide of one reader. `lister` is the file that lists the images."""
 
-    def __init__(self, plan: Plan, builder: Builder, lister: DataPath) -> None:
+    def __init__(self, plan: DataPlan, builder: Builder, lister: DataPath) -> None:
         self._plan, self._builder, self._lister = plan, builder, lister
         self._split, self._way = "", ""
         self._spare: list[str] = []
@@ -199,7 +199,7 @@ class Finder:
             ImageSearch(lister, images, self._split),
             list(itertools.islice(paths, 4096)),
         )
-        hits, folder, self._change = search.best(first) if first else Fit(0, search.top)
+        hits, folder, self._change = search.best(first) if first else Match(0, search.top)
         # Checkpoints know an image by its path from the root, which must not move.
         apart = images or (self._plan.format == "coco" and folder not in search._usual())
         builder.root = search.top if apart and self._plan.format != "cvat" else folder

@@ -5,7 +5,7 @@ import re
 from prefetchd.data.detect.splits import choose_split, is_split_name, mentions, split_in
 from prefetchd.data.detect.tree import Folder, Search, folded, images_below, list_names, names_file
 from prefetchd.data.file_names import as_text, composed
-from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.classes import ordered
 from prefetchd.data.index.findings import Kind
@@ -45,7 +45,7 @@ def _plain_classes(split: Folder) -> list[Folder]:
     )
 
 
-def find(search: Search) -> Plan | None:
+def find(search: Search) -> DataPlan | None:
     origin, top = search.origin, search.folder
     if search.file or search.images:
         return None
@@ -74,7 +74,7 @@ def find(search: Search) -> Plan | None:
     ):
         note = Kind.UNLABELLED_SPLIT, root.path, "it has no class folders"
         return (
-            Plan(top.path, (root.path,), format="images", notes=(note,) * beside_classes)
+            DataPlan(top.path, (root.path,), format="images", notes=(note,) * beside_classes)
             if root.holds_images()
             else None
         )
@@ -94,7 +94,7 @@ def find(search: Search) -> Plan | None:
         for f in others
         if f.holds_images()
     ]
-    return Plan(
+    return DataPlan(
         top.path, (root.path,), tuple(siblings), names=names_file(root, top), notes=tuple(notes)
     )
 
@@ -126,7 +126,7 @@ def _unwrapped(split: Folder) -> Folder:
     )
 
 
-def read(plan: Plan, builder: Builder) -> None:
+def read(plan: DataPlan, builder: Builder) -> None:
     builder.root = root = plan.files[0]
     list_names(plan.names, builder, optional=True)
     names: dict[str, str] = {}
@@ -156,18 +156,18 @@ def read(plan: Plan, builder: Builder) -> None:
             builder.note(Kind.EMPTY_CLASS, folder.name, "remove it if it is no class")
 
 
-def find_plain(search: Search) -> Plan | None:
-    """Take every image below a folder, when `format="images"` says that subfolders are no classes."""
+def find_plain(search: Search) -> DataPlan | None:
+    """Take all images below a folder, as `format="images"` says that subfolders are no classes."""
     top, origin = search.folder, search.origin
     if search.file or search.images or not search.insists:
         return None
     root = (
         choose_split(origin, {f.name: f for f in top.folders} or {"": top}) if origin.split else top
     )
-    return Plan(top.path, (root.path,))
+    return DataPlan(top.path, (root.path,))
 
 
-def read_plain(plan: Plan, builder: Builder) -> None:
+def read_plain(plan: DataPlan, builder: Builder) -> None:
     builder.root = plan.files[0]
     builder.report(f"Indexing {builder.root.name}", 0)
     for name in images_below(builder.root, builder):

@@ -8,7 +8,7 @@ from prefetchd.data.detect.splits import choose_split
 from prefetchd.data.detect.tree import Folder, Search, folded, images_below, names_file, stem
 from prefetchd.data.file_names import on_disk
 from prefetchd.data.formats import map_classes
-from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.storage import host_of
@@ -33,7 +33,7 @@ _IMAGE_WORD = re.compile(r"[-_.](leftimg8bit|image|img|sat|rgb)$")
 _NOT_CLASSES = re.compile(r"_gt(fine|coarse)_(color|instance\w*)$")
 
 
-def find(search: Search) -> Plan | None:
+def find(search: Search) -> DataPlan | None:
     origin, top, asked = (
         search.origin,
         search.folder,
@@ -90,12 +90,12 @@ def find(search: Search) -> Plan | None:
     ]
     voc = re.fullmatch(r"VOC20\d\d", top.name) and top.child("SegmentationClass")
     pair, names = pairs.Pair(images.path, maps.path), tuple(tables[:1]) or names_file(*near)
-    return Plan(
+    return DataPlan(
         top.path, (pair,), names=names, classes=map_classes.VOC * bool(voc), image_set=image_set
     )
 
 
-def read(plan: Plan, builder: Builder) -> None:
+def read(plan: DataPlan, builder: Builder) -> None:
     """Neither images nor maps are opened."""
     builder.report(f"Indexing {plan.top.name}", 0)
     top, labels = plan.files[0]

@@ -9,15 +9,15 @@ from prefetchd.data.detect import folders, label_maps, listed, shards, yolo
 from prefetchd.data.detect.per_image import PerImage
 from prefetchd.data.detect.tree import Search
 from prefetchd.data.formats import coco, cvat, dota, kitti, labelme, voc
-from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.index.builder import Builder
 
 
 class Layout(NamedTuple):
     """One format. A near miss has files that end in a `sign`, and lacks what the format `needs`."""
 
-    find: Callable[[Search], Plan | None]
-    read: Callable[[Plan, Builder], None]
+    find: Callable[[Search], DataPlan | None]
+    read: Callable[[DataPlan, Builder], None]
     signs: tuple[str, ...] = ()
     needs: str = ""
     loose: bool = False  # Such files also lie beside other layouts, which come first.

@@ -21,7 +21,7 @@ from prefetchd.data.detect.tree import (
     with_heads,
 )
 from prefetchd.data.formats import table, text
-from prefetchd.data.formats.plan import Guide, Plan
+from prefetchd.data.formats.plan import DataPlan, Guide
 from prefetchd.data.formats.table import TableReader
 from prefetchd.data.formats.table_columns import IMAGES, columns_of, plain
 from prefetchd.data.formats.table_rows import (
@@ -45,7 +45,7 @@ _MOST_TITLES, _MOST_TABLES = 20, 32
 _BOX = ("box1", "box2", "box3", "box4")
 
 
-def find(suffix: str, recognises: Callable[[str, str], bool], search: Search) -> Plan | None:
+def find(suffix: str, recognises: Callable[[str, str], bool], search: Search) -> DataPlan | None:
     if search.file:
         head = (
             ""
@@ -79,7 +79,9 @@ def find(suffix: str, recognises: Callable[[str, str], bool], search: Search) ->
     )
 
 
-def read(reader: Callable[[Plan, Builder, Guide], None], plan: Plan, builder: Builder) -> None:
+def read(
+    reader: Callable[[DataPlan, Builder, Guide], None], plan: DataPlan, builder: Builder
+) -> None:
     reader(plan, builder, Finder(plan, builder, plan.files[0]))
 
 
@@ -97,7 +99,9 @@ def _near(search: Search, *suffixes: str) -> list[File]:
     return [(folder, name) for folder, names in found if len(names) <= 256 for name in names]
 
 
-def _choose(search: Search, found: Mapping[DataPath, object], splits_inside: bool = False) -> Plan:
+def _choose(
+    search: Search, found: Mapping[DataPath, object], splits_inside: bool = False
+) -> DataPlan:
     """Pick the file of the split that is wanted. One that is named for none may hold several."""
     origin, top = search.origin, search.folder.parent if search.file else search.folder
     splits = {stem(file.seen_from(top.path)): file for file in found}
@@ -110,10 +114,10 @@ def _choose(search: Search, found: Mapping[DataPath, object], splits_inside: boo
     )
     file = choose_split(origin, splits) if whole else file
     others = [found[other] for other in found if other != file and origin.classes is None]
-    return Plan(search.folder.path, (found[file],), tuple(others), whole_split=whole)
+    return DataPlan(search.folder.path, (found[file],), tuple(others), whole_split=whole)
 
 
-def find_table(search: Search) -> Plan | None:
+def find_table(search: Search) -> DataPlan | None:
     origin, found, roots = search.origin, dict[DataPath, TableReader](), dict[DataPath, DataPath]()
     files = [(search.folder, search.file)] if search.file else _near(search, *_TABLES)
     files = [
@@ -180,7 +184,7 @@ def find_table(search: Search) -> Plan | None:
     )
 
 
-def read_table(plan: Plan, builder: Builder) -> None:
+def read_table(plan: DataPlan, builder: Builder) -> None:
     builder.names.listed = list(plan.classes)
     list_names(plan.names, builder)
     table.read(plan, builder, Finder(plan, builder, plan.files[0].table.name))

@@ -23,7 +23,7 @@ from prefetchd.data.detect.tree import (
     with_heads,
 )
 from prefetchd.data.formats import text
-from prefetchd.data.formats.plan import ImageAnnotation, Parse, Plan
+from prefetchd.data.formats.plan import DataPlan, ImageAnnotation, Parse
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.storage.path import DataPath
@@ -58,7 +58,7 @@ class PerImage(NamedTuple):
     parse: Parse
     limit: int = 2**24
 
-    def find(self, search: Search) -> Plan | None:
+    def find(self, search: Search) -> DataPlan | None:
         def holds(images: Folder, labels: Folder) -> bool:
             """Files beside images in subfolders do not count unasked: those may be classes."""
             files = some_files(labels, self.suffix, search.insists or labels is not images)
@@ -80,7 +80,7 @@ class PerImage(NamedTuple):
         if origin.split not in (None, name) and not more and (not name or top.child("ImageSets")):
             lists = pairs.split_lists(top, chosen[1], "Main", origin.split or "")
         images, labels = chosen = chosen if lists else choose_split(origin, found)
-        return Plan(
+        return DataPlan(
             top.path,
             (Pair(images.path, labels.path),),
             tuple(
@@ -90,7 +90,7 @@ class PerImage(NamedTuple):
             image_set=choose_split(origin, lists) if lists else None,
         )
 
-    def read(self, plan: Plan, builder: Builder) -> None:
+    def read(self, plan: DataPlan, builder: Builder) -> None:
         builder.root, labels = plan.files[0]
         list_names(plan.names, builder, optional=True)
         files = {stem(name): name for name in files_below(labels, self.suffix, builder)}

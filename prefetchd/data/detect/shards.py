@@ -13,7 +13,7 @@ from prefetchd.data.detect.label_maps import looks_like_map
 from prefetchd.data.detect.splits import choose_split, is_split_name, split_in
 from prefetchd.data.detect.tree import Folder, Search, is_litter, list_names, names_file, stem
 from prefetchd.data.formats import tar, text, webdataset
-from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.formats.webdataset import Sample
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
@@ -33,7 +33,7 @@ def is_pattern(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES) and bool(re.search(r"\{.*(,|\.\.).*\}|\*", path))
 
 
-def find(search: Search) -> Plan | None:
+def find(search: Search) -> DataPlan | None:
     origin, top = search.origin, search.folder
     if not search.file:
         folders = [top, *(folder for folder in top.folders if split_in(folder.name))]
@@ -59,7 +59,7 @@ def find(search: Search) -> Plan | None:
     chosen = splits.get("") or choose_split(origin, splits)
     names = names_file(Folder(chosen[0].parent), top)
     others = () if names or origin.classes else tuple(sorted(set(files) - set(chosen)))
-    return Plan(top.path, tuple(chosen), others, names=names, whole_split="" not in splits)
+    return DataPlan(top.path, tuple(chosen), others, names=names, whole_split="" not in splits)
 
 
 def _expand(pattern: DataPath) -> list[DataPath]:
@@ -87,7 +87,7 @@ def _expand(pattern: DataPath) -> list[DataPath]:
     return list(dict.fromkeys(files))
 
 
-def read(plan: Plan, builder: Builder) -> None:
+def read(plan: DataPlan, builder: Builder) -> None:
     builder.root, builder.names.are_cells = plan.top, True
     list_names(plan.names, builder)
     ours = _Contents(plan.files, f"Indexing {plan.top.name}", builder, noting=True)

@@ -23,7 +23,7 @@ from prefetchd.data.detect.tree import (
     with_heads,
 )
 from prefetchd.data.formats import text, yolo, yolo_config
-from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.storage.path import DataPath, ahead, common_folder
@@ -38,7 +38,7 @@ Split = tuple[Pair | DataPath, ...]
 """Folders, single images, and text files that list images."""
 
 
-def find(search: Search) -> Plan | None:
+def find(search: Search) -> DataPlan | None:
     origin, top, file = search.origin, search.folder, search.file or ""
     is_list, is_config = file.lower().endswith(".txt"), file.lower().endswith(yolo_config.SUFFIXES)
     if file and not (
@@ -91,7 +91,7 @@ def find(search: Search) -> Plan | None:
             *(f for labels in near for f in itertools.islice(_upwards(labels), 2)), *above
         )
     first = chosen[0].images if isinstance(chosen[0], Pair) else chosen[0]
-    return Plan(
+    return DataPlan(
         search.images.path
         if search.images and first is chosen[0]
         else config.parent
@@ -203,7 +203,7 @@ def _locate(place: str, config: yolo_config.YoloConfig, file: DataPath) -> DataP
     return next((option.normalised() for option in options if option.probe()), None)
 
 
-def read(plan: Plan, builder: Builder) -> None:
+def read(plan: DataPlan, builder: Builder) -> None:
     root = common_folder(
         [plan.top, *(place.images for place in plan.files if isinstance(place, Pair))]
     )
@@ -243,7 +243,7 @@ def read(plan: Plan, builder: Builder) -> None:
         builder.note(Kind.UNLABELLED_SPLIT, images[0][0], "no image has a label file")
     elif images and not takers and not builder.origin.format:
         raise DataError(
-            f"No image of {plan.top}, such as {images[0][0]}, has a label file in labels/ or beside "
+            f"No image of {plan.top}, such as {images[0][0]}, has a label file in labels/ or by "
             'it. If all are background, pass format="yolo". For no labels, format="images".'
         )
     for stray in lost:
@@ -262,7 +262,7 @@ def read(plan: Plan, builder: Builder) -> None:
 
 
 def _labelled(
-    plan: Plan,
+    plan: DataPlan,
     places: Sequence[Pair | DataPath],
     root: DataPath,
     builder: Builder,
@@ -307,7 +307,7 @@ def _labelled(
 
 
 def _listed(
-    plan: Plan, listing: DataPath, root: DataPath, builder: Builder, quietly: bool
+    plan: DataPlan, listing: DataPath, root: DataPath, builder: Builder, quietly: bool
 ) -> list[DataPath]:
     if text.is_image(listing.name):
         return [listing]

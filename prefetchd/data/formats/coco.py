@@ -11,7 +11,7 @@ from prefetchd.data.file_names import composed
 from prefetchd.data.formats import shapes, text
 from prefetchd.data.formats.coco_objects import Annotation, AnnotationChunk, Id, id_key, written_id
 from prefetchd.data.formats.large_json import LargeJson
-from prefetchd.data.formats.plan import Guide, Plan
+from prefetchd.data.formats.plan import DataPlan, Guide
 from prefetchd.data.index.box_signs import BoxSigns
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.cleaning import LEFT_OUT
@@ -70,7 +70,7 @@ def recognises(name: str, head: str) -> bool:
     return (any(key in head for key in _KEYS) or bool(unended and cut)) and head.lstrip()[:1] != "["
 
 
-def read(plan: Plan, builder: Builder, guide: Guide) -> None:
+def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
     file, title = plan.files[0], f"Indexing {plan.files[0].name}"
     builder.report(title, 0)
     builder.watch(file)

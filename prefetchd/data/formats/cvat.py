@@ -12,7 +12,7 @@ import numpy as np
 from prefetchd.data import outlines
 from prefetchd.data.formats import cvat_xml, shapes, text
 from prefetchd.data.formats.cvat_xml import CvatFile, Shape
-from prefetchd.data.formats.plan import Guide, Plan
+from prefetchd.data.formats.plan import DataPlan, Guide
 from prefetchd.data.index.builder import Builder, Row
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import replay
@@ -33,7 +33,7 @@ def recognises(name: str, head: str) -> bool:
     return bool(_OPENING.search(head[:4096]))
 
 
-def read(plan: Plan, builder: Builder, guide: Guide) -> None:
+def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
     file, title, parsed = plan.files[0], f"Indexing {plan.files[0].name}", []
     for path in (file, *plan.others):
         builder.watch(path)
@@ -95,7 +95,7 @@ def _add_frames(annotated: list[int], found: CvatFile, builder: Builder) -> dict
         match = text.is_image(name) and _FRAME.fullmatch(name)
         if match and (other := files.setdefault(int(match[1]), name)) != name:
             raise DataError(f"In {root}, {other!r} and {name!r} are the same frame. Remove one.")
-    if min(files, default=0) == 1 and found.starts_at_zero:
+    if min(files, default=0) == 1 and found.starts_at_zero and annotated[-1] + 1 in files:
         raise DataError(
             f"CVAT counts frames from 0, and {root} its images from 1, so shapes may be a frame "
             "off. Name each image by its frame, or state a <start_frame>."

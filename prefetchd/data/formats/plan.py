@@ -10,7 +10,7 @@ from prefetchd.data.storage.path import DataPath
 
 
 @dataclass(frozen=True)
-class Plan:
+class DataPlan:
     """How one split of a dataset is read. Its repr names its index.
 
     The layout that made it says what its `files` are: annotation files, shards or folders.

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from prefetchd.data.file_names import composed
 from prefetchd.data.formats import text
-from prefetchd.data.formats.plan import Guide, Plan
+from prefetchd.data.formats.plan import DataPlan, Guide
 from prefetchd.data.formats.table_columns import Columns
-from prefetchd.data.formats.table_rows import Table
+from prefetchd.data.formats.table_rows import RowSource
 from prefetchd.data.index.box_signs import BoxSigns
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.classes import MAX_CLASSES, whole
@@ -31,7 +31,7 @@ _BETWEEN = re.compile(r"[\s,;]+")
 class _Chunk(NamedTuple):
     """Some rows of a table, as the cells of each role."""
 
-    table: Table
+    table: RowSource
     numbers: Sequence[int]
     cells: dict[str, Sequence[str]]
 
@@ -77,7 +77,7 @@ class _Chunk(NamedTuple):
 class TableReader(NamedTuple):
     """Reads one table, whatever its rows come from."""
 
-    table: Table
+    table: RowSource
     columns: Columns
 
     def chunks(self, builder: Builder, doing: str) -> Iterator[_Chunk]:
@@ -180,7 +180,7 @@ class TableReader(NamedTuple):
             )
 
 
-def read(plan: Plan, builder: Builder, guide: Guide) -> None:
+def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
     """Read the `TableReader` that is the plan's file. Images keep the order of their first rows."""
     reader: TableReader = plan.files[0]
     (table, columns), builder.names.are_cells = reader, True

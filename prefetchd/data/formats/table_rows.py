@@ -23,7 +23,7 @@ Rows = Iterator[tuple[int, Sequence[str]]]
 """Each row's number, such as its line, and a cell of text for each column."""
 
 
-class Table:
+class RowSource:
     """Rows from any source, which can be read several times. A subclass gives `rows`."""
 
     name: object
@@ -52,7 +52,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class TextTable(Table):
+class TextTable(RowSource):
     """A file whose `syntax` is a separator, "json" or "list". Its rows start at line `first`."""
 
     name: DataPath
@@ -109,7 +109,7 @@ class TextTable(Table):
                 yield from ((number, row) for row in _of_list(line, len(self.header)))
 
 
-class RecordTable(Table):
+class RecordTable(RowSource):
     """Records such as {"image": "a.jpg", "objects": [...]}, each with its number."""
 
     def __init__(

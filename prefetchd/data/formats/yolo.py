@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from prefetchd.data.formats import shapes, text, yolo_config
-from prefetchd.data.formats.plan import Plan
+from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.index.builder import Builder, Row
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.storage.path import DataPath
@@ -31,7 +31,7 @@ def recognises(name: str, head: str) -> bool:
 
 
 def read(
-    plan: Plan,
+    plan: DataPlan,
     builder: Builder,
     images: Sequence[tuple[str, str | None]],
     of_other_splits: Callable[[], Sequence[str]],

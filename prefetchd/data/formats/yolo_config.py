@@ -38,7 +38,7 @@ class YoloConfig(Struct):
     flip_idx: list[int] | None = None
 
 
-class _Loader(yaml.BaseLoader):
+class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text, so that classes named `no` or `010` keep their names."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -52,7 +52,8 @@ def read_config(file: DataPath) -> YoloConfig:
     with text.Blame(file):
         try:
             given = (
-                yaml.load(text.decode(text.read_bytes(file, 2**20)).expandtabs(4), _Loader) or {}
+                yaml.load(text.decode(text.read_bytes(file, 2**20)).expandtabs(4), _TextLoader)
+                or {}
             )
         except yaml.MarkedYAMLError as error:
             place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
