@@ -39,8 +39,10 @@ class _Tree(TreeBuilder):
 
 
 def recognises(name: str, head: str) -> bool:
-    """An empty file is taken, so that it is refused."""
-    return ("<annotation" in head.lower() or not head.strip()) and not cvat.recognises(name, head)
+    """An empty file, or one with entities, is taken so that it is refused."""
+    return bool(re.search(r"(?i)<annotation|<!entity|\A\s*\Z", head)) and not cvat.recognises(
+        name, head
+    )
 
 
 def parse(file: str, data: bytes, label_of: LabelOf) -> ImageAnnotation:
