@@ -1,15 +1,23 @@
 """Iterates a well-known pipeline under torch's DataLoader. Nothing here knows of prefetchd.
 
-For each epoch it prints a line of JSON: the seconds, the CPU seconds of this process's whole
-session, and a digest of the batches.
+For each epoch it prints a line of JSON with the seconds, the CPU seconds and the batches' digest.
 """
 
+import contextlib
+import json
+import os
 import random
+import sys
+import time
 from pathlib import Path
 
+import numpy as np
+import psutil
 import torch
+import xxhash
 from PIL import Image, ImageFilter, ImageOps
-from torch.utils.data import Dataset
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -48,6 +56,13 @@ def imagenet(top):
 
 def imagenet_v2(top):
     steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToImage()]
+    steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
+    return Images(top, v2.Compose(steps)), None
+
+
+def imagenet_v2_tensors(top):
+    """The order that torchvision's guide advises, in which torch itself crops and resizes."""
+    steps = [v2.ToImage(), v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]
     steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
     return Images(top, v2.Compose(steps)), None
 
@@ -98,7 +113,7 @@ def rtdetr(top):
 
 
 def detr(top):
-    """Its samples go as a list, as in RT-DETR's and Detectron2's ports, which pad on the GPU."""
+    """Its samples go as a list, as they do in Detectron2, which pads them on the GPU."""
     scales = v2.RandomShortestSize(list(range(480, 801, 32)), max_size=1333)
     cropped = [
         v2.RandomShortestSize([400, 500, 600]),
@@ -118,6 +133,7 @@ def detr(top):
 def ultralytics(top):
     from benchmarks import peers
 
+    peers.load("ultralytics")
     dataset = peers.ultralytics_dataset(top, 16)
     return dataset, dataset.collate_fn
 
@@ -128,15 +144,42 @@ def yolox(top):
     return peers.yolox_loader(top, 16, workers=0).dataset, None
 
 
-PIPELINES = {
-    "imagenet": (imagenet, 32),
-    "imagenet-v2": (imagenet_v2, 32),
-    "timm": (timm, 32),
-    "contrastive": (contrastive, 32),
-    "contrastive-torchvision-blur": (contrastive_torchvision_blur, 32),
-    "rtdetr": (rtdetr, 4),
-    "detr": (detr, 2),
-    "ultralytics": (ultralytics, 16),
-    "yolox": (yolox, 8),
-}
-"""Each has a function that gives its Dataset and collate function, and a batch size."""
+def cpu_seconds(top):
+    """Add up the process `top` and all below it, the dead included."""
+    total = 0
+    for process in [top, *top.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def add_to_digest(digest, batch):
+    for leaf in tree_leaves(batch):
+        if isinstance(leaf, torch.Tensor):
+            digest.update(repr((type(leaf), leaf.dtype, leaf.shape)))
+            digest.update(leaf.as_subclass(torch.Tensor).contiguous().numpy())
+
+
+def main(pipeline, top, batch_size, workers, epochs):
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(0)
+    with contextlib.redirect_stdout(sys.stderr):
+        dataset, collate = globals()[pipeline](Path(top))
+    # YOLOX's dataset takes the indices of its own sampler, which say whether to make a mosaic.
+    order = [(True, index) for index in range(len(dataset))] if pipeline == "yolox" else None
+    options = {"num_workers": int(workers), "collate_fn": collate}
+    loader = DataLoader(dataset, int(batch_size), not order, order, **options)
+    tree = psutil.Process(os.getsid(0))  # This process, or `prefetchd run` with its daemon.
+    for _ in range(int(epochs)):
+        digest, hashing = xxhash.xxh3_64(), 0
+        began, cpu = time.perf_counter(), cpu_seconds(tree)
+        for batch in loader:
+            hashing -= time.thread_time()
+            add_to_digest(digest, batch)
+            hashing += time.thread_time()
+        seconds, cpu = time.perf_counter() - began, cpu_seconds(tree) - cpu - hashing
+        print(json.dumps({"seconds": seconds, "cpu": cpu, "digest": digest.hexdigest()}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
