@@ -77,11 +77,15 @@ class Jpeg(NamedTuple):
     bgr: bool
     board: Switchboard
 
-    def decode(self, box: tuple[int, int, int, int] | None = None) -> NDArray[np.uint8] | None:
-        """Return the box's pixels, or all. None leaves them to the library."""
+    def decode(
+        self, box: tuple[int, int, int, int] | None = None, out: NDArray[np.uint8] | None = None
+    ) -> NDArray[np.uint8] | None:
+        """Return the pixels of the box, or all, in `out` if given. None leaves them to others."""
         left, top, right, bottom = box or (0, 0, self.scan.width, self.scan.height)
         start = time.thread_time_ns()
-        pixels = self.scan.decode(self.points, self.bgr, range(top, bottom), range(left, right))
+        pixels = self.scan.decode(
+            self.points, self.bgr, range(top, bottom), range(left, right), out
+        )
         self.board.counts["images|nanoseconds"] += time.thread_time_ns() - start
         return pixels
 
@@ -125,7 +129,7 @@ class Decodes:
             )
             return self._leave(request, key, reason if self._seeker else "")
         scan, seen = jpeg.scan, self._jpegs_seen
-        kind = request.name, scan.mcu_width, scan.mcu_height
+        kind = request.name, scan.components, scan.mcu_width, scan.mcu_height
         seen[kind] += 1
         if is_due(seen[kind]):
             return self._leave(request, key, "", jpeg, was_used=seen[kind] > 1)
@@ -174,7 +178,3 @@ class Decodes:
         if zeros > self._rarest[bucket]:
             self._rarest[bucket] = zeros
             self._board.counts[f"distinct|{bucket}|{zeros}"] = 1
-
-
-def is_colour_jpeg(scan: Scan) -> bool:
-    return scan.mcu_width > 8

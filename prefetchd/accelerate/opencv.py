@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.accelerate.calls import PASS, Call, Left
-from prefetchd.accelerate.decodes import Decodes, FileBytes, Request, is_colour_jpeg, read_all
+from prefetchd.accelerate.decodes import Decodes, FileBytes, Request, read_all
 from prefetchd.images.seek.scan import Scan
 
 _ORDERS = {cv2.IMREAD_COLOR: "BGR", getattr(cv2, "IMREAD_COLOR_RGB", None): "RGB"}
@@ -82,7 +82,7 @@ class _Decoder:
             if not self._build[1]:
                 return None
             if flags == cv2.IMREAD_UNCHANGED:
-                return "BGR" if is_colour_jpeg(scan) else None
+                return "BGR" if scan.components == 3 else None
             if flags & cv2.IMREAD_IGNORE_ORIENTATION or not _may_be_turned(scan.data):
                 return _ORDERS.get(flags & ~cv2.IMREAD_IGNORE_ORIENTATION)
             return None

@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image
 
 from prefetchd.accelerate import pillow_memory as memory
+from prefetchd.accelerate.arrays import noise
 from prefetchd.accelerate.calls import PASS, Call, Left, are_numbers
 from prefetchd.accelerate.pillow_memory import CORE_TYPE, Core, core, noisy_image, rows
 from prefetchd.kernels.library import call
@@ -75,7 +76,7 @@ def calls() -> Iterator[Call]:
         "fromarray",
         fromarray,
         lambda result, _: memory.image_contents(result),
-        lambda: [(memory.noise(41, 67, 3)[::step, :, ::step],) for step in (1, -1)],
+        lambda: [(noise(41, 67, 3)[::step, :, ::step],) for step in (1, -1)],
     )
 
 

@@ -106,8 +106,9 @@ class _Encoded(Deferred):
         return self._decode(box)
 
     def _decode(self, box: Box) -> Core:
-        if (pixels := self._jpeg.decode(box)) is not None:
-            return memory.from_array("RGB", pixels)
+        part, pixels = memory.new_rgb(box[2] - box[0], box[3] - box[1])
+        if self._jpeg.decode(box, pixels) is not None:
+            return part
         whole, decoder = core.new("RGB", self.size), core.jpeg_decoder("RGB", "RGB", "")
         decoder.setimage(whole, (0, 0, *self.size))
         if decoder.decode(self._jpeg.scan.data)[1] < 0:

@@ -7,7 +7,6 @@ several, or in a mapped file. `ImagingCore.ptr` leads to the structure that hold
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import struct
 from typing import Any
 
@@ -16,6 +15,7 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
+from prefetchd.accelerate.arrays import noise, view
 from prefetchd.kernels.library import call
 
 Core = Any
@@ -114,6 +114,12 @@ def from_array(mode: str, array: NDArray[Any]) -> Core:
     return fill(core.new(mode, (array.shape[1], array.shape[0])), array)
 
 
+def new_rgb(width: int, height: int) -> tuple[Core, NDArray[np.uint8]]:
+    """Return a new image, and the view [height, width, 4] through which to fill it."""
+    image = core.new_block("RGB", (width, height))
+    return image, view(ctypes.c_uint64.from_address(rows(image)).value, (height, width, 4))
+
+
 def wrap(image: Core) -> Image.Image:
     """Return an `Image` of these pixels, as `Image.new` would make it."""
     return Image.Image()._new(image)
@@ -128,12 +134,6 @@ def contents(image: Core) -> object:
 def image_contents(image: Any) -> object:
     """Return all that an `Image` is."""
     return type(image), contents(image.im), vars(image) | {"_im": None}
-
-
-def noise(*shape: int, seed: int = 0) -> NDArray[np.uint8]:
-    """Return bytes for a probe, which come from no generator that a Dataset could see."""
-    data = hashlib.shake_128(bytes([seed])).digest(int(np.prod(shape)))
-    return np.frombuffer(bytearray(data), np.uint8).reshape(shape)
 
 
 def noisy_image(

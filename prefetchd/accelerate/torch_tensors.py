@@ -10,10 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_WRITABLE = 0x200
-_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
+from prefetchd.accelerate.arrays import view
 
 
 def is_eager() -> bool:
@@ -40,8 +37,7 @@ def is_rgb(value: Any, dtype: torch.dtype) -> bool:
 
 def as_numpy(tensor: Tensor) -> NDArray[np.uint8]:
     """View a dense uint8 tensor while it lives. Its own `numpy()` would forbid resizing it."""
-    memory = _memory_at(tensor.data_ptr(), tensor.numel(), _WRITABLE)
-    return np.ndarray(tensor.shape, np.uint8, memory, strides=tensor.stride())
+    return view(tensor.data_ptr(), tuple(tensor.shape), tensor.stride())
 
 
 def tensor_contents(tensor: Tensor, _: Any = None) -> object:

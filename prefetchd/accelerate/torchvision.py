@@ -15,8 +15,9 @@ from torch import Tensor
 from torchvision.transforms import _functional_tensor, functional  # type: ignore[import-untyped]
 
 from prefetchd.accelerate import pillow_memory as memory
+from prefetchd.accelerate.arrays import noise
 from prefetchd.accelerate.calls import PASS, Call, Left, are_numbers
-from prefetchd.accelerate.decodes import Decodes, FileBytes, Request, is_colour_jpeg
+from prefetchd.accelerate.decodes import Decodes, FileBytes, Request
 from prefetchd.accelerate.torch_tensors import as_numpy, is_eager, is_plain, is_rgb, tensor_contents
 from prefetchd.accelerate.torchvision_blur import Blur
 from prefetchd.images.seek.scan import Scan
@@ -45,6 +46,7 @@ def calls(decodes: Decodes) -> Iterator[Call]:
         yield named("to_dtype", v2, "to_dtype_image", to_dtype, tensor, _to_dtype_probes)
         yield named("gaussian_blur", v2, "gaussian_blur_image", Blur(v2), tensor)
         colour = sys.modules["torchvision.transforms.v2.functional._color"]
+        yield named("adjust_hue", colour, "adjust_hue_image", adjust_hue, tensor, _hue_probes)
         yield named(
             "permute_channels",
             colour,
@@ -79,7 +81,7 @@ def to_tensor(pic: Any) -> Tensor | Left:
 
 
 def _to_tensor_probes() -> Probes:
-    yield (memory.noise(19, 23, 3),)
+    yield (noise(19, 23, 3),)
     if memory.IS_SUPPORTED:
         yield (memory.noisy_image(size=(23, 19)),)
 
@@ -125,6 +127,21 @@ def _normalize_probes() -> Probes:
     return ((image / 255, [0.485, 0.4, 0], [0.229, 3, 0.7]) for image in _noisy_tensors())
 
 
+def adjust_hue(image: Any, hue_factor: Any) -> Tensor | Left:
+    if not (is_rgb(image, torch.uint8) and are_numbers(float, [hue_factor], 1, -0.5, 0.5)):
+        return PASS
+    out, sizes = (
+        torch.empty(image.shape, dtype=torch.uint8),
+        (image.numel() // 3, not image.is_contiguous()),
+    )
+    call("exact_tensor_hue", image.data_ptr(), out.data_ptr(), *sizes, float(hue_factor))
+    return out
+
+
+def _hue_probes() -> Probes:
+    return zip(_noisy_tensors(), (-0.31, 0.04), strict=True)
+
+
 def to_pil_image(pic: Any, mode: Any = None) -> Image.Image | Left:
     if mode not in (None, "RGB") or not is_rgb(pic, torch.uint8):
         return PASS
@@ -164,7 +181,7 @@ def decode(decodes: Decodes, decoder: str, data: Any, *settings: Any, **keywords
 
     def order(scan: Scan) -> str | None:
         mode, *turns = settings
-        is_colour = mode == _RGB or (mode == _UNCHANGED and is_colour_jpeg(scan))
+        is_colour = mode == _RGB or (mode == _UNCHANGED and scan.components == 3)
         usable = is_colour and not any(turns) and decoder != "decode_png"
         return "RGB" if usable and torch.ops.image._is_compiled_against_turbo() else None
 
@@ -181,5 +198,5 @@ def decode(decodes: Decodes, decoder: str, data: Any, *settings: Any, **keywords
 
 def _noisy_tensors() -> list[Tensor]:
     """Return an image in both usual layouts, too small for torch to start its threads."""
-    bands_last = torch.from_numpy(memory.noise(19, 23, 3)).permute(2, 0, 1)
+    bands_last = torch.from_numpy(noise(19, 23, 3)).permute(2, 0, 1)
     return [bands_last, bands_last.contiguous()]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefetchd.accelerate import pillow_memory
+from prefetchd.accelerate.arrays import noise
 from prefetchd.accelerate.calls import PASS, Left, are_numbers
 from prefetchd.accelerate.torch_tensors import is_rgb
 from prefetchd.kernels.library import call
@@ -55,8 +55,8 @@ class Blur:
 def _strides_if_same_order(like: Tensor, columns: int, rows: int) -> tuple[int, ...] | None:
     """Convolve noise as torchvision does. Return the result's strides if its floats are ours."""
     image = torch.empty_like(like)
-    image.copy_(torch.from_numpy(pillow_memory.noise(*like.shape)))
-    weights = torch.from_numpy((pillow_memory.noise(rows, columns) / 257).astype(np.float32))
+    image.copy_(torch.from_numpy(noise(*like.shape)))
+    weights = torch.from_numpy((noise(rows, columns) / 257).astype(np.float32))
     padding = [columns // 2, columns // 2, rows // 2, rows // 2]
     padded = torch.nn.functional.pad(image.unsqueeze(0).float(), padding, mode="reflect")
     result = torch.conv2d(padded, weights.expand(3, 1, rows, columns), groups=3).squeeze(0)

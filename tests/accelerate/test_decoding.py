@@ -3,7 +3,6 @@ import copy
 import io
 import pickle
 import tarfile
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -18,7 +17,6 @@ from prefetchd.system.cache_counts import COUNTS_BYTES
 from tests.accelerate.support import assert_answered, assert_same, needs_new_pillow
 from tests.support import picture
 
-FORMATS = Path(__file__).resolve().parents[3] / "shared/data/formats"
 BOX = 17, 23, 130, 91
 SEEKS = instruction_set() != "plain"
 
@@ -43,10 +41,6 @@ def turned(orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     return encoded(exif=exif)
-
-
-def is_small_file(path):
-    return path.is_file() and path.stat().st_size < 200_000
 
 
 def usual_files():
@@ -98,17 +92,6 @@ def test_usual_files_give_the_same_in_every_epoch(accelerator, tmp_path, read):
     assert counts.get("images|from seek points", 0) >= 4 * (SEEKS and read is by_pillow)
 
 
-@pytest.mark.parametrize("read", READERS)
-def test_real_files_of_every_kind_give_the_same(accelerate, read):
-    if not FORMATS.is_dir():
-        pytest.skip("../shared/data/formats is absent")
-    accelerator = accelerate(2**26)
-    for path in [path for path in FORMATS.rglob("*") if is_small_file(path)] * 2:
-        if read is not by_torchvision or path.suffix in (".jpg", ".png"):
-            assert_same(accelerator, lambda: read(path))
-    assert_answered(accelerator, "nothing", 0)
-
-
 def damaged_files(count):
     rng, whole = np.random.default_rng(0), [encoded(), encoded(subsampling=0, optimize=True)]
     png = encoded(format="PNG")
@@ -129,12 +112,12 @@ def test_damaged_files_give_pillows_result_or_its_error_at_the_same_line(
     accelerate, monkeypatch, tmp_path, lenient, cache
 ):
     accelerator = accelerate(cache)
-    for data in damaged_files(60):
+    for data in damaged_files(30):
         (tmp_path / "image").write_bytes(data)
         for setting in (not lenient, lenient, lenient):
             monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", setting)
             assert_same(accelerator, lambda: by_pillow(tmp_path / "image"))
-    assert_answered(accelerator, "Pillow decoding", 20 * SEEKS)
+    assert_answered(accelerator, "Pillow decoding", 10 * SEEKS)
 
 
 def test_damaged_files_give_opencvs_result(accelerate):

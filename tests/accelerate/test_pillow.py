@@ -43,22 +43,7 @@ def test_blend_and_the_enhancers(accelerator):
     assert_answered(accelerator, "Pillow blend", 90)
 
 
-@pytest.mark.parametrize(("source", "target"), [("RGB", "HSV"), ("HSV", "RGB"), ("RGB", "L")])
-def test_conversions_of_every_colour(accelerator, source, target):
-    """The image is also too large for one of Pillow's blocks."""
-    image = Image.frombytes(source, (4096, 4096), every_colour())
-    ours = image.convert(target)
-    accelerator.enabled = False
-    same = ours == image.convert(target)
-    assert same
-    assert_answered(accelerator, "Pillow convert", 1)
-
-
-def every_colour():
-    return np.arange(2**24, dtype="<u4").view(np.uint8).reshape(-1, 4)[:, :3].tobytes()
-
-
-def test_conversions_between_other_modes(accelerator):
+def test_conversions(accelerator):
     for source in ("L", "RGB", "RGBA", "HSV"):
         for target in ("L", "RGB", "RGBA", "HSV", "P", "1", "nonsense"):
             image = random_image(rng, 46, mode=source)

@@ -121,3 +121,10 @@ def test_iou_crop_makes_the_same_draws_and_choices(accelerate, layout):
 
         assert_same(accelerator, crop)
     assert_answered(accelerator, "torchvision RandomIoUCrop", 30)
+
+
+def test_hue_of_a_tensor(accelerator):
+    for rng, image in random_tensors(36):
+        for shift in (rng.uniform(-0.5, 0.5), rng.choice([0, 0.5, -0.5, -1e-9, 1 / 6]), 0.6):
+            assert_same(accelerator, lambda: v2.functional.adjust_hue(image, shift))
+    assert_answered(accelerator, "torchvision adjust_hue", 40)

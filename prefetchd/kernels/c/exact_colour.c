@@ -50,8 +50,8 @@ INLINE uint32_t hsv_to_rgb(uint32_t pixel) {
                      choose(sector < 4, least, choose(sector < 5, middle, value)));
     int green = choose(sector < 3, choose(sector < 1, middle, value),
                        choose(sector < 4, middle, least));  // At 6, middle is least.
-    int blue = choose(sector < 3, choose(sector < 2, least, middle),
-                      choose(sector < 5, value, middle));
+    int blue =
+        choose(sector < 3, choose(sector < 2, least, middle), choose(sector < 5, value, middle));
     return red | green << 8 | blue << 16 | (pixel & 0xFF000000u);
 }
 
