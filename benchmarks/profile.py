@@ -47,7 +47,13 @@ class NativeClock:
             if isinstance(function, types.BuiltinFunctionType):
                 setattr(cv2, name, self._timed(f"cv2.{name}", function))
         look_up = library._function
-        library._function = functools.cache(lambda *key: self._timed(key[1], look_up(*key)))
+
+        @functools.cache
+        def timed_kernel(instructions, name, *types):
+            function, arrays = look_up(instructions, name, *types)
+            return self._timed(name, function), arrays
+
+        library._function = timed_kernel
 
     def _timed(self, name, function):
         def timed(*arguments, **keywords):

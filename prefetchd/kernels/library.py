@@ -9,11 +9,15 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from prefetchd.kernels.build import PLAIN, built_libraries
 
 SWITCH = "PREFETCHD_KERNELS"
 """Set to 0, it keeps the kernels to plain C, which gives the same bytes more slowly."""
 
+# NumPy's ABI puts an array's address first in its object. `array.ctypes` takes ten times as long.
+_DATA_OFFSET, _pointer_at = object.__basicsize__, ctypes.c_void_p.from_address
 _forced: list[str] = []
 
 
@@ -23,17 +27,11 @@ def call(name: str, *arguments: Any) -> int:
     An int is passed as int64_t and a float as double. Bytes and NumPy arrays are passed as the
     address of their first element, so the caller answers for their type, size and strides.
     """
-    converted = [
-        ctypes.c_int64(value)
-        if isinstance(value, int)
-        else value
-        if isinstance(value, bytes)
-        else ctypes.c_double(value)
-        if isinstance(value, float)
-        else ctypes.c_void_p(value.ctypes.data)
-        for value in arguments
-    ]
-    result: int = _function(instruction_set(), name)(*converted)
+    function, arrays = _function(instruction_set(), name, *map(type, arguments))
+    converted = list(arguments)
+    for place in arrays:
+        converted[place] = _pointer_at(id(arguments[place]) + _DATA_OFFSET)
+    result: int = function(*converted)
     return result
 
 
@@ -81,7 +79,11 @@ def _libraries() -> dict[str, ctypes.CDLL]:
 
 
 @functools.cache
-def _function(instructions: str, name: str) -> Any:
+def _function(instructions: str, name: str, *types: type) -> tuple[Any, list[int]]:
+    """Return the function, declared for arguments of these types, and which of them are arrays."""
     function = _libraries()[instructions][name]
     function.restype = ctypes.c_int64
-    return function
+    function.argtypes = [
+        ctypes.c_double if issubclass(kind, float) else ctypes.c_void_p for kind in types
+    ]
+    return function, [place for place, kind in enumerate(types) if issubclass(kind, np.ndarray)]
