@@ -236,7 +236,7 @@ def _on_visible_ground(image: Image.Image) -> Image.Image:
     pixels = np.asarray(rgba)
     clear = pixels[..., 3] <= np.mean([low, high])
     ground = np.median(pixels[clear, :3], axis=0)
-    if (abs(pixels[~clear, :3] - ground).max(axis=1) < 8).mean() < 0.25:
+    if (abs(pixels[~clear, :3] - ground).max(axis=1) < 8).mean() < 0.5:
         return image
     behind = Image.new("RGBA", image.size, "white" if ground.mean() < 128 else "black")
     return Image.alpha_composite(behind, rgba)

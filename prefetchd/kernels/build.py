@@ -15,7 +15,6 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -84,15 +83,6 @@ def system_compiler() -> list[str] | None:
     return None
 
 
-def compile_sources(command: Sequence[str], instruction_set: str, output: Path) -> None:
-    """Run a compiler, with any flags of its own, on all the C files."""
-    sources = sorted(map(str, SOURCES.glob("*.c")))
-    arguments = [*FLAGS, *INSTRUCTION_SETS[instruction_set], *sources, "-lm", "-o", str(output)]
-    result = subprocess.run([*command, *arguments], capture_output=True, text=True)
-    if result.returncode:
-        raise BuildError(f"{shlex.join(command)} could not build the kernels:\n{result.stderr}")
-
-
 def _any_compiler() -> list[str]:
     if command := system_compiler():
         return command
@@ -107,8 +97,13 @@ def _any_compiler() -> list[str]:
 def _build(compiler: list[str], instruction_set: str, path: Path) -> None:
     """Build one library, which appears whole or not at all."""
     partial = path.with_name(f"partial-{os.urandom(8).hex()}.so")
+    flags = *_SHARED, *FLAGS, *INSTRUCTION_SETS[instruction_set]
+    sources = sorted(map(str, SOURCES.glob("*.c")))
+    command = [*compiler, *flags, *sources, "-lm", "-o", str(partial)]
     try:
-        compile_sources([*compiler, *_SHARED], instruction_set, partial)
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode:
+            raise BuildError(f"{shlex.join(compiler)} could not build the kernels:\n{result.stderr}")
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

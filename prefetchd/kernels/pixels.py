@@ -14,6 +14,7 @@ from prefetchd.kernels.library import call
 
 Image = NDArray[np.uint8]
 """[h, w, 3]. It may be part of a larger array."""
+_CHANNELS = (1, 1, 1), (3, 3, 3)
 
 
 class Axis(NamedTuple):
@@ -59,6 +60,17 @@ def paint_runs(text: bytes, width: int, height: int) -> NDArray[np.uint8]:
     if call("paint_runs", text, len(text), mask, width, height):
         raise ValueError(f"These run lengths do not fit a mask of {width} × {height}.")
     return mask
+
+
+def to_floats(
+    levels: NDArray[np.uint8], gains: Sequence[float], biases: Sequence[float]
+) -> NDArray[np.float32]:
+    """Return levels * gains + biases. The last axis has one channel or three, as those two do."""
+    if levels.dtype != np.uint8 or (len(gains), len(biases), levels.shape[-1]) not in _CHANNELS:
+        raise ValueError(f"{len(gains)} gains do not suit {levels.dtype} {levels.shape}.")
+    out, factors = np.empty(levels.shape, np.float32), np.array([gains, biases], np.float32)
+    call("scale_levels", np.ascontiguousarray(levels), levels.size, *factors, len(gains), out)
+    return out
 
 
 def _write(kernel: str, before: tuple[Any, ...], out: Image, after: tuple[Any, ...]) -> None:

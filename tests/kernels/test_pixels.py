@@ -137,6 +137,15 @@ def test_polygons_are_filled_as_pycocotools_fills_them(rings):
     assert patch.pixels.sum() == theirs.sum()
 
 
+@given(sides, sides, st.sampled_from([1, 3]), seeds)
+def test_floats_are_numpys(height, width, channels, seed):
+    levels = noise(height, width, seed)[..., :channels]
+    gains, biases = np.random.default_rng(seed).standard_normal((2, channels), np.float32)
+    for name in instruction_sets():
+        with using(name):
+            assert (pixels.to_floats(levels, gains, biases) == levels * gains + biases).all()
+
+
 def test_images_of_any_layout_are_read_and_written_and_other_arrays_refused():
     source, axis = noise(40, 50, 0)[:, ::2, ::-1], pixels.Axis(1.25, 0, 1.25)
     out = np.zeros((3, 30, 20), np.uint8).transpose(1, 2, 0)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from prefetchd_client.batches.arrays import Array, converted
+from prefetchd_client.batches.arrays import Array, converted, like
 from prefetchd_client.batches.batch import Batch, TargetKinds
 from prefetchd_client.batches.output import Output
 from prefetchd_client.protocol.layout import Arrays, Bytes, decode_table
+
+ToFloats = Callable[[Array, list[float], list[float]], Array]
+"""Gives levels * gains + biases for an ndarray, in less time than torch or NumPy take."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,11 @@ class Packed:
     crowds: bool
     output: Output
     kinds: TargetKinds
+    to_floats: ToFloats | None
 
     @classmethod
     def read(
-        cls, header: bytes, buffers: list[Bytes], output: Output, kinds: TargetKinds
+        cls, header: bytes, buffers: list[Bytes], output: Output, kinds: TargetKinds, to_floats: ToFloats | None = None
     ) -> Packed:
         table = decode_table(header)
         arrays: dict[str, Array] = table.view(buffers)
@@ -37,7 +42,7 @@ class Packed:
             import torch
 
             arrays = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return cls(arrays, steering, table.note, crowds, output, kinds)
+        return cls(arrays, steering, table.note, crowds, output, kinds, to_floats)
 
     def assemble(self) -> Batch:
         arrays = self.arrays
@@ -61,7 +66,7 @@ class Packed:
     def _images(self) -> Array:
         pixels, output = self.arrays["images"], self.output
         if output.dtype == "float32":
-            pixels = _normalised(pixels, output)
+            pixels = self._floats(pixels)
         if output.padding is not None:
             for image, box in zip(pixels, self.steering["unpadded"].tolist(), strict=True):
                 x0, y0, x1, y1 = box
@@ -70,6 +75,12 @@ class Packed:
                         margin[...] = output.padding
         images = pixels.swapaxes(1, 3).swapaxes(2, 3)
         return images if output.channels_last else converted(images, output.dtype)
+
+    def _floats(self, pixels: Array) -> Array:
+        if not self.to_floats or not (isinstance(pixels, np.ndarray) or pixels.is_cpu):
+            return _normalised(pixels, self.output)
+        floats = self.to_floats(np.asarray(pixels), *self.output.gains_and_biases())
+        return like(floats, pixels, "float32")
 
 
 def _normalised(pixels: Array, output: Output) -> Array:
