@@ -6,12 +6,14 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS wheel
 WORKDIR /source
 COPY . .
+# This compiles the kernels. If the base has no C compiler, pip fetches one for this stage alone.
+# Without Numba, each image is 0.2 GB smaller: see docs/install.md.
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /dist .
 # ImageData's workers never import torch, which with its CUDA libraries takes gigabytes.
 RUN pip install --no-cache-dir --no-deps /dist/*.whl \
     && python -c "from importlib.metadata import requires; \
-    needs = [need.removesuffix(\"; extra == 'fast'\") for need in requires('prefetchd')]; \
-    print(*(n for n in needs if not n.startswith('torch') and 'extra ==' not in n), sep='\n')" \
+    needs = [need for need in requires('prefetchd') if 'extra ==' not in need]; \
+    print(*(need for need in needs if not need.startswith('torch')), sep='\n')" \
     > /dist/needs.txt
 
 FROM ${BASE} AS base

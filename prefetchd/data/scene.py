@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -27,7 +27,6 @@ from prefetchd.data.geometry import (
 
 if TYPE_CHECKING:
     from prefetchd.data.outlines import Patch
-    from prefetchd.data.render.photo import Photo
     from prefetchd.images.image_file import Pixels
 
 Targets = dict[str, Any]
@@ -37,13 +36,20 @@ Tint = Callable[["Pixels", bool], None]
 """Changes pixels in place. They are BGR if the second argument is true, and else RGB."""
 
 
+class FileSource(Protocol):
+    """An image file, which only the render step looks into."""
+
+    @property
+    def blame(self) -> Callable[[], None]: ...
+
+
 class Shot(Struct, frozen=True):
     """An image in its annotated frame.
 
     It is a file, pixels that a user's function returned, or a scene whose targets an op has set.
     """
 
-    source: Photo | Pixels | Scene
+    source: FileSource | Pixels | Scene
     size: tuple[int, int]
     targets: Targets
 

@@ -103,7 +103,9 @@ def _build(compiler: list[str], instruction_set: str, path: Path) -> None:
     try:
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:
-            raise BuildError(f"{shlex.join(compiler)} could not build the kernels:\n{result.stderr}")
+            raise BuildError(
+                f"{shlex.join(compiler)} could not build the kernels:\n{result.stderr}"
+            )
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

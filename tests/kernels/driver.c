@@ -2,13 +2,14 @@
 //
 // A request is the kernel's number, the count of its arguments, and each as a kind and a value.
 // For a buffer the value is its size, which is followed by its first element's offset and by its
-// bytes. The reply is the result, and then each buffer again. All numbers are of 64 bits.
+// bytes. Rows replace the buffer before them by a table of pointers that many bytes apart.
+// The reply is the result, and then each buffer again. All numbers are of 64 bits.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { INTEGER, REAL, BUFFER, MOST = 24 };
+enum { INTEGER, REAL, BUFFER, ROWS, MOST = 24 };
 
 // Both calling conventions keep doubles apart from the rest, and ignore spare arguments.
 #define FOUR(values, n) values[n], values[n + 1], values[n + 2], values[n + 3]
@@ -31,7 +32,7 @@ static int64_t read_number(void) {
 static void serve(void) {
     int64_t kernel = read_number(), count = read_number(), integers[MOST] = {0}, sizes[MOST];
     double reals[8] = {0};
-    char *buffers[MOST];
+    char *buffers[MOST], **tables[MOST] = {0};
     int integer_count = 0, real_count = 0, buffer_count = 0;
     while (count--) {
         int64_t kind = read_number(), value = read_number();
@@ -41,6 +42,13 @@ static void serve(void) {
             read_exactly(buffer, sizes[buffer_count++] = value);
             value = (intptr_t)(buffer + offset);
         }
+        if (kind == ROWS) {
+            int last = buffer_count - 1;
+            char **rows = tables[last] = malloc(sizes[last] / value * sizeof *rows);
+            for (int64_t y = 0; y < sizes[last] / value; y++) rows[y] = buffers[last] + y * value;
+            integers[integer_count - 1] = (intptr_t)rows;
+            continue;
+        }
         if (kind == REAL) memcpy(&reals[real_count++], &value, sizeof value);
         if (kind != REAL) integers[integer_count++] = value;
     }
@@ -49,7 +57,7 @@ static void serve(void) {
     fwrite(&result, sizeof result, 1, stdout);
     for (int n = 0; n < buffer_count; n++) {
         fwrite(buffers[n], 1, sizes[n], stdout);
-        free(buffers[n]);
+        free(buffers[n]), free(tables[n]);
     }
     fflush(stdout);
 }

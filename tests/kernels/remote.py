@@ -17,9 +17,13 @@ import numpy as np
 
 from prefetchd.kernels import build, library
 
-INTEGER, REAL, BUFFER = range(3)
-# The `exact` kernels take addresses in Pillow's and torch's memory, which cannot be sent.
-SOURCES = sorted(file for file in build.SOURCES.glob("*.c") if "exact" not in file.name)
+INTEGER, REAL, BUFFER, ROWS = range(4)
+# Most `exact` kernels take addresses in Pillow's and torch's memory, which cannot be sent.
+SOURCES = [
+    file
+    for file in sorted(build.SOURCES.glob("*.c"))
+    if "exact" not in file.name or "NEON" in file.read_text()
+]
 NAMES = re.findall(r"^KERNEL (\w+)", "".join(file.read_text() for file in SOURCES), re.MULTILINE)
 NAMES = sorted(set(NAMES))
 
@@ -36,9 +40,15 @@ def build_driver(folder, instruction_set, compiler, *options):
 
 def extent(array):
     """The address of an array's lowest byte, and the number of bytes up to its highest."""
-    spans = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    spans = [
+        (length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)
+    ]
     low, size = sum(min(span, 0) for span in spans), sum(map(abs, spans)) + array.itemsize
     return array.ctypes.data + low, size if array.size else 0
+
+
+class Pitch(int):
+    """After an array, it has that passed as a table of rows, as Pillow keeps an image."""
 
 
 class Driver:
@@ -52,7 +62,9 @@ class Driver:
             if isinstance(value, float):
                 request.append(struct.pack("qd", REAL, value))
             elif isinstance(value, int):
-                request.append(struct.pack("2q", INTEGER, value))
+                request.append(
+                    struct.pack("2q", ROWS if isinstance(value, Pitch) else INTEGER, value)
+                )
             else:
                 arrays.append(np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value)
                 address, size = extent(arrays[-1])

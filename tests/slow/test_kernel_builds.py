@@ -3,15 +3,18 @@
 import json
 import os
 import platform
+import random
+import shlex
 import sys
 
+import numpy as np
 import pytest
 
 from prefetchd.kernels.build import INSTRUCTION_SETS, SOURCES
 from prefetchd.kernels.library import instruction_sets
-from tests.kernels.remote import build_driver
+from tests.kernels.remote import Driver, Pitch, build_driver
 from tests.slow.environments import run
-from tests.support import ROOT
+from tests.support import ROOT, picture
 
 TESTS = "tests/kernels/test_pixels.py", "tests/kernels/test_scan.py"
 ARM_COMPILER = "aarch64-linux-gnu-gcc"
@@ -26,7 +29,22 @@ def python_with(driver, *arguments):
 def pass_the_tests_with(driver):
     options = "-qx", "--tb=short", "-p", "tests.kernels.remote", "-k", "not every_build"
     output = python_with(driver, "-m", "pytest", *options, *TESTS)
-    assert "Kernels never called: ['has_vector_instructions']" in output
+    assert "Kernels never called: ['exact_resize', 'has_vector_instructions']" in output
+    check_exact_resize(Driver(shlex.split(str(driver))))
+
+
+def check_exact_resize(driver):
+    """Pillow's own order of passes varies, so it is asked for one at a time."""
+    rng = random.Random(0)
+    with driver.process:
+        for seed in range(40):
+            size, new_size = ([rng.randint(2, 70), rng.randint(2, 70)] for _ in range(2))
+            image, method = picture(*size, seed).convert("RGBX"), rng.randint(1, 3)
+            expected = image.resize((new_size[0], size[1]), method).resize(new_size, method)
+            source, out = np.asarray(image), np.zeros((*new_size[::-1], 4), np.uint8)
+            images = source, Pitch(4 * size[0]), *size, out, Pitch(4 * new_size[0]), *new_size
+            assert driver.call("exact_resize", *images, method, 0, 0.0, 0.0, *map(float, size))
+            assert (out == np.asarray(expected))[..., :3].all()
 
 
 @pytest.fixture(scope="module")

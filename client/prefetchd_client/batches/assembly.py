@@ -32,7 +32,12 @@ class Packed:
 
     @classmethod
     def read(
-        cls, header: bytes, buffers: list[Bytes], output: Output, kinds: TargetKinds, to_floats: ToFloats | None = None
+        cls,
+        header: bytes,
+        buffers: list[Bytes],
+        output: Output,
+        kinds: TargetKinds,
+        to_floats: ToFloats | None = None,
     ) -> Packed:
         table = decode_table(header)
         arrays: dict[str, Array] = table.view(buffers)

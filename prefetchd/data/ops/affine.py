@@ -29,7 +29,6 @@ class RandomAffine(Op, frozen=True):
         >>> recipe = Recipe([ops.RandomAffine(degrees=10, scale=(0.5, 1.5), size=640)])
     """
 
-    crops = True
     degrees: float = 0.0
     scale: tuple[float, float] = (1.0, 1.0)
     shear: float = 0.0

@@ -41,8 +41,6 @@ class RandomCrop(Sized, frozen=True):
         >>> recipe = Recipe([ops.RandomCrop(512)])
     """
 
-    crops = True
-
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         width, height = self.width_and_height
         return cropped_anywhere(scene, width, height, draw)
@@ -64,7 +62,6 @@ class RandomSizeCrop(Op, frozen=True):
         >>> recipe = Recipe([ops.RandomSizeCrop((384, 600), short=(400, 600), step=100, p=0.5)])
     """
 
-    crops = True
     sides: tuple[int, int]
     short: int | tuple[int, int] | None = None
     step: int = 1
@@ -148,7 +145,6 @@ class RandomResizedCrop(Sized, frozen=True):
         >>> recipe = Recipe([ops.RandomResizedCrop(224, scale=(0.3, 1.0))])
     """
 
-    crops = True
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
 

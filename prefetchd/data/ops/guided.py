@@ -31,7 +31,7 @@ class IoUCrop(Op, frozen=True):
         >>> recipe = Recipe([ops.IoUCrop(p=0.8), ops.Resize(640)])
     """
 
-    crops, needs = True, ("boxes",)
+    needs = ("boxes",)
     scale: tuple[float, float] = (0.3, 1.0)
     ratio: tuple[float, float] = (0.5, 2.0)
     p: float = 1.0
@@ -75,7 +75,7 @@ class BalancedCrop(Sized, frozen=True):
         >>> recipe = Recipe([ops.BalancedCrop(512, max_share=0.75), ops.Pad(512)])
     """
 
-    crops, needs = True, ("label_maps",)
+    needs = ("label_maps",)
     max_share: float = 0.75
     tries: int = 10
 

@@ -32,7 +32,7 @@ class Mosaic(Sized, frozen=True):
         >>> recipe = Recipe([ops.Mosaic(640)])
     """
 
-    mixes, crops = 4, True
+    mixes = 4
     partners: Partners = "dataset"
     p: float = 1.0
 
@@ -68,7 +68,7 @@ class Overlay(Op, frozen=True):
         >>> recipe = Recipe([ops.Overlay(scale=(0.5, 1.5))])
     """
 
-    mixes, crops = 2, True
+    mixes = 2
     scale: tuple[float, float] = (0.5, 1.5)
     flip: float = 0.5
     partners: Partners = "dataset"

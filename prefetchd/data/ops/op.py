@@ -69,8 +69,6 @@ class Op(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
 
     mixes: ClassVar[int] = 1
     """How many samples it makes one of."""
-    crops: ClassVar[bool] = False
-    """Whether it may leave much of an image unseen."""
     needs: ClassVar[tuple[str, ...]] = ()
     """The kinds of target that it cannot do without."""
 

@@ -10,7 +10,6 @@ from msgspec import Struct
 from prefetchd.data.geometry import EPSILON, Affine, Polygon, Rect, bounds
 from prefetchd.data.render.resample import OVERSAMPLING, Resample, resampler, spans, steps
 from prefetchd.images.image_file import Decode, ImageFile, Pixels, Read
-from prefetchd.producer import retrying
 
 Paint = Callable[[Pixels], None]
 """Writes every byte of the array that it is given."""
@@ -49,7 +48,7 @@ class Photo:
         """Opened on first need, by when a slow storage has been asked for all the batch's files."""
         if self._image is None:
             self.blame()
-            self._image = retrying(self._open)
+            self._image = self._open()
         return self._image
 
     def plan(
@@ -83,7 +82,7 @@ class Photo:
             self._unpainted[number] = part, resample
         self.blame()
         region = slice(top, bottom), slice(left, right)
-        self._decode = retrying(self._read, image, reduction, self._bgr, *region)
+        self._decode = self._read(image, reduction, self._bgr, *region)
 
     def afresh(self) -> Photo:
         """The same file, for a rendering that cannot wait for the batch's."""
@@ -103,7 +102,7 @@ class Photo:
                 self.prepare()
             assert self._decode
             self.blame()
-            pixels, self._decode = retrying(self._decode), None
+            pixels, self._decode = self._decode(), None
         part, resample = self._unpainted.pop(use)
         self._pixels = pixels if self._unpainted else None
         resample(pixels[part], out)

@@ -65,7 +65,9 @@ class RegionDecoder:
 def _kernels_agree_with_opencv() -> bool:
     """Say whether OpenCV has libjpeg-turbo's pixels. Some are built with another libjpeg."""
     noise = np.random.default_rng(0).integers(0, 256, (19, 21, 3), np.uint8)
-    for sampling, reduction in itertools.product((0x111111, 0x211111, 0x221111), DECODED_REDUCTIONS):
+    for sampling, reduction in itertools.product(
+        (0x111111, 0x211111, 0x221111), DECODED_REDUCTIONS
+    ):
         options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling]
         scan = read_scan(data := cv2.imencode(".jpg", noise, options)[1].tobytes())
         if scan is None or (theirs := decode_jpeg(data, reduction, True)) is None:
