@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import sys
-from collections.abc import Callable, Iterable
-from typing import ClassVar
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 from prefetchd.accelerate.calls import Call, Switchboard
 
@@ -24,14 +25,13 @@ class Accelerator:
             Accelerator._installed.close()
         Accelerator._installed = self
         self._board = board = Switchboard()
-        if "numpy" not in sys.modules:
-            return
-        for library, calls in _calls_by_library(board, cache).items():
+        decodes = functools.cache(lambda: _open_decodes(board, cache))
+        for library, module, calls in _LIBRARIES:
             try:
-                for call in calls():
+                for call in calls(board, decodes()) if module in sys.modules else ():
                     board.install(call)
             except Exception as error:  # The library is not as any known version is.
-                board.drop(library, f"prefetchd failed with {error!r}")
+                board.note_fault(library, error)
 
     @property
     def enabled(self) -> bool:
@@ -52,38 +52,43 @@ class Accelerator:
         Accelerator._installed = None
 
 
-def _calls_by_library(
-    board: Switchboard, cache: io.FileIO
-) -> dict[str, Callable[[], Iterable[Call]]]:
-    """Each module here imports its library, so it is imported only if the user's code did that."""
+# These import NumPy and the libraries, so each runs only once the user's code has done that.
+
+
+def _open_decodes(board: Switchboard, cache: io.FileIO) -> Any:
     from prefetchd.accelerate.decodes import Decodes
 
-    decodes = Decodes(board, cache)
+    return Decodes(board, cache)
 
-    def pillow() -> Iterable[Call]:
-        if "PIL.Image" in sys.modules:
-            from prefetchd.accelerate import pillow, pillow_decoding, pillow_memory
 
-            if not pillow_memory.IS_SUPPORTED:
-                board.drop("Pillow", "it needs Pillow 11.2 or later")
-                return
-            yield from pillow.calls()
-            yield from pillow_decoding.calls(board, decodes)
+def _pillow(board: Switchboard, decodes: Any) -> Iterator[Call]:
+    from prefetchd.accelerate import pillow, pillow_decoding, pillow_memory
 
-    def torchvision() -> Iterable[Call]:
-        if "torchvision.transforms" in sys.modules:
-            from prefetchd.accelerate import torchvision
+    if pillow_memory.IS_SUPPORTED:
+        yield from pillow.calls()
+        yield from pillow_decoding.calls(board, decodes)
+    else:
+        board.drop("Pillow", "it needs Pillow 11.2 or later")
 
-            yield from torchvision.calls(decodes)
-        if "torchvision.transforms.v2" in sys.modules:
-            from prefetchd.accelerate import torchvision_crop
 
-            yield from torchvision_crop.calls()
+def _torchvision(_: Switchboard, decodes: Any) -> Iterator[Call]:
+    from prefetchd.accelerate import torchvision
 
-    def opencv() -> Iterable[Call]:
-        if "cv2" in sys.modules:
-            from prefetchd.accelerate import opencv
+    yield from torchvision.calls(decodes)
+    if "torchvision.transforms.v2" in sys.modules:
+        from prefetchd.accelerate import torchvision_crop
 
-            yield from opencv.calls(decodes)
+        yield from torchvision_crop.calls()
 
-    return {"Pillow": pillow, "torchvision": torchvision, "OpenCV": opencv}
+
+def _opencv(_: Switchboard, decodes: Any) -> Iterator[Call]:
+    from prefetchd.accelerate import opencv
+
+    return opencv.calls(decodes)
+
+
+_LIBRARIES = (
+    ("Pillow", "PIL.Image", _pillow),
+    ("torchvision", "torchvision.transforms", _torchvision),
+    ("OpenCV", "cv2", _opencv),
+)

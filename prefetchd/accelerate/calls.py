@@ -105,7 +105,7 @@ class Switchboard:
             try:
                 result = fast(*arguments, **keywords)
             except Exception as error:  # A trainer would take a fault of ours for a bad image.
-                result = self._fault(name, error)
+                result = self.note_fault(name, error)
             if type(result) is Left:
                 rewind()
                 return self._leave(name, result, library, arguments, keywords)
@@ -134,16 +134,17 @@ class Switchboard:
         try:
             left.then(result, time.thread_time_ns() - start)
         except Exception as error:
-            self._fault(name, error)
+            self.note_fault(name, error)
         return result
 
     def _outcome(self, call: Call, result: Any, arguments: Any) -> object:
         try:
             return call.outcome and call.outcome(result, arguments)
         except Exception as error:
-            return self._fault(call.name, error)
+            return self.note_fault(call.name, error)
 
-    def _fault(self, name: str, error: Exception) -> Left:
+    def note_fault(self, name: str, error: Exception) -> Left:
+        """Drop a call whose faster way raised an error."""
         self.drop(name, f"prefetchd failed with {error!r}"[:200])
         return PASS
 

@@ -95,7 +95,7 @@ class Decodes:
 
     def __init__(self, board: Switchboard, cache: io.FileIO) -> None:
         self._board = board
-        self.cache = open_decoded_cache(cache)
+        self._cache = open_decoded_cache(cache)
         self._seeker = (
             None if is_off(SWITCH) or instruction_set() == PLAIN else Seeker(Store(seek_folder()))
         )
@@ -118,7 +118,7 @@ class Decodes:
         """
         key = xxhash.xxh3_128_digest(request.file.data) + ascii(request.settings).encode()
         self._note_distinct(xxhash.xxh3_64_intdigest(key))
-        if self.cache and (cached := self.cache.get(key)) is not None:
+        if self._cache and (cached := self._cache.get(key)) is not None:
             self._board.counts["images|cached"] += 1
             return cached
         self._board.counts["images|decoded"] += 1
@@ -136,9 +136,9 @@ class Decodes:
         size = 3 * scan.width * scan.height
         self._board.counts["images|bytes"] += size
         self._board.counts["images|from seek points"] += 1
-        if not (self.cache and self.cache.admits(size)) or (pixels := jpeg.decode()) is None:
+        if not (self._cache and self._cache.admits(size)) or (pixels := jpeg.decode()) is None:
             return jpeg
-        self.cache.put(key, pixels)
+        self._keep(key, pixels)
         return pixels
 
     def _open(self, request: Request) -> Jpeg | None:
@@ -163,13 +163,17 @@ class Decodes:
                 return
             self._board.counts["images|bytes"] += pixels.nbytes
             self._board.counts["images|nanoseconds"] += nanoseconds
-            if self.cache and self.cache.admits(pixels.nbytes):
-                self.cache.put(key, pixels)
+            self._keep(key, pixels)
             if jpeg and (ours := jpeg.decode()) is not None and not np.array_equal(ours, pixels):
                 self._distrusted.add(request.name)
                 self._board.note_difference(f"{request.name} from seek points", was_used)
 
         return Left(reason, keep)
+
+    def _keep(self, key: bytes, pixels: NDArray[Any]) -> None:
+        if self._cache and self._cache.admits(pixels.nbytes):
+            self._cache.put(key, pixels)
+            self._board.counts["images|kept"] += 1
 
     def _note_distinct(self, number: int) -> None:
         """Feed the HyperLogLog sketch from which the summary estimates the number of images."""

@@ -61,11 +61,11 @@ def _with_reason(key: str) -> str:
 
 def _cache_lines(images: Counts, distinct: float) -> list[str]:
     decoded, cached, lines = images["decoded"], images["cached"], []
-    if cached:
+    if cached or images["kept"]:
         lines.append(f"The cache served {cached:,} of {cached + decoded:,} images.")
     distinct = min(distinct, decoded + cached)
     repeated = decoded - distinct
-    if images["bytes"] and (repeated > 0.2 * distinct or not cached):
+    if images["bytes"] and images["kept"] < 0.9 * decoded:
         size = size_flag(1.15 * distinct * images["bytes"] / decoded)  # The count may be low.
         seconds = images["nanoseconds"] / 1e9
         if repeated > 0.2 * distinct:

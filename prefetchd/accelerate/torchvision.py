@@ -36,29 +36,24 @@ def calls(decodes: Decodes) -> Iterator[Call]:
         return Call(f"torchvision {name}", owner, attribute, fast, *more)
 
     tensor, v1 = tensor_contents, _functional_tensor
+    v2 = sys.modules.get("torchvision.transforms.v2.functional")
     yield named("to_tensor", functional, "to_tensor", to_tensor, tensor, _to_tensor_probes)
     yield named("normalize", v1, "normalize", normalize, tensor, _normalize_probes)
     yield named("gaussian_blur", v1, "gaussian_blur", Blur(v1), tensor)
+    if v2:
+        yield named("normalize", v2._misc, "normalize_image", normalize, tensor, _normalize_probes)
+        yield named("to_dtype", v2._misc, "to_dtype_image", to_dtype, tensor, _to_dtype_probes)
+        yield named("gaussian_blur", v2._misc, "gaussian_blur_image", Blur(v2._misc), tensor)
+        yield named("adjust_hue", v2._color, "adjust_hue_image", adjust_hue, tensor, _hue_probes)
     if memory.IS_SUPPORTED:
         yield named("to_pil_image", functional, "to_pil_image", to_pil_image, image, _pil_probes)
-    if v2 := sys.modules.get("torchvision.transforms.v2.functional._misc"):
-        yield named("normalize", v2, "normalize_image", normalize, tensor, _normalize_probes)
-        yield named("to_dtype", v2, "to_dtype_image", to_dtype, tensor, _to_dtype_probes)
-        yield named("gaussian_blur", v2, "gaussian_blur_image", Blur(v2), tensor)
-        colour = sys.modules["torchvision.transforms.v2.functional._color"]
-        yield named("adjust_hue", colour, "adjust_hue_image", adjust_hue, tensor, _hue_probes)
-        yield named(
-            "permute_channels",
-            colour,
-            "_permute_channels_image_pil",
-            permute_channels,
-            image,
-            lambda: [(memory.noisy_image(), torch.tensor([2, 0, 1]))],
-        )
+    if v2 and memory.IS_SUPPORTED:
+        place = v2._color, "_permute_channels_image_pil"
+        yield named("permute_channels", *place, permute_channels, image, _permute_probes)
     for decoder in ("decode_image", "decode_jpeg", "decode_png"):
         if hasattr(torch.ops.image, decoder):
-            cached = functools.partial(decode, decodes, decoder)
-            yield named("decoding", torch.ops.image, decoder, cached, tensor)
+            fast = functools.partial(decode, decodes, decoder)
+            yield named("decoding", torch.ops.image, decoder, fast, tensor)
 
 
 def to_tensor(pic: Any) -> Tensor | Left:
@@ -154,12 +149,16 @@ def _pil_probes() -> Probes:
 
 def permute_channels(image: Any, permutation: Any) -> Image.Image | Left:
     order = permutation.tolist() if is_plain(permutation) else permutation
-    pixels = memory.loaded_rgb(image) if memory.IS_SUPPORTED else None
+    pixels = memory.loaded_rgb(image)
     if pixels is None or not are_numbers(int, order, 3, 0, 2) or bool in map(type, order):
         return PASS
     out = memory.core.new("RGB", pixels.size)
     call("exact_permute", memory.rows(pixels), memory.rows(out), *pixels.size, *map(int, order))
     return memory.wrap(out)
+
+
+def _permute_probes() -> Probes:
+    yield memory.noisy_image(), torch.tensor([2, 0, 1])
 
 
 def decode(decodes: Decodes, decoder: str, data: Any, *settings: Any, **keywords: Any) -> Any:

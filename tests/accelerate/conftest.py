@@ -9,7 +9,7 @@ from prefetchd.system.linux import create_memory
 @pytest.fixture
 def accelerate(monkeypatch, tmp_path):
     """Makes an Accelerator that never compares, so that every result is the kernel's own."""
-    monkeypatch.setattr(calls, "COMPARE_EVERY", 1)
+    monkeypatch.setattr(calls, "COMPARE_EVERY", 1)  # No number leaves a remainder of 1.
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     made = []
 

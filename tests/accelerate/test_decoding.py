@@ -87,7 +87,7 @@ def test_usual_files_give_the_same_in_every_epoch(accelerator, tmp_path, read):
         (tmp_path / "image").write_bytes(data)  # One name, so only the content tells them apart.
         assert_same(accelerator, lambda: read(tmp_path / "image"))
     counts = accelerator.take_counts()
-    assert not [key for key in counts if key.startswith("dropped") and "rounds" not in key]
+    assert not [key for key in counts if "failed" in key or "differed" in key]
     assert (counts.get("images|cached", 0) >= 10) == accelerator.caches
     assert counts.get("images|from seek points", 0) >= 4 * (SEEKS and read is by_pillow)
 

@@ -1,11 +1,20 @@
 import errno
 import hashlib
+import itertools
 import os
+import time
 from pathlib import Path
+
+import pytest
 
 from prefetchd.images.seek import store
 from prefetchd.images.seek.store import Store
 from prefetchd.system import disks
+
+
+@pytest.fixture(autouse=True)
+def _the_disk_is_quick(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 1.0)
 
 
 def key(number):
@@ -76,3 +85,15 @@ def test_a_store_in_memory_is_capped(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "MOST_IN_MEMORY", 2**16)
     epoch(tmp_path / "new" / "seek", range(1000))
     assert 0 < size(tmp_path / "new" / "seek") <= 2**16
+
+
+def test_a_store_that_is_slower_than_recording_is_given_a_rest(tmp_path, monkeypatch):
+    epoch(tmp_path, range(100))
+    monkeypatch.setattr(time, "monotonic", itertools.count(1, 0.005).__next__)
+    assert epoch(tmp_path, range(100)) == store._PATIENCE + 1
+
+
+def test_a_wrong_cap_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv(store.SIZE_VARIABLE, "plenty")
+    with pytest.raises(ValueError, match=store.SIZE_VARIABLE):
+        Store(tmp_path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from pathlib import Path
 
 from prefetchd.images.disk_cache import DiskCache
@@ -19,6 +20,8 @@ OVERHEAD = 200
 """The most bytes that an entry takes beside its points, with its share of a thinly filled table."""
 
 _USUAL_ENTRY = 2**13
+_SECONDS_TO_RECORD = 5e-4, 1e-7  # Any points, and each byte of them.
+_PATIENCE, _REST_SECONDS = 32, 60
 
 
 def seek_folder() -> Path:
@@ -27,14 +30,22 @@ def seek_folder() -> Path:
 
 def size_cap() -> int:
     """Return the most disk space that seek points may take. The default holds ImageNet's."""
-    return parse_size(os.environ.get(SIZE_VARIABLE) or "8G")
+    try:
+        return parse_size(os.environ.get(SIZE_VARIABLE) or "8G")
+    except ValueError as error:
+        raise ValueError(f"{SIZE_VARIABLE}: {error}") from None
 
 
 class Store:
-    """The seek points of images, by key. Once it is full, the oldest make room for new ones."""
+    """The seek points of images, by key. Once it is full, the oldest make room for new ones.
+
+    Where using it is slower than recording the points again, as on some network file systems, it
+    passes for empty and full for a while.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._size = folder, size_cap()
+        self._slow_uses, self._rests_until = 0, 0.0
 
     @functools.cached_property
     def _files(self) -> DiskCache:
@@ -45,10 +56,24 @@ class Store:
         return DiskCache(self._folder, size, lambda file: disks.has_room(file), keeps_hits=True)
 
     def get(self, key: bytes) -> bytes | None:
-        return self._files.get(key + bytes([VERSION]))
+        if (began := time.monotonic()) < self._rests_until:
+            return None
+        if (points := self._files.get(key + bytes([VERSION]))) is not None:
+            self._judge(began, points)
+        return points
 
     def has_room(self) -> bool:
-        return self._files.admits(_USUAL_ENTRY)
+        return time.monotonic() >= self._rests_until and self._files.admits(_USUAL_ENTRY)
 
     def put(self, key: bytes, points: bytes) -> None:
+        began = time.monotonic()
         self._files.put(key + bytes([VERSION]), points)
+        self._judge(began, points)
+
+    def _judge(self, began: float, points: bytes) -> None:
+        """Rest once slow uses are well ahead of quick ones. A busy processor slows only a few."""
+        now, (fixed, each) = time.monotonic(), _SECONDS_TO_RECORD
+        was_slow = now - began > fixed + each * len(points)
+        self._slow_uses = max(0, self._slow_uses + (1 if was_slow else -1))
+        if self._slow_uses > _PATIENCE:
+            self._slow_uses, self._rests_until = 0, now + _REST_SECONDS
