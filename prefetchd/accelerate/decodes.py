@@ -22,12 +22,14 @@ from prefetchd.images.seek.store import Store, seek_folder
 from prefetchd.kernels.build import PLAIN
 from prefetchd.kernels.library import instruction_set, is_off
 
-LARGEST_FILE = 2**27
-"""Larger files are left to their library, which need not hold them whole."""
+JPEG_START, PNG_START = b"\xff\xd8", b"\x89PNG"
+
+_LARGEST_FILE = 2**27  # A larger one is left to its library, which need not hold it whole.
+_START_BYTES = 4096
 
 
 class FileBytes(NamedTuple):
-    """All of a file, and what tells whether the library then decoded the same bytes."""
+    """A file's bytes, and what tells whether the library then decoded the same bytes."""
 
     data: bytes
     path: Any = None
@@ -37,16 +39,9 @@ class FileBytes(NamedTuple):
         return _stamp(self.path) == self.stamp
 
 
-def read_all(file: IO[bytes], path: Any) -> FileBytes | None:
-    """Read a file, whose `path` is None if it lies in memory. None leaves it to its library."""
-    try:
-        stamp = _stamp(path)
-        if file.seek(0, io.SEEK_END) > LARGEST_FILE:
-            return None
-        file.seek(0)
-        return FileBytes(file.read(), path, stamp)
-    except Exception:  # The library will meet the same error, and raise it in its own way.
-        return None
+def is_compressed(start: bytes) -> bool:
+    """Say whether a file that starts so is a JPEG, a PNG or a WebP, which a cache is good for."""
+    return start.startswith((JPEG_START, PNG_START)) or start[8:12] == b"WEBP"
 
 
 def _stamp(path: Any) -> object:
@@ -103,6 +98,24 @@ class Decodes:
         self._distrusted: set[str] = set()
         self._rarest = [-1] * BUCKETS
 
+    def read(self, file: IO[bytes], path: Any) -> FileBytes | None:
+        """Read a file, whose `path` is None if it lies in memory. None leaves it to its library.
+
+        With no cache, only a JPEG is read whole. The start of any other is enough to count it by.
+        """
+        try:
+            stamp = _stamp(path)
+            file.seek(0)
+            data = file.read(_START_BYTES)
+            if not is_compressed(data) or file.seek(0, io.SEEK_END) > _LARGEST_FILE:
+                return None
+            if self._cache or data.startswith(JPEG_START):
+                file.seek(0)
+                data = file.read()
+            return FileBytes(data, path, stamp)
+        except Exception:  # The library will meet the same error, and raise it in its own way.
+            return None
+
     def decode(self, request: Request) -> NDArray[Any] | Left:
         """Return the library's pixels in an array of the caller's own, or leave the call."""
         found = self.find(request)
@@ -124,10 +137,8 @@ class Decodes:
         self._board.counts["images|decoded"] += 1
         jpeg = self._open(request)
         if not jpeg:
-            reason = (
-                "a small, progressive or unusual JPEG" if request.file.data[:1] == b"\xff" else ""
-            )
-            return self._leave(request, key, reason if self._seeker else "")
+            is_missed = self._seeker and request.file.data.startswith(JPEG_START)
+            return self._leave(request, key, "a small or unusual JPEG" if is_missed else "")
         scan, seen = jpeg.scan, self._jpegs_seen
         kind = request.name, scan.components, scan.mcu_width, scan.mcu_height
         seen[kind] += 1

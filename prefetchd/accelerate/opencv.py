@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefetchd.accelerate.calls import PASS, Call, Left
-from prefetchd.accelerate.decodes import Decodes, FileBytes, Request, read_all
+from prefetchd.accelerate.decodes import JPEG_START, Decodes, FileBytes, Request, is_compressed
 from prefetchd.images.seek.scan import Scan
 
 _ORDERS = {cv2.IMREAD_COLOR: "BGR", getattr(cv2, "IMREAD_COLOR_RGB", None): "RGB"}
@@ -54,7 +54,7 @@ class _Decoder:
             if not os.path.isfile(filename):  # A pipe cannot be read twice.
                 return PASS
             with open(filename, "rb", buffering=0) as opened:
-                file = read_all(opened, filename)
+                file = self._decodes.read(opened, filename)
         except (OSError, ValueError):
             return PASS
         return self._decode("OpenCV imread", file, flags) if file else PASS
@@ -69,10 +69,12 @@ class _Decoder:
             or not buf.flags.c_contiguous
         ):
             return PASS
+        if not is_compressed(buf.reshape(-1)[:12].tobytes()):
+            return PASS
         return self._decode("OpenCV imdecode", FileBytes(buf.tobytes()), flags)
 
     def _decode(self, name: str, file: FileBytes, flags: int) -> NDArray[Any] | Left:
-        if not file.data or _is_cut_jpeg(file.data):
+        if _is_cut_jpeg(file.data):
             return PASS
 
         def as_array(result: Any) -> Any:
@@ -111,4 +113,4 @@ def _is_path(name: Any) -> bool:
 
 def _is_cut_jpeg(data: bytes) -> bool:
     """OpenCV warns of these each time, and older ones fill the missing rows with stray memory."""
-    return data.startswith(b"\xff\xd8") and b"\xff\xd9" not in data[-4096:]
+    return data.startswith(JPEG_START) and b"\xff\xd9" not in data[-4096:]

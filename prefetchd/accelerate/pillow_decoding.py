@@ -17,7 +17,7 @@ from PIL import Image, ImageFile
 
 from prefetchd.accelerate import pillow_memory as memory
 from prefetchd.accelerate.calls import PASS, Call, Left, Switchboard, are_numbers
-from prefetchd.accelerate.decodes import Decodes, FileBytes, Jpeg, Request, read_all
+from prefetchd.accelerate.decodes import Decodes, Jpeg, Request
 from prefetchd.accelerate.pillow import FEWEST_PIXELS
 from prefetchd.accelerate.pillow_memory import Core, core
 from prefetchd.images.seek.scan import Scan
@@ -160,8 +160,11 @@ class _Loader:
             return Left(f"{image.format} in mode {mode}")
         if len(image.tile) != 1 or size[0] * size[1] < FEWEST_PIXELS:
             return PASS
-        if getattr(image, "is_animated", False) or not (file := _read(image.fp)):
-            return Left("animated, or from neither a local file nor bytes")
+        if (source := _source(image.fp)) is None:
+            return Left("from neither a local file nor bytes")
+        file = self._decodes.read(image.fp, getattr(source, "name", None))
+        if not file or getattr(image, "is_animated", False):
+            return PASS
         tile, config = tuple(image.tile[0]), image.decoderconfig
 
         def order(scan: Scan) -> str | None:
@@ -217,11 +220,9 @@ def _is_box(box: Any) -> bool:
     return are_numbers((int, float), box, 4, 0, 2**30) and box[0] < box[2] and box[1] < box[3]
 
 
-def _read(file: Any) -> FileBytes | None:
-    """Read all of a file, but only of a kind that is cheap and harmless to read twice."""
+def _source(file: Any) -> io.BytesIO | io.FileIO | None:
+    """Return what a file reads from, if that is cheap and harmless to read twice."""
     source = vars(file.raw)["fileobj"] if type(file) is tarfile.ExFileObject else file
     if type(source) in (io.BufferedReader, io.BufferedRandom):
         source = source.raw
-    if type(source) not in (io.BytesIO, io.FileIO):
-        return None
-    return read_all(file, getattr(source, "name", None))
+    return source if type(source) in (io.BytesIO, io.FileIO) else None

@@ -17,7 +17,7 @@ from torchvision.transforms import _functional_tensor, functional  # type: ignor
 from prefetchd.accelerate import pillow_memory as memory
 from prefetchd.accelerate.arrays import noise
 from prefetchd.accelerate.calls import PASS, Call, Left, are_numbers
-from prefetchd.accelerate.decodes import Decodes, FileBytes, Request
+from prefetchd.accelerate.decodes import PNG_START, Decodes, FileBytes, Request
 from prefetchd.accelerate.torch_tensors import as_numpy, is_eager, is_plain, is_rgb, tensor_contents
 from prefetchd.accelerate.torchvision_blur import Blur
 from prefetchd.images.seek.scan import Scan
@@ -185,7 +185,7 @@ def decode(decodes: Decodes, decoder: str, data: Any, *settings: Any, **keywords
         return "RGB" if usable and torch.ops.image._is_compiled_against_turbo() else None
 
     file, form = FileBytes(as_numpy(data).tobytes()), (torchvision.__version__, decoder, settings)
-    if file.data.startswith(b"\x89PNG") and file.data[24:25] < b"\x08":
+    if file.data.startswith(PNG_START) and file.data[24:25] < b"\x08":
         return PASS  # Of a PNG with fewer bits, torchvision may leave stray memory in the result.
     found = decodes.decode(Request("torchvision decoding", file, form, as_array, order))
     if isinstance(found, Left):

@@ -26,7 +26,6 @@ class Kept(str, Enum):
     INDEXES = "indexes"
     OLD_INDEXES = "old-indexes"
     SEEK_POINTS = "seek-points"
-    KERNELS = "kernels"
     FILES = "files"
     DECODED = "decoded"
 
@@ -65,7 +64,7 @@ def cache(
 
 
 def _groups(named: DiskCaches) -> Iterator[_Group]:
-    """Only names that prefetchd gives are taken, since the user chooses the folders."""
+    """List the kept files. Only prefetchd's own names count, since users choose the folders."""
     from prefetchd.data.index.store import VERSION
     from prefetchd.images.seek.store import seek_folder
 
@@ -75,7 +74,6 @@ def _groups(named: DiskCaches) -> Iterator[_Group]:
     yield _Group(Kept.INDEXES, top, current)
     yield _Group(Kept.OLD_INDEXES, top, [file for file in indexes if file not in current])
     yield _Group(Kept.SEEK_POINTS, seek_folder(), [*seek_folder().glob("*")])
-    yield _Group(Kept.KERNELS, top / "kernels", [*top.glob("kernels/*")])
     folders = [DiskCaches().files_folder, *named.folders(), *DiskCaches.ever_used()]
     for folder in dict.fromkeys(map(Path.resolve, folders)):
         files = [*folder.glob("v[0-9]*.table"), *folder.glob("v[0-9]*.entries")]
@@ -91,7 +89,7 @@ def _size(file: Path) -> int:
 
 
 def _free(file: Path, kind: Kept) -> None:
-    """Workers hold a cache's files open, so deleting those would free nothing."""
+    """Delete a file, or empty it if workers hold it open, when deleting would free nothing."""
     try:
         if kind in (Kept.FILES, Kept.DECODED, Kept.SEEK_POINTS) and not file.is_symlink():
             os.truncate(file, 0)
