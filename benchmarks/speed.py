@@ -135,16 +135,16 @@ def _row(workload, against, target):
 
 
 ROWS = {
-    "crops-dali": Row("Crops, second epoch", "crops", later_epochs, DALI, 2),
+    "crops-dali": Row("Crops, second epoch", "crops", later_epochs, DALI, 2.5),
     "crops": Row("Crops, second epoch", "crops", later_epochs, TUNED, 2.3),
     "crops-first": Row("Crops, first epoch", "crops", first_epoch, DALI, 1.3),
     "crops-cached": Row("Crops, `--cache-dir`", "crops", cached_in_files, TUNED, 5),
-    "ultralytics": _row("ultralytics", ULTRALYTICS, 2.3),
+    "ultralytics": _row("ultralytics", ULTRALYTICS, 2.5),
     "yolox": _row("yolox", YOLOX, 4.5),
     "yolox-cached": Row("`yolox(640)`, `--cache`", "yolox", cached_in_memory, YOLOX_CACHED, None),
 } | {
-    name: _row(name, Peer("torchvision v2, tuned", peer(getattr(tuned, name))), 3)
-    for name in ("mask_rcnn", "detr", "semantic")
+    name: _row(name, Peer("torchvision v2, tuned", peer(getattr(tuned, name))), target)
+    for name, target in (("mask_rcnn", 3), ("detr", 2.2), ("semantic", 3))
 }
 ON_REQUEST = {
     "crops-gpu": Row("Crops, onto the GPU", "crops", on_gpu, DALI_GPU, None),

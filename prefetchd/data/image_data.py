@@ -169,12 +169,12 @@ class ImageData(BuiltIn):
     def _composer(self) -> Composer:
         from prefetchd.data.pipeline.compose import Composer
         from prefetchd.data.pipeline.samples import Samples
-        from prefetchd.images.seek.regions import RegionDecoder
+        from prefetchd.images.image_file import read_whole
         from prefetchd_client.session.progress import LoadingBar
 
         with LoadingBar() as bar:
             samples = Samples(self._origin, self.recipe, bar.update, self._selection)
-        return Composer(samples, self.recipe, RegionDecoder(crops=False).read)
+        return Composer(samples, self.recipe, read_whole)
 
     def _mention_notes(self) -> None:
         """Log what was mended or left out, once. Of a loader's workers, only the first does."""

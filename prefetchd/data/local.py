@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from prefetchd.data.pipeline.compose import Composer
 from prefetchd.images.image_file import BadImage
+from prefetchd.kernels.pixels import to_floats
 from prefetchd_client.batches.assembly import Packed
 from prefetchd_client.batches.batch import Batch
 from prefetchd_client.protocol import layout
@@ -26,4 +27,4 @@ def compose_here(composer: Composer, work: Work) -> Batch:
             raise
         raise BadImage(f"Cannot load {sink.file}: {error}") from error
     form = composer.recipe.output, composer.samples.kinds
-    return Packed.read(*layout.read(sink.block), *form).assemble()
+    return Packed.read(*layout.read(sink.block), *form, to_floats).assemble()

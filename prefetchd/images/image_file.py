@@ -177,12 +177,13 @@ class ImageFile:
         self._stat = found  # So that no cache keeps these pixels for the version before.
         return data
 
-    def decode(self, reduction: int, bgr: bool) -> Pixels:
+    def decode(self, reduction: int, bgr: bool, data: bytes | None = None) -> Pixels:
         """Pixels [h, w, 3] as stored, each side divided by `reduction` and rounded up.
 
-        Only an ordinary JPEG takes a `reduction` other than 1.
+        Only an ordinary JPEG takes a `reduction` other than 1. `data` spares a caller that has
+        just read the file a second reading.
         """
-        data = self.data()
+        data = data or self.data()
         try:
             return self._decode(data, reduction, bgr)
         except BadImage:

@@ -20,9 +20,9 @@ class RegionDecoder:
     A template makes one before it forks.
     """
 
-    def __init__(self, crops: bool = True) -> None:
+    def __init__(self) -> None:
         self._seeker = Seeker(Store(seek_folder()))
-        self._seeks = crops and not is_off(SWITCH)
+        self._seeks = not is_off(SWITCH)
         self._kernels_decode = _kernels_agree_with_opencv()
 
     def read(
@@ -34,28 +34,28 @@ class RegionDecoder:
         is_rectangle = down and across and down.step == across.step == 1
         if not (self._seeks and image.is_ordinary_jpeg and is_rectangle):
             return read_whole(image, reduction, bgr, rows, columns)
-        early = self._find(image, reduction) if image.is_in_memory else None
+        early = self._find(image.data(), reduction) if image.is_in_memory else None
 
         def decode() -> Pixels:
-            found = early if image.is_in_memory else self._find(image, reduction)
+            data = image.data()
+            found = early if image.is_in_memory else self._find(data, reduction)
             part = found[0].decode(found[1], bgr, down, across, None, reduction) if found else None
             if part is None:
-                part = self._spliced(image, reduction, bgr, down, across)
-            return image.decode(reduction, bgr)[rows, columns] if part is None else part
+                part = self._spliced(data, reduction, bgr, down, across)
+            return image.decode(reduction, bgr, data)[rows, columns] if part is None else part
 
         return decode
 
-    def _find(self, image: ImageFile, reduction: int) -> tuple[Scan, Points] | None:
+    def _find(self, data: bytes, reduction: int) -> tuple[Scan, Points] | None:
         """Return what the kernels need to decode the image themselves, if they should."""
-        wanted = self._kernels_decode and reduction in DECODED_REDUCTIONS
-        scan = read_scan(image.data()) if wanted else None
+        scan = read_scan(data) if self._kernels_decode and reduction in DECODED_REDUCTIONS else None
         points = self._seeker.points(scan) if scan and is_worth_decoding(scan) else None
         return (scan, points) if scan and points else None
 
     def _spliced(
-        self, image: ImageFile, reduction: int, bgr: bool, rows: range, columns: range
+        self, data: bytes, reduction: int, bgr: bool, rows: range, columns: range
     ) -> Pixels | None:
-        if not (splice := self._seeker.splice(image.data(), reduction, rows, columns)):
+        if not (splice := self._seeker.splice(data, reduction, rows, columns)):
             return None
         jpeg, x, y = splice
         pixels = decode_jpeg(jpeg, reduction, bgr)
