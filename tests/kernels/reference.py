@@ -23,7 +23,7 @@ def _mixed_rows(source, axis, cubic, length):
     parts = _filter(abs(rows - centres) * (1 / reach), cubic).cumsum(axis=0)
     weights = np.diff(np.floor(parts * (2**bits / parts[-1]) + 0.5), axis=0, prepend=0).astype(int)
     sums = (source[rows.astype(int)] * weights[..., None, None]).sum(axis=0)
-    return ((sums + (2**13 if cubic else 127)) >> bits).clip(0, 255).astype(np.uint8)
+    return ((sums + 2 ** (bits - 1)) >> bits).clip(0, 255).astype(np.uint8)
 
 
 def _filter(x, cubic):

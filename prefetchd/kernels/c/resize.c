@@ -58,19 +58,22 @@ static Taps make_taps(double step, double start, double reach, bool cubic, int64
     return taps;
 }
 
-// From a weighted sum of levels less 128, which for the triangle fits 16 bits.
+// What is weighed is 127 less each level, which is a signed byte. The triangle's sums then fit 16
+// bits, and a lone weight of 255 rounds to the same level as one of 256.
+enum { TRIANGLE_BASE = 255 << (TRIANGLE_BITS - 1), CUBIC_BASE = 255 << (CUBIC_BITS - 1) };
+
 INLINE uint8_t rounded(int32_t sum, bool cubic) {
-    if (!cubic) return ((sum + 127) >> TRIANGLE_BITS) + 128;
-    return CLAMP(((sum + (1 << (CUBIC_BITS - 1))) >> CUBIC_BITS) + 128, 0, 255);
+    if (!cubic) return (TRIANGLE_BASE - sum) >> TRIANGLE_BITS;
+    return CLAMP((CUBIC_BASE - sum) >> CUBIC_BITS, 0, 255);
 }
 
 #if AVX2
 // The sums start here, so that their high bytes are `rounded`.
-INLINE __m256i no_sums(void) { return _mm256_set1_epi16(INT16_MIN + 127); }
+INLINE __m256i no_sums(void) { return _mm256_set1_epi16(TRIANGLE_BASE); }
 
 INLINE __m256i add_pairs(__m256i sums, __m256i weights, __m256i levels) {
-    levels = _mm256_xor_si256(levels, _mm256_set1_epi8(-128));
-    return _mm256_add_epi16(sums, _mm256_maddubs_epi16(weights, levels));
+    levels = _mm256_xor_si256(levels, _mm256_set1_epi8(127));
+    return _mm256_sub_epi16(sums, _mm256_maddubs_epi16(weights, levels));
 }
 
 INLINE __m256i high_bytes(__m256i low, __m256i high) {
@@ -111,10 +114,10 @@ INLINE void mix_rows(const uint8_t *const *rows, const int16_t *weights, int64_t
 #elif NEON
     for (; !cubic && x < size && size >= 8; x += 8) {
         x = MIN(x, size - 8);
-        uint16x8_t sums = vdupq_n_u16(32768 + 127);
+        uint16x8_t sums = vdupq_n_u16(TRIANGLE_BASE);
         for (int64_t tap = 0; tap < count; tap++) {
             sums =
-                vmlaq_n_u16(sums, vsubl_u8(vld1_u8(rows[tap] + x), vdup_n_u8(128)), weights[tap]);
+                vmlsq_n_u16(sums, vsubl_u8(vdup_n_u8(127), vld1_u8(rows[tap] + x)), weights[tap]);
         }
         vst1_u8(out + x, vshrn_n_u16(sums, 8));
     }
@@ -123,7 +126,7 @@ INLINE void mix_rows(const uint8_t *const *rows, const int16_t *weights, int64_t
         int32_t sums[STRIP] = {0}, length = MIN(STRIP, size - x);
         for (int64_t tap = 0; tap < count; tap++) {
             for (int n = 0; n < length; n++)
-                sums[n] += (int16_t)(rows[tap][x + n] - 128) * weights[tap];
+                sums[n] += (int16_t)(127 - rows[tap][x + n]) * weights[tap];
         }
         for (int n = 0; n < length; n++) out[x + n] = rounded(sums[n], cubic);
     }
@@ -160,10 +163,18 @@ INLINE void mix_pixels(const uint8_t *line, const Taps *taps, int64_t count, boo
                 _mm_loadl_epi64((const __m128i *)(line + first[x] + 3 * tap)), order);
             int32_t pair;
             memcpy(&pair, taps->weights + x * count + tap, 4);
-            levels = _mm_sub_epi16(_mm_cvtepu8_epi16(levels), _mm_set1_epi16(128));
+            levels = _mm_sub_epi16(_mm_set1_epi16(127), _mm_cvtepu8_epi16(levels));
             sums = _mm_add_epi32(sums, _mm_madd_epi16(levels, _mm_set1_epi32(pair)));
         }
-        for (int n = 0; n < 3; n++) out[3 * x + n] = rounded(((__v4si)sums)[n], cubic);
+        if (cubic) {
+            sums = _mm_srai_epi32(_mm_sub_epi32(_mm_set1_epi32(CUBIC_BASE), sums), CUBIC_BITS);
+        } else {
+            sums =
+                _mm_srai_epi32(_mm_sub_epi32(_mm_set1_epi32(TRIANGLE_BASE), sums), TRIANGLE_BITS);
+        }
+        sums = _mm_packs_epi32(sums, sums);
+        int32_t pixel = _mm_cvtsi128_si32(_mm_packus_epi16(sums, sums));
+        memcpy(out + 3 * x, &pixel, 3);
     }
 #else
     for (; x < length; x++) {
@@ -172,13 +183,13 @@ INLINE void mix_pixels(const uint8_t *line, const Taps *taps, int64_t count, boo
 #if NEON
         int32x4_t sums = vdupq_n_s32(0);
         for (int64_t tap = 0; tap < count; tap++) {
-            uint16x8_t centred = vsubl_u8(vld1_u8(levels + 3 * tap), vdup_n_u8(128));
+            uint16x8_t centred = vsubl_u8(vdup_n_u8(127), vld1_u8(levels + 3 * tap));
             sums = vmlal_n_s16(sums, vget_low_s16(vreinterpretq_s16_u16(centred)), weights[tap]);
         }
 #else
         int32_t sums[3] = {0};
         for (int64_t tap = 0; tap < count; tap++) {
-            for (int n = 0; n < 3; n++) sums[n] += (levels[3 * tap + n] - 128) * weights[tap];
+            for (int n = 0; n < 3; n++) sums[n] += (127 - levels[3 * tap + n]) * weights[tap];
         }
 #endif
         for (int n = 0; n < 3; n++) out[3 * x + n] = rounded(sums[n], cubic);
@@ -188,6 +199,7 @@ INLINE void mix_pixels(const uint8_t *line, const Taps *taps, int64_t count, boo
 
 // With the count known, the inner loops are unrolled.
 static void across(const uint8_t *line, const Taps *taps, uint8_t *out) {
+    if (taps->cubic && taps->count == 4) return mix_pixels(line, taps, 4, true, out);
     if (taps->cubic) return mix_pixels(line, taps, taps->count, true, out);
     if (taps->count == 2) return mix_pixels(line, taps, 2, false, out);
     if (taps->count == 4) return mix_pixels(line, taps, 4, false, out);
