@@ -26,8 +26,8 @@ def take_batches(socket, folder):
     work, owed = encode(Work([0], [0])), collections.deque()
     while True:
         while len(owed) < feed.depth:
-            owed.append(feed.request(handle, work, 1))
-        feed.collect(owed.popleft(), None, str)
+            owed.append(feed.request(handle, work, 1, str))
+        feed.collect(owed.popleft(), None)
 
 
 def reading(socket, pid):

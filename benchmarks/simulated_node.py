@@ -49,7 +49,7 @@ def simulate(workers, ring, demand, steps):
     begun = time.process_time()
     node.run()
     cpu = time.process_time() - begun
-    timed = node.steps[int(WARM_UP * steps) : -node.scheduler.depth]
+    timed = node.steps[int(WARM_UP * steps) : -node.scheduler.dispatcher.depth]
     waiting = 1 - step * (len(timed) - 1) / (timed[-1] - timed[0])
     return max(0, waiting), node.most_held, cpu / (RANKS * steps)
 

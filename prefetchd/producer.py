@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from prefetchd_client.protocol.layout import Bytes
-from prefetchd_client.protocol.messages import Work
+from prefetchd_client.protocol.messages import Fork, Task, Work
 
 Report = Callable[[str, float], None]
 """Says what is being loaded, and the fraction that is done."""
@@ -37,7 +37,23 @@ class Sink(Protocol):
         """Once per batch: buffers of these sizes, holding stale bytes."""
 
 
+class TaskSink(Sink, Protocol):
+    """A worker's sink, which also knows what the daemon said of the worker and of this batch."""
+
+    order: Fork
+    task: Task
+
+
+class Outcome(NamedTuple):
+    """What only the producer knows of a batch that it has written."""
+
+    samples: int
+    carried: bytes | None = None  # The lane's whole state, if any worker may go on from it.
+
+
 class Producer(Protocol):
+    """Holds a dataset in a template, and computes its batches in the workers."""
+
     info: bytes
     """What clients learn when they open the dataset."""
 
@@ -47,5 +63,5 @@ class Producer(Protocol):
     def start_worker(self, number: int, count: int) -> None:
         """Called in each new worker, before its first batch."""
 
-    def produce(self, work: Work, sink: Sink) -> int | None:
-        """Write one batch. Returns how many samples it has, if only the producer can know."""
+    def produce(self, work: Work, sink: TaskSink) -> Outcome | None:
+        """Write one batch."""

@@ -12,7 +12,7 @@ import pytest
 import prefetchd_client
 from prefetchd import PrefetchClient
 from tests.releases.record import parameters, public_objects
-from tests.support import ROOT
+from tests.support import ROOT, python
 
 CLIENT = Path(prefetchd_client.__file__).parent
 
@@ -47,3 +47,17 @@ def test_a_steady_next_passes_through_six_files_and_the_protocol(daemon):
     }
     # The watchdog only runs while a batch is late.
     assert 0 < len(ours - {CLIENT / "session/watchdog.py"}) <= 6, ours
+
+
+def test_the_client_package_alone_trains_and_leaves_the_service_light(daemon):
+    code = """
+        import sys, torch
+        from prefetchd_client import Batch, DataError, Lazy, PrefetchClient
+
+        weight = torch.zeros(1, requires_grad=True)
+        for batch in PrefetchClient(torch.ones(8), 4, socket=sys.argv[1]):
+            (weight * batch).sum().backward()
+        heavy = {"prefetchd.data", "cv2", "typer", "click", "rich"}
+        print(weight.grad.item(), heavy & sys.modules.keys())
+    """
+    assert python(code, daemon.directory).communicate()[0] == "8.0 set()\n"

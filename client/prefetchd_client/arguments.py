@@ -158,3 +158,11 @@ def asks_for_spawn(arguments: Arguments) -> bool:
             f'multiprocessing_context must be "fork", "spawn" or "forkserver", not {brief(method)}.'
         )
     return method in ("spawn", "forkserver")
+
+
+def torchs_context(loader: Arguments) -> Any:
+    """Return the context in which a real DataLoader starts its workers, unless that forks them."""
+    import torch.multiprocessing
+
+    context = loader.multiprocessing_context or torch.multiprocessing
+    return None if context.get_start_method() == "fork" else context

@@ -114,7 +114,3 @@ class Stalled(PrefetchError):
         ... except Stalled:
         ...     batch = next(batches)
     """
-
-
-class DifferenceWarning(UserWarning):
-    """Workers that were given a pickle lack something that a fork of the rank would have."""

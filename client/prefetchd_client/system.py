@@ -13,6 +13,9 @@ from typing import Literal
 PAGE = mmap.PAGESIZE
 """4 KiB on most machines, 64 KiB on many Arm servers. Each batch in the ring has whole pages."""
 
+LEAVING_TAKES = 5.0
+"""Seconds that a worker has to end by itself before it is killed, as under DataLoader."""
+
 _MAP_FIXED = 0x10
 _CREDENTIALS = struct.Struct("iII")
 _libc = ctypes.CDLL(None)

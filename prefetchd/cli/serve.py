@@ -14,7 +14,7 @@ import typer
 from prefetchd import __version__
 from prefetchd.cli._options import daemon_options
 from prefetchd.daemon.logs import LogFormat, start_logging
-from prefetchd.daemon.settings import DEFAULT_SAMPLE_TIMEOUT, Endpoint, Settings
+from prefetchd.daemon.settings import OVERDUE_AFTER, Endpoint, Settings
 from prefetchd_client.errors import PrefetchError
 from prefetchd_client.protocol.address import EXIT_ALREADY_SERVING
 from prefetchd_client.text import parse_size
@@ -80,11 +80,9 @@ def serve(
         _option("disk-cache-dir", "DIR", "Where --disk-cache lies. Default: ~/.cache/prefetchd."),
     ] = None,
     sample_timeout: Annotated[
-        float,
-        _option(
-            "sample-timeout", "SECONDS", "A worker this long on one sample is replaced.", min=0.1
-        ),
-    ] = DEFAULT_SAMPLE_TIMEOUT,
+        float | None,
+        _option("sample-timeout", "SECONDS", "Replace a worker this long on one sample.", min=0.1),
+    ] = None,
     metrics: Annotated[
         Endpoint | None,
         _option("metrics", "HOST:PORT", "Serve /metrics and /health there.", parser=_endpoint),
@@ -93,6 +91,7 @@ def serve(
         LogFormat, _option("log-format", "text|json", "How log lines are written.")
     ] = LogFormat.TEXT,
     exit_when_idle: Annotated[float | None, typer.Option(hidden=True)] = None,
+    overdue_after: Annotated[float, _option("overdue-after", "", "", hidden=True)] = OVERDUE_AFTER,
     version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
 ) -> None:
     """Load images for every rank on this node. With no command, serve in the foreground."""
@@ -115,7 +114,7 @@ def serve(
         given = daemon_options(context)
         if exit_when_idle is not None:  # It tells clients that one job started this daemon.
             given["exit_when_idle"] = str(exit_when_idle)
-        Daemon(replace(settings, given=given)).run()
+        Daemon(replace(settings, given=given, overdue_after=overdue_after)).run()
     except PrefetchError as error:
         log.error("%s", error)
         raise typer.Exit(EXIT_ALREADY_SERVING if isinstance(error, AlreadyServing) else 1) from None

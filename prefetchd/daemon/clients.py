@@ -221,7 +221,7 @@ class ClientSockets:
     def _objection(self, sock: socket.socket) -> str | None:
         if (uid := peer_uid(sock)) not in (0, os.geteuid()):
             return f"it serves only uid {os.geteuid()} and root, and this client is uid {uid}"
-        if len(self.sessions) >= MAX_CLIENTS:
+        if sum(not session.closed for session in self.sessions.values()) >= MAX_CLIENTS:
             return f"it already has {MAX_CLIENTS} clients, which is its limit; close some loaders"
         if not self.has_spare_files():
             return f"it has nearly all of the {file_limit()} open files that it may (ulimit -Hn)"

@@ -25,7 +25,6 @@ from prefetchd_client.protocol.messages import Reset
 from prefetchd_client.text import format_size, size_flag
 
 _LONGEST_WAIT = 0.25
-_COMPILER_MARGIN = 48 * MIB  # What one can gain between two readings.
 _FRESH_FOR = 0.02  # Quick batches share one reading.
 _EXACT_DUTY = 0.05  # The part of the daemon's time that optional exact readings may take.
 _REPORT_TIME = 0.01
@@ -63,8 +62,7 @@ class BudgetEnforcer:
     # What the pool reports
 
     def spawned(self, worker: int, dataset: int) -> None:
-        lane = self._scheduler.workers[worker].lane
-        self._budget.add(worker, dataset, lane is not None)
+        self._budget.add(worker, dataset)
 
     def started(self, worker: int, pid: int, inherited: int) -> None:
         if worker in self._budget.workers:
@@ -81,6 +79,7 @@ class BudgetEnforcer:
 
     def began(self, worker: int, now: float) -> None:
         if worker in self._budget.workers:
+            self._note_lane(worker)
             self._budget.began(worker)
             self.due = min(self.due, now + self._budget.patience(self._scheduler.slots))
 
@@ -89,6 +88,7 @@ class BudgetEnforcer:
         if meter is None or usage is None:
             return
         meter.slot = None
+        self._note_lane(worker)
         if usage.settled is None or now - meter.read_at > _FRESH_FOR:
             self._read(worker, now)
             unseen, slots = meter.gauge.doubt, self._scheduler.slots
@@ -100,7 +100,7 @@ class BudgetEnforcer:
         if self._budget.ended(worker, self._scheduler.slots):
             self._scheduler.count("replaced workers")
             self.gone(worker)
-            self._scheduler.retire(worker)
+            self._scheduler.retire(worker, self._advice_for_lanes(usage.size))
 
     def gone(self, worker: int) -> None:
         """Its template ends what it started, unless the template is what was killed."""
@@ -133,16 +133,6 @@ class BudgetEnforcer:
             if meter.gauge.doubt and doubt > max(budget.headroom, MIN_NEED):
                 doubt -= meter.gauge.doubt
                 self._read_exactly(worker, now, optional=False)
-        budget.account(fixed + self._compiler_if_it_fits(), scheduler.placer.spilled, largest)
-        # A dataset that is loading goes before any that is in use.
-        forked = [] if loading else [t for t in self._templates.by_id.values() if t.rank]
-        if (
-            budget.free < MIN_NEED
-            and (largest_fork := max(forked, key=self._size_of, default=None))
-            and sizes[largest_fork.id] > MIN_NEED
-        ):
-            self._refuse_fork(largest_fork, sizes[largest_fork.id])
-            return  # It is still due, so the next turn looks again.
         while verdict := budget.relieve(loading, now):
             if isinstance(verdict, Evict):
                 self._evict(self._pool.processes[verdict.worker], verdict.alone)
@@ -152,7 +142,6 @@ class BudgetEnforcer:
                 self._refuse(verdict.dataset, loading.pop(verdict.dataset))
         self.capacity.resize(now)
         growing = len(loading) + sum(usage.busy for usage in budget.workers.values())
-        growing += bool(self._templates.compiler.pid)
         self.due = now + min(
             _LONGEST_WAIT, budget.patience(growing, doubt) if growing else _LONGEST_WAIT
         )
@@ -168,13 +157,26 @@ class BudgetEnforcer:
         holders = self._templates.by_id.values()
         return {
             "daemon": rss_anon(os.getpid()),
-            "datasets": sum(map(self._size_of, holders)) + self._templates.compiler.memory(),
+            "datasets": sum(map(self._size_of, holders)),
             "workers": sum(meter.gauge.size for meter in self._meters.values()),
         }
 
     def _size_of(self, template: Template) -> int:
-        pid = template.pid
-        return self._families.cost(pid) if template.rank else rss_unreclaimable(pid)
+        return 0 if template.rank else rss_unreclaimable(template.pid)
+
+    def ranks_old_pages(self) -> int:
+        """What forks keep of the pages that their ranks have rewritten, as DataLoader's would."""
+        return sum(self._families.cost(t.pid) for t in self._templates.by_id.values() if t.rank)
+
+    def _note_lane(self, worker: int) -> None:
+        state = self._scheduler.workers[worker]
+        can_restart = state.lane is None or state.lane.can_restart
+        self._budget.holds(worker, state.pinned or not can_restart, can_restart)
+
+    def _advice_for_lanes(self, size: int) -> str:
+        """Return the option that would have had room for all lanes at this size."""
+        lanes = sum(len(client.lanes) for client in self._scheduler.clients.values())
+        return self._settings.memory_flag(max(size, lanes * size * 5 // 4 - self._budget.free))
 
     def _find_families(self) -> list[Family]:
         forked = [t for t in self._templates.by_id.values() if t.rank and t.pid]
@@ -189,19 +191,6 @@ class BudgetEnforcer:
                 pid = (meter and process.pid) or 0
                 family.workers[pid] = meter.gauge.inherited if meter else 0
         return list(families.values())
-
-    def _compiler_if_it_fits(self) -> int:
-        """Its memory. It only buys speed, so it goes before any worker does."""
-        size = self._templates.compiler.memory()
-        if not size or size + _COMPILER_MARGIN <= self._budget.headroom:
-            return size
-        self._templates.compiler.stop()
-        self._announce(
-            "compiler",
-            "The budget has no room to compile the kernels, so images load more slowly. "
-            "Run `python -m prefetchd.data.kernels` once, or give prefetchd more --memory.",
-        )
-        return 0
 
     def _read(self, worker: int, now: float) -> None:
         meter = self._meters[worker]
@@ -240,7 +229,8 @@ class BudgetEnforcer:
                 failure = Failure("sample", message, entry.slot, entry.file)
             else:
                 failure = Failure("budget", f"One batch {what} Use a smaller batch, or {more}")
-        self._scheduler.evict(process.id, failure)
+        loss = self._advice_for_lanes(meter.gauge.size if meter else MIN_NEED)
+        self._scheduler.evict(process.id, failure, loss)
 
     def _refuse(self, dataset: int, size: int) -> None:
         template = self._templates.by_id[dataset]
@@ -253,15 +243,6 @@ class BudgetEnforcer:
         )
         self._templates.refuse(template, Failure("budget", message))
 
-    def _refuse_fork(self, template: Template, size: int) -> None:
-        message = (
-            f"The rank has rewritten {format_size(size)} of its memory since it forked the workers "
-            f"of {template.name}, who keep the old pages, and the "
-            f"{format_size(self._settings.memory)} budget cannot hold them. Start prefetchd with "
-            f"{self._settings.memory_flag(size)} or more, or pass a Lazy dataset."
-        )
-        self._templates.refuse(template, Failure("budget", message))
-
     def _refuse_lanes(self, verdict: TooManyLanes) -> None:
         lane = self._scheduler.workers[verdict.worker].lane
         message = (
@@ -270,5 +251,6 @@ class BudgetEnforcer:
             "budget. Lower num_workers, or raise --memory."
         )
         self._evict(self._pool.processes[verdict.worker], alone=False)
-        if lane and (session := self._clients.sessions.get(lane[0])):
+        owners = (c.id for c in self._scheduler.clients.values() if lane in c.lanes.values())
+        if session := self._clients.sessions.get(next(owners, -1)):
             self._clients.dismiss(session, Reset(message, Failure("budget", message)))

@@ -1,8 +1,7 @@
-"""The worker processes: asks templates for them, hears them, and ends those that are stuck."""
+"""The worker processes: asks templates for them, hears them, and sees them end."""
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import io
 import logging
@@ -18,23 +17,12 @@ from prefetchd.daemon.clients import ClientSockets
 from prefetchd.daemon.loop import EventLoop, LoopChannel
 from prefetchd.daemon.templates import Template
 from prefetchd.scheduling.scheduler import Scheduler
-from prefetchd.system.worker_status import STACK_SIGNAL, create_status_file, read_worker_status
+from prefetchd.system.worker_status import create_status_file, read_worker_status
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.encoding import Message
 from prefetchd_client.protocol.failure import Failure
 
 log = logging.getLogger("prefetchd")
-
-_FORK_ADVICE = (
-    " If it waits for a lock or a thread, note that no thread of the rank survives a fork: pass "
-    'multiprocessing_context="spawn", or start that thread in worker_init_fn.'
-)
-_FORK_TIME = 5.0
-"""The least that a worker is given to start, however short --sample-timeout is."""
-_STACK_GRACE = 1.0
-_LEAVING_TAKES = 2.0
-_UNKILLABLE_AFTER = 10.0
-"""A process stuck in the kernel with SIGKILL pending never runs again, so it counts as dead."""
 
 
 @dataclass(eq=False)
@@ -48,10 +36,23 @@ class WorkerProcess:
     link: LoopChannel = field(init=False)
     pid: int | None = None  # Unknown until it has started. Its first task waits in its socket.
     busy: bool = False
-    slot: int | None = None  # The sample that it was last seen on,
+    notes: int = -1  # Its status's count of steps, as last seen,
     since: float = 0.0  # and since when.
-    stuck_at: float | None = None
+    stacks_asked_at: float | None = None
+    reported: bool = False  # Whether its rank has been told that it is overdue.
+    stuck: str = ""  # If it was ended for making no progress, what to say of that.
+    orphaned_at: float | None = None  # When its template was first seen gone.
     killed_at: float | None = None
+
+
+def stuck_advice(process: WorkerProcess) -> str:
+    advice = " Mend what the stack shows, or allow more time with --sample-timeout."
+    if process.template and process.template.rank and process.template.pid:
+        advice += (
+            " If it waits for a lock or a thread, note that no thread of the rank survives a fork: "
+            'pass multiprocessing_context="spawn", or start that thread in worker_init_fn.'
+        )
+    return advice
 
 
 class WorkerObserver(Protocol):
@@ -77,11 +78,10 @@ class WorkerPool:
         clients: ClientSockets,
         scheduler: Scheduler,
         clock: Callable[[], float],
-        sample_timeout: float,
     ) -> None:
         self.processes: dict[int, WorkerProcess] = {}
         self._loop, self._children = loop, children
-        self._scheduler, self._clock, self._timeout = scheduler, clock, sample_timeout
+        self._scheduler, self._clock = scheduler, clock
         self._clients = clients
 
     def spawn(self, worker: int, template: Template | None, most: int) -> None:
@@ -101,7 +101,8 @@ class WorkerPool:
         process = self.processes[worker] = WorkerProcess(worker, template, number, status_file)
         with theirs:
             if template:
-                fork = m.Fork(worker, number, max(most, number + 1))
+                fork = m.Fork(worker, number, max(most, number + 1), template.forks[number])
+                template.forks[number] += 1
                 template.link.send(fork, [theirs.fileno(), process.status_file.fileno()])
                 self.observer.spawned(worker, template.id)
         process.link = LoopChannel(
@@ -116,7 +117,8 @@ class WorkerPool:
     def run(self, worker: int, task: m.Task, fds: list[int]) -> None:
         if not (process := self.processes.get(worker)):
             return
-        process.busy, process.slot, process.since = True, None, self._clock()
+        process.busy, process.since = True, self._clock()
+        process.stacks_asked_at, process.reported = None, False
         process.link.send(task, fds)
         self.observer.began(worker, process.since)
 
@@ -128,38 +130,24 @@ class WorkerPool:
         if process := self.processes.get(worker):
             process.killed_at = self._clock()
             self.observer.gone(worker)
-            state = self._scheduler.workers[worker]
-            if state.lane and state.stale and not (process.busy or process.link.closed):
-                process.link.channel.socket.shutdown(socket.SHUT_WR)  # It closes its iterator.
-            elif process.pid:
-                self._children.kill(process.pid)
+            if self._scheduler.workers[worker].stale and not (process.busy or process.link.closed):
+                process.link.channel.socket.shutdown(socket.SHUT_WR)  # It ends by itself.
+            else:
+                self.kill_now(process)
 
-    def check_deadlines(self) -> None:
-        now = self._clock()
-        for process in list(self.processes.values()):
-            if process.killed_at is not None and process.pid:
-                if now - process.killed_at > _LEAVING_TAKES:
-                    self._children.kill(process.pid)
-                if now - process.killed_at > _UNKILLABLE_AFTER:
-                    self._children.forget(process.pid)
-                    self._exited(process, "could not be killed")
-            elif process.stuck_at is not None:
-                if now - process.stuck_at > _STACK_GRACE:
-                    self.kill(process.id)
-            elif process.busy:
-                slot = read_worker_status(process.status_file).slot
-                if slot != process.slot:
-                    process.slot, process.since = slot, now
-                elif now - process.since > max(self._timeout, 0 if process.pid else _FORK_TIME):
-                    self._give_up_on(process)
-
-    def _give_up_on(self, process: WorkerProcess) -> None:
-        process.stuck_at = self._clock()
+    def kill_now(self, process: WorkerProcess) -> None:
         if process.pid:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process.pid, STACK_SIGNAL)  # It writes its stacks, and dies.
-        elif process.template:
-            self._children.kill(process.template.pid)  # It has stopped forking.
+            self._children.kill(process.pid)
+
+    def kill_template(self, process: WorkerProcess) -> None:
+        """End the template of a worker that has not started, since it has stopped forking."""
+        if process.template:
+            self._children.kill(process.template.pid)
+
+    def write_off(self, process: WorkerProcess, how: str) -> None:
+        """Count a worker as dead without having seen it die."""
+        self._children.forget(process.pid or 0)
+        self._exited(process, how)
 
     def _received(self, process: WorkerProcess, message: Message) -> None:
         match message:
@@ -170,8 +158,8 @@ class WorkerPool:
             case m.Notice() | m.Printed():
                 job = self._scheduler.workers[process.id].job
                 self._clients.relay(message, [job.client.id] if job else [])
-            case m.Done(size, samples):
-                self._scheduler.done(process.id, size, self._clock(), samples)
+            case m.Done(size, samples, carried):
+                self._scheduler.done(process.id, size, self._clock(), samples, carried)
                 self._ended(process)
             case m.Failed(failure):
                 self._scheduler.failed(process.id, failure)
@@ -193,9 +181,9 @@ class WorkerPool:
 
     def _spare_its_job(self, worker: int, how: str) -> None:
         """The system refused a worker. Its job waits, if any other worker can make way for it."""
-        pooled = {own.id for own in self._scheduler.workers.values() if not own.lane}
+        pooled = {state.id for state in self._scheduler.workers.values() if not state.pinned}
         others = [p for p in self.processes.values() if p.id in pooled - {worker}]
-        if others and worker in pooled:
+        if others:
             self._scheduler.evict(worker, None)
         self.observer.could_not_start(how, sum(bool(p.pid) for p in others), self._clock())
 
@@ -218,12 +206,10 @@ class WorkerPool:
         template, advice = process.template, " Pass in_process=True to debug it in the rank."
         if template:
             template.link.send(m.Reap(process.id))
-        if process.stuck_at is not None:
-            how = f"made no progress in {self._timeout:g} s (--sample-timeout) and was ended"
-            advice = " Mend what the stack shows, or raise --sample-timeout."
-            advice += _FORK_ADVICE if template and template.rank else ""
+        if process.stuck:
+            how, advice = process.stuck, stuck_advice(process)
         blameless = template is not None and template.link.closed  # It went with its template.
-        if not blameless and (process.killed_at is None or process.stuck_at is not None):
+        if not blameless and (process.killed_at is None or process.stuck):
             self._scheduler.count("lost workers")
             who = f"Worker {process.pid}" if process.pid else "A new worker"
             log.warning("%s %s%s", who, how, f", on {entry.file}" if entry.file else "")

@@ -11,6 +11,7 @@ import time
 
 from prefetchd.daemon.children import ChildProcesses
 from prefetchd.daemon.clients import ClientSession, ClientSockets
+from prefetchd.daemon.deadlines import WorkerDeadlines
 from prefetchd.daemon.enforcer import BudgetEnforcer
 from prefetchd.daemon.loop import EventLoop
 from prefetchd.daemon.pool import WorkerPool
@@ -36,8 +37,6 @@ log = logging.getLogger("prefetchd")
 
 _TICK = 0.25
 _LOOK_AT_DYING = 0.002
-_COMPILE_TIME = 60.0
-"""The longest that an idle daemon stays to finish the kernels for the next job."""
 
 _LONGEST_TURN = 2.0
 """The most that the daemon's clock advances at once: time spent suspended passes no deadline."""
@@ -69,13 +68,9 @@ class Daemon:
         slots = settings.workers or usable_cpus()
         self._scheduler = Scheduler(slots, settings.ring, spill_room=0, page=PAGE)
         self._pool = WorkerPool(
-            self._loop,
-            self._children,
-            self._clients,
-            self._scheduler,
-            lambda: self._now,
-            settings.sample_timeout,
+            self._loop, self._children, self._clients, self._scheduler, lambda: self._now
         )
+        self._deadlines = WorkerDeadlines(settings, self._pool, self._scheduler, self._clients)
         shared = self._ring.fileno(), self._cache.fileno()
         self._templates = Templates(
             self._loop, self._children, self._clients, shared, self._forget_dataset
@@ -85,7 +80,7 @@ class Daemon:
         )
         self._capacity = self._enforcer.capacity
         self._pool.observer = self._enforcer
-        self._templates.on_loaded = lambda: self._enforcer.review(self._now)
+        self._templates.on_loaded = self._loaded
         self._monitor = ActivityMonitor(self._scheduler, self._pool, self._capacity, self._cache)
         parts = self._scheduler, self._pool, self._templates, self._enforcer, self._monitor
         self._reporter = StatusReporter(settings, *parts, self._ring, self._cache)
@@ -129,8 +124,8 @@ class Daemon:
         self._children.look_at_dying()
         if self._now >= self._deadlines_due:
             self._deadlines_due = self._now + _TICK
-            self._pool.check_deadlines()
-            self._templates.check_deadlines(self._now, 10 * self._settings.sample_timeout)
+            self._deadlines.check(self._now)
+            self._templates.check_deadlines(self._now, self._settings.load_timeout)
         self._settle()
         if self._now >= self._enforcer.due:
             self._enforcer.review(self._now)
@@ -141,9 +136,7 @@ class Daemon:
         if self._clients.open_sessions:
             self._last_served = self._now
         elif (linger := self._settings.exit_when_idle) is not None:
-            compiling = _COMPILE_TIME if self._templates.compiler.pid else 0
-            if not self._lingers or self._now - self._last_served > max(linger, compiling):
-                self._stop()
+            self._stopping |= not self._lingers or self._now - self._last_served > linger
 
     def _tick(self) -> None:
         last, self._last_turn = self._last_turn, time.monotonic()
@@ -153,6 +146,11 @@ class Daemon:
         while effects := self._scheduler.step(self._now):
             for effect in effects:
                 self._perform(effect)
+
+    def _loaded(self, template: Template, most_workers: int) -> None:
+        if most_workers:
+            self._scheduler.limit_workers(template.id, most_workers)
+        self._enforcer.review(self._now)
 
     def _forget_dataset(self, template: Template) -> None:
         self._scheduler.forget_dataset(template.id, gently=bool(template.rank))
@@ -172,7 +170,7 @@ class Daemon:
             self._widen_affinity(set(hello.cpus))
         self._scheduler.join(session.id)
         welcome = m.Welcome(
-            session.token, self._scheduler.depth, namespace("mnt"), namespace("pid")
+            session.token, self._scheduler.dispatcher.depth, namespace("mnt"), namespace("pid")
         )
         self._clients.tell(session, welcome, [self._ring.fileno()])
         self._capacity.resize(self._now)  # After the Welcome, since it may send a warning.
@@ -226,6 +224,7 @@ class Daemon:
                 self._now,
                 request.samples,
                 request.lane,
+                request.can_restart,
             )
         if pull.waiting is not None:
             scheduler.wait(session.id, pull.waiting, self._now)
@@ -243,10 +242,11 @@ class Daemon:
 
     def _perform(self, effect: fx.Effect) -> None:
         match effect:
-            case fx.Run(worker, work, place):
+            case fx.Run(worker, work, place, carried, loss, again):
                 if self._open_spill(worker, place):
                     space, fds = self._space(place)
-                    self._pool.run(worker, m.Task(work, space), fds)
+                    task = m.Task(work, space, carried or b"", loss.encode(), again)
+                    self._pool.run(worker, task, fds)
             case fx.Deliver(client, job, place, size, depth):
                 if session := self._clients.sessions.get(client):
                     space, fds = self._space(place)

@@ -10,9 +10,12 @@ from prefetchd.system.disk_caches import DiskCaches
 from prefetchd.system.limits import memory_limit
 from prefetchd_client.errors import BudgetError
 from prefetchd_client.protocol.address import default_directory
-from prefetchd_client.text import format_size, size_flag
+from prefetchd_client.text import brief, format_size, size_flag
 
-DEFAULT_SAMPLE_TIMEOUT = 120.0
+OVERDUE_AFTER = 120.0
+"""Seconds on one sample until a worker is reported, unless --sample-timeout is given."""
+
+_PATIENCE = 15  # Times that long until its batch fails: half an hour.
 MIN_RING = MIN_CACHE = 2**20
 MIN_WORKING_MEMORY = 128 * 2**20
 """What the daemon, one small dataset and one worker need beside the ring."""
@@ -30,7 +33,7 @@ class Endpoint:
         """A port alone means this machine only: listening to the network must be asked for."""
         host, _, port = text.rpartition(":")
         if not (port.isascii() and port.isdecimal() and int(port) < 2**16):
-            raise ValueError(f"{text!r} is not HOST:PORT. Write it like 127.0.0.1:9464.")
+            raise ValueError(f"{brief(text)} is not HOST:PORT. Write it like 127.0.0.1:9464.")
         return cls(host.strip("[]") or "127.0.0.1", int(port))
 
     def __str__(self) -> str:
@@ -46,11 +49,22 @@ class Settings:
     memory: int
     ring: int
     cache: int  # In memory.
-    sample_timeout: float
+    sample_timeout: float | None
     exit_when_idle: float | None  # Set for a daemon that a client started.
     metrics: Endpoint | None
     on_disk: DiskCaches = field(default_factory=DiskCaches)
     given: dict[str, str] = field(default_factory=dict)  # The options that the user set, by name.
+    overdue_after: float = OVERDUE_AFTER
+
+    @property
+    def give_up_after(self) -> float:
+        """Seconds on one sample until a worker is ended."""
+        return self.sample_timeout or _PATIENCE * self.overdue_after
+
+    @property
+    def load_timeout(self) -> float:
+        """Seconds for which a dataset that is loading may use no CPU."""
+        return 10 * self.sample_timeout if self.sample_timeout else self.give_up_after
 
     def memory_flag(self, more: int) -> str:
         """The option that gives the processes `more`. By default the ring takes a quarter."""
@@ -64,7 +78,7 @@ class Settings:
         memory: int | None = None,
         ring: int | None = None,
         cache: int = 0,
-        sample_timeout: float = DEFAULT_SAMPLE_TIMEOUT,
+        sample_timeout: float | None = None,
         exit_when_idle: float | None = None,
         metrics: Endpoint | None = None,
         disk_cache: int = 0,

@@ -8,13 +8,13 @@ import os
 import signal
 import socket
 import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 
 from prefetchd.daemon.children import ChildProcesses, describe_exit
 from prefetchd.daemon.clients import ClientSession, ClientSockets
-from prefetchd.daemon.compiler import KernelCompiler
 from prefetchd.daemon.loop import EventLoop, LoopChannel
 from prefetchd.system.processes import cpu_seconds
 from prefetchd_client.protocol import messages as m
@@ -59,20 +59,19 @@ class Template:
     name: str
     executable: str
     built_in: bool
-    rank: int = 0  # The pid of the rank that forked it, if one did.
-    pid: int = 0
+    rank: int = 0  # The pid of the rank that provides it, if one does.
+    pid: int = 0  # It stays 0 for a rank that spawns workers itself.
     link: LoopChannel = field(init=False)
     started: bool = False  # Whether its Python got as far as our code.
     info: bytes | None = None  # Set once it has loaded.
     code: dict[str, int] = field(default_factory=dict)
-    settings: dict[str, dict[str, int]] = field(default_factory=dict)
     openings: list[PendingOpen] = field(default_factory=list)  # Awaiting the load, or a Verify.
     users: int = 0
     renewals: int = 0
     tags: dict[str, int] = field(default_factory=dict)  # A rank that opened it, by its tag.
-    activity: tuple[float, float] | None = (
-        None  # While it is awaited: its CPU time, and since when.
-    )
+    members: dict[int, int] = field(default_factory=dict)  # The pid of each rank that opened it.
+    forks: Counter[int] = field(default_factory=Counter)  # Workers so far, by their number.
+    activity: tuple[float, float] | None = None  # While awaited: its CPU time, and since when.
 
 
 class Templates:
@@ -92,8 +91,7 @@ class Templates:
         self._handles: dict[ClientSession, dict[int, Template]] = {}
         self._ids = count()
         self._loop, self._children, self._clients = loop, children, clients
-        self.on_loaded: Callable[[], None] = lambda: None  # A last chance to refuse it.
-        self.compiler = KernelCompiler(children)
+        self.on_loaded: Callable[[Template, int], None] = lambda *_: None  # It may still refuse.
         self._shared, self._on_gone = shared, on_gone  # The ring's and the cache's descriptors.
         self._runtime = m.Runtime(sys.executable, child_environment())
 
@@ -111,10 +109,9 @@ class Templates:
         session, spec = opening.session, opening.message.spec
         handles = self._handles.setdefault(session, {})
         pending = sum(o.session is session for t in self.by_id.values() for o in t.openings)
-        if len(handles) + pending >= (most := MAX_FORKED if spec.kind == "forked" else MAX_HANDLES):
+        if len(handles) + pending >= (most := MAX_FORKED if spec.from_rank else MAX_HANDLES):
             raise ProtocolError(f"more than {most} datasets")
-        # A template that a rank forked is that rank's alone.
-        key = os.urandom(32) if spec.kind == "forked" else hashlib.sha256(encode(spec)).digest()
+        key = self._key_for(opening)
         try:
             template = self._by_key.get(key) or self._start(key, opening)
         except (OSError, ValueError) as error:
@@ -124,7 +121,24 @@ class Templates:
         if template.info is not None and not template.openings:
             template.link.send(m.Verify())
         template.openings.append(opening)
+        template.members[opening.message.member] = session.pid
         self._mention_twin(template, opening)
+
+    def _key_for(self, opening: PendingOpen) -> bytes:
+        """Return what a template must have been started with, if this client is to share it.
+
+        A user's code may have read anything as it built its dataset, so no other job gets that
+        copy.
+        """
+        message, pid = opening.message, opening.session.pid
+        if message.spec.from_rank:
+            return os.urandom(32)
+        if message.spec.runtime is None:
+            return hashlib.sha256(encode(message.spec)).digest()
+        key = hashlib.sha256(encode((message.spec, message.job))).digest()
+        if (known := self._by_key.get(key)) and known.members.get(message.member, pid) != pid:
+            self._unlist(known)
+        return key
 
     def close(self, session: ClientSession, handle: int) -> None:
         if template := self._handles.get(session, {}).pop(handle, None):
@@ -162,8 +176,8 @@ class Templates:
                 template.activity = used, now
             elif now - template.activity[1] > timeout:
                 message = (
-                    f"Loading {template.name} has used no CPU for {timeout:g} s (ten times "
-                    "--sample-timeout), so it seems to be stuck. Check its storage, or raise that."
+                    f"Loading {template.name} has used no CPU for {timeout:g} s, so it seems to be "
+                    "stuck. Check its storage, or give a --sample-timeout, of which it gets ten."
                 )
                 self.refuse(template, Failure("data", message))
 
@@ -190,9 +204,9 @@ class Templates:
         built_in = spec.kind == "images"
         template = Template(next(self._ids), key, spec.name, runtime.executable, built_in)
         files = [file.fileno() for file in opening.files]
-        if spec.kind == "forked":
+        if spec.from_rank:
             if len(files) != 1 or not opening.session.pid:
-                raise ProtocolError("a forked dataset without its socket")
+                raise ProtocolError("a rank's dataset without its socket")
             template.rank, sock = opening.session.pid, socket.socket(fileno=os.dup(files.pop()))
             opening.files.pop().close()
         else:
@@ -231,15 +245,13 @@ class Templates:
                 for opening in template.openings:
                     if not opening.session.link.channel.backlog:
                         self._clients.tell(opening.session, message)
-            case m.CompileKernels():
-                self.compiler.start()
             case m.Notice(text):
                 log.warning("%s", text)
-            case m.Loaded(info, code, settings):
-                self.on_loaded()
+            case m.Loaded(info, code, most_workers):
+                self.on_loaded(template, most_workers)
                 if template.id in self.by_id:
                     log.info("Loaded %s", template.name)
-                    template.info, template.code, template.settings = info, code, settings
+                    template.info, template.code = info, code
                     self._admit(template)
             case m.Verified(fresh=True):
                 self._admit(template)
@@ -261,9 +273,7 @@ class Templates:
             template.users += 1
             self.close(opening.session, opening.message.handle)
             self._handles[opening.session][opening.message.handle] = template
-            opened = m.Opened(
-                opening.message.handle, template.info, template.code, template.settings
-            )
+            opened = m.Opened(opening.message.handle, template.info, template.code)
             self._clients.tell(opening.session, opened)
 
     def _hung_up(self, template: Template) -> None:

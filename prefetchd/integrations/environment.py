@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,20 +14,21 @@ _FLAGS = "_PREFETCHD_INSTALL"
 
 @dataclass(frozen=True)
 class InstallOptions:
-    """Which DataLoaders to serve, and what to do with one that cannot be served."""
+    """Which DataLoaders to serve, and what to do when something goes wrong."""
 
     strict: bool = False
     all_loaders: bool = False
+    skip_bad_samples: int = 0
 
     @classmethod
     def inherited(cls) -> InstallOptions | None:
         if (flags := os.environ.get(_FLAGS)) is None:
             return None
-        return cls("strict" in flags, "all_loaders" in flags)
+        return cls(**json.loads(flags))
 
     def variables(self, present: Mapping[str, str]) -> dict[str, str]:
         """What to add to an environment, so that each Python started in it installs these."""
-        flags = ",".join(name for name, on in vars(self).items() if on)
+        flags = json.dumps(vars(self))
         return {_FLAGS: flags, "PYTHONPATH": os.pathsep.join([STARTUP, *_other_paths(present)])}
 
 

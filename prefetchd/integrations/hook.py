@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import logging
+import operator
 import os
 import warnings
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from typing import Any, cast
 
 from prefetchd.integrations.environment import InstallOptions, remove_variables
 from prefetchd_client.errors import PrefetchError
-from prefetchd_client.text import printable
+from prefetchd_client.text import one_line, printable
 
 log = logging.getLogger("prefetchd")
 
@@ -31,21 +32,25 @@ class _Patch:
         classes = dataloader.DataLoader, dataloader._BaseDataLoaderIter
         self._loader, self._iterator = cast(Any, classes)
         self._get_iterator, self._init = self._loader._get_iterator, self._iterator.__init__
-        self._decided: set[int] = set()  # The loaders whose iterators are being made through us.
+        # The loaders whose iterators are being made through us, each with any draws made for it.
+        self._decided: dict[int, dict[str, Any] | None] = {}
 
         def _get_iterator(loader: Any) -> Any:
-            self._decided.add(id(loader))
+            self._decided[id(loader)] = None
             try:
                 served = self._serve(loader)
                 return self._get_iterator(loader) if served is None else served
             finally:
-                self._decided.discard(id(loader))
+                self._decided.pop(id(loader), None)
 
         def __init__(iterator: Any, loader: Any, *more: Any, **options: Any) -> None:
             if id(loader) not in self._decided and self._wants(loader):
                 iterator._shutdown = True  # Or, if this raises, its finalizer would too.
                 self._cannot_serve(loader, "it makes an iterator of its own")
-            self._init(iterator, loader, *more, **options)
+            if drawn := self._decided.get(id(loader)):
+                vars(iterator).update(drawn)
+            else:
+                self._init(iterator, loader, *more, **options)
 
         self._loader._get_iterator, self._iterator.__init__ = _get_iterator, __init__
 
@@ -55,6 +60,11 @@ class _Patch:
     def _wants(self, loader: Any) -> bool:
         from torch.utils.data import get_worker_info
 
+        if any(
+            inspect.getattr_static(part, "prefetchd", True) is False
+            for part in (loader, loader.dataset)
+        ):
+            return False
         # A worker that waited for the pool could hold the very place that it needs.
         return bool(loader.num_workers or self.options.all_loaders) and not get_worker_info()
 
@@ -64,9 +74,10 @@ class _Patch:
         from prefetchd.integrations.served_iterator import CannotServe, ServedIterator
 
         try:
-            return ServedIterator(loader)
+            return ServedIterator(loader, self.options)
         except CannotServe as reason:
             self._cannot_serve(loader, str(reason))
+            self._decided[id(loader)] = reason.drawn
             return None
 
     def _cannot_serve(self, loader: Any, reason: str) -> None:
@@ -81,23 +92,26 @@ class _Patch:
         if name not in self._said:
             self._said.add(name)
             report_unserved(name)
-            why = reason.partition("\n")[0].rstrip(".")
+            why = one_line(reason).rstrip(".")
             log.warning("%s", printable(f"prefetchd leaves the {name} to torch's workers: {why}."))
 
 
 _patch: _Patch | None = None
 
 
-def install(*, strict: bool = False, all_loaders: bool = False) -> None:
+def install(*, strict: bool = False, all_loaders: bool = False, skip_bad_samples: int = 0) -> None:
     """Serve every DataLoader that has workers from the node's pool, as `prefetchd run` does.
 
-    It holds for iterators made from now on, in this process and in those that it starts. They draw
-    from the rank's generators just what torch's do. `uninstall` undoes it.
+    It holds for iterators made from now on, in this process and in those that it starts. They give
+    torch's own batches, bit for bit. To leave one loader to torch, set `loader.prefetchd = False`.
+    `uninstall` undoes it.
 
     Args:
-        strict: Whether a loader that cannot be served is an error. Otherwise it keeps torch's
-            own workers, and one line says why.
-        all_loaders: Whether to serve loaders with `num_workers=0` too.
+        strict: Whether it is an error if a loader cannot be served, or a worker's state is lost.
+            Otherwise one line says so, and the job goes on.
+        all_loaders: Whether to serve loaders with `num_workers=0` too. Their random numbers
+            then differ from torch's.
+        skip_bad_samples: How many different bad samples each loader may replace by others.
 
     Raises:
         PrefetchError: With `strict`, if this torch is of a kind that prefetchd does not know.
@@ -107,7 +121,7 @@ def install(*, strict: bool = False, all_loaders: bool = False) -> None:
         >>> batches = list(DataLoader(dataset, batch_size=4, num_workers=2))
         >>> uninstall()
     """
-    options = InstallOptions(strict, all_loaders)
+    options = InstallOptions(bool(strict), bool(all_loaders), operator.index(skip_bad_samples))
     _apply(options)
     os.environ.update(options.variables(os.environ))
 

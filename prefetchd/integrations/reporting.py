@@ -7,14 +7,24 @@ import os
 import socket
 import time
 import weakref
+from typing import TYPE_CHECKING
 
-from prefetchd_client.iteration.stats import Stats
+from msgspec import field
+
+from prefetchd_client.arguments import Options
+from prefetchd_client.iteration.replacement import Replacements
+from prefetchd_client.iteration.stats import LaneEvents, Stats
 from prefetchd_client.protocol.encoding import Decoder, Record, encode
+
+if TYPE_CHECKING:
+    from prefetchd_client.iteration.parts import LoaderParts
 
 ADDRESS = "_PREFETCHD_RUN"
 """Names an abstract Unix socket, which goes with `run` and cannot be reached from another node."""
 
+MAX_REPORT_BYTES = 2**16
 _EVERY = 1.0
+_MAX_TEXT = 200
 
 
 class LoaderReport(Record, frozen=True):
@@ -26,6 +36,11 @@ class LoaderReport(Record, frozen=True):
     batches: int = 0
     seconds: float = 0.0
     wait_seconds: float = 0.0
+    skipped: int = 0  # Bad samples that were replaced.
+    losses: dict[str, int] = field(default_factory=dict)  # The rest is as in `LaneEvents`.
+    memory_advice: str = ""
+    pinned: str = ""
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 decode_report: Decoder[LoaderReport] = Decoder(LoaderReport)
@@ -34,26 +49,47 @@ decode_report: Decoder[LoaderReport] = Decoder(LoaderReport)
 class LoaderReporter:
     """Counts for one served loader, and reports now and then, and once more at its end."""
 
-    def __init__(self, name: str) -> None:
-        self.stats, self._due, self._batches = Stats(), 0.0, 0
-        self._about = os.urandom(8), name, self.stats
+    def __init__(self, name: str, options: Options) -> None:
+        self._due, self._batches = 0.0, 0
+        self._stats, self._events = Stats(), LaneEvents()
+        skips = options.on_error == "replace"
+        self._replacements = Replacements(options.max_errors, skips, "--skip-bad-samples ")
+        self._about = os.urandom(8), name, self._stats, self._events, self._replacements
         weakref.finalize(self, _report, *self._about)
+
+    def count_for(self, parts: LoaderParts) -> None:
+        """Have another iterator of the loader add to the same totals."""
+        parts.stats, parts.events, parts.replacements = self._about[2:]
 
     def report(self) -> None:
         """A forked rank leaves without running finalizers, so an epoch's end is reported too."""
-        ended, self._batches = self.stats.batches == self._batches, self.stats.batches
+        ended, self._batches = self._stats.batches == self._batches, self._stats.batches
         if ended or time.monotonic() >= self._due:
             self._due = time.monotonic() + _EVERY
             _report(*self._about)
 
 
 def report_unserved(name: str) -> None:
-    _send(LoaderReport(os.urandom(8), name[:200], served=False))
+    _send(LoaderReport(os.urandom(8), name[:_MAX_TEXT], served=False))
 
 
-def _report(key: bytes, name: str, stats: Stats) -> None:
-    if stats.seconds:
-        _send(LoaderReport(key, name[:200], True, stats.batches, stats.seconds, stats.wait_seconds))
+def _report(key: bytes, name: str, stats: Stats, events: LaneEvents, bad: Replacements) -> None:
+    if not stats.seconds:
+        return
+    report = LoaderReport(
+        key,
+        name[:_MAX_TEXT],
+        served=True,
+        batches=stats.batches,
+        seconds=stats.seconds,
+        wait_seconds=stats.wait_seconds,
+        skipped=len(bad.errors),
+        losses={why[:_MAX_TEXT]: count for why, count in events.losses.most_common(8)},
+        memory_advice=events.memory_advice,
+        pinned=events.pinned[:_MAX_TEXT],
+        counts=dict(events.counts),
+    )
+    _send(report)
 
 
 def _send(report: LoaderReport) -> None:

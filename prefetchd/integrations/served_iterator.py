@@ -4,32 +4,44 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
-import warnings
+import multiprocessing
 import weakref
 from typing import Any
 
+from msgspec.structs import replace
 from torch.utils.data import IterDataPipe
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from prefetchd.integrations.environment import InstallOptions
 from prefetchd.integrations.reporting import LoaderReporter
-from prefetchd_client.arguments import Arguments, Options
+from prefetchd_client.arguments import Arguments, Options, own_worker_init
 from prefetchd_client.datasets.builtin import BuiltIn
 from prefetchd_client.datasets.current import CurrentDataset, SessionOwner
-from prefetchd_client.errors import DifferenceWarning, PrefetchError
+from prefetchd_client.errors import PrefetchError
 from prefetchd_client.iteration.iterator import EpochIterator
 from prefetchd_client.iteration.parts import LoaderParts
-from prefetchd_client.order.borrowed import BorrowedOrder, BorrowedStreamOrder
+from prefetchd_client.order.borrowed import BorrowedOrder, BorrowedStreamOrder, LanePlan
+from prefetchd_client.order.protocol import Order
+from prefetchd_client.order.streamed import lane_setup
 from prefetchd_client.protocol.datasets import beneath_subsets
+from prefetchd_client.protocol.failure import summary_of
 
-# A loader keeps its connection and its counts from one iterator to the next.
+# A loader keeps its session and its counts from one iterator to the next.
 _loaders: weakref.WeakKeyDictionary[Any, tuple[SessionOwner, LoaderReporter]] = (
     weakref.WeakKeyDictionary()
 )
 
 
 class CannotServe(Exception):
-    """Says why a loader must keep torch's workers. Nothing has been drawn from any generator."""
+    """Says why a loader must keep torch's workers.
+
+    `drawn` has the attributes that torch's base class has set, if it got that far. Torch's iterator
+    must take them over, or it would draw its seed and start its sampler a second time.
+    """
+
+    def __init__(self, reason: str, drawn: dict[str, Any] | None = None) -> None:
+        super().__init__(reason)
+        self.drawn = drawn
 
 
 class ServedIterator(_BaseDataLoaderIter):
@@ -39,36 +51,44 @@ class ServedIterator(_BaseDataLoaderIter):
     """
 
     _workers = ()  # Ultralytics calls `_shutdown_workers` only if this is there.
+    _batches: EpochIterator | None = None
 
-    def __init__(self, loader: Any) -> None:
-        arguments, options = _arguments_of(loader), Options()
-        if loader not in _loaders:
-            _loaders[loader] = SessionOwner(options), LoaderReporter(type(loader.dataset).__name__)
-        owner, self._reporter = _loaders[loader]
-        dataset = _open(arguments, options, owner)
+    def __init__(self, loader: Any, installed: InstallOptions) -> None:
+        if isinstance(loader.dataset, IterDataPipe):
+            raise CannotServe("a DataPipe takes its shuffling from the DataLoader's own workers")
         super().__init__(loader)
-        if not inspect.isgeneratorfunction(getattr(self._index_sampler, "__iter__", None)):
-            dataset.forget()  # The sampler has run, and torch's workers would see what it changed.
-            dataset.opened()
+        drawn, arguments = dict(vars(self)), _arguments_of(loader)
         arguments.pin_memory = self._pin_memory
-        kind = BorrowedStreamOrder if dataset.is_stream() else BorrowedOrder
-        self._order = kind(
-            arguments, dataclasses.replace(options, seed=int(self._base_seed)), dataset
-        )
+        options = Options(seed=int(self._base_seed))
+        if skipped := installed.skip_bad_samples:
+            options = dataclasses.replace(options, on_error="replace", max_errors=skipped)
+        try:
+            if loader not in _loaders:
+                name = type(loader.dataset).__name__
+                _loaders[loader] = SessionOwner(options), LoaderReporter(name, options)
+            owner, self._reporter = _loaders[loader]
+            in_lanes = bool(loader.num_workers)
+            dataset = CurrentDataset(arguments, loader.dataset, options, owner, in_lanes)
+            dataset.opened()
+        except (PrefetchError, TypeError) as error:
+            raise CannotServe(summary_of(error), drawn) from None
+        self._order = _order_of(arguments, options, dataset, installed.strict)
         self._parts = LoaderParts(arguments, options, dataset, self._order)
-        self._parts.stats = self._reporter.stats
+        self._reporter.count_for(self._parts)
         self._reset(loader, first_iter=True)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """DataLoader calls this for each epoch of persistent workers."""
         if loader.num_workers:  # Without workers, torch starts the sampler only once.
             super()._reset(loader, first_iter)
-        self._batches: Any = iter(())  # The last epoch's requests go first.
         if isinstance(self._order, BorrowedOrder):
             self._order.indices = self._sampler_iter
+        self._batches = None
         self._batches = EpochIterator(self._parts)
 
     def _next_data(self) -> Any:
+        if self._batches is None:
+            raise StopIteration
         try:
             return next(self._batches)
         finally:
@@ -76,9 +96,11 @@ class ServedIterator(_BaseDataLoaderIter):
 
     def _shutdown_workers(self) -> None:
         """Scripts call this on torch's iterator to free its workers early."""
-        self._batches = iter(())
+        batches, self._batches = self._batches, None
         self._parts.drop_prefetched()
         self._parts.dataset.forget()
+        if batches is not None:
+            batches.close()
 
 
 def _arguments_of(loader: Any) -> Arguments:
@@ -90,15 +112,16 @@ def _arguments_of(loader: Any) -> Arguments:
     return arguments
 
 
-def _open(arguments: Arguments, options: Options, owner: SessionOwner) -> CurrentDataset:
-    """Before anything is drawn, so that torch can still take over."""
-    if isinstance(arguments.dataset, IterDataPipe):
-        raise CannotServe("a DataPipe takes its shuffling from the DataLoader's own workers")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", DifferenceWarning)
-            dataset = CurrentDataset(arguments, arguments.dataset, options, owner)
-            dataset.opened()
-    except (PrefetchError, DifferenceWarning, TypeError) as error:
-        raise CannotServe(str(error)) from None
-    return dataset
+def _order_of(
+    arguments: Arguments, options: Options, dataset: CurrentDataset, strict: bool
+) -> Order:
+    assert options.seed is not None
+    setup = lane_setup(max(1, arguments.num_workers), options.seed, dataset)
+    if arguments.num_workers and dataset.opened().served.spec.kind != "spawned":
+        counter = vars(multiprocessing.process)["_process_counter"]
+        numbers = [next(counter) for _ in range(arguments.num_workers)]
+        setup = replace(setup, first_process=numbers[0])
+    if dataset.is_stream():
+        return BorrowedStreamOrder(arguments, options, dataset, setup)
+    plan = LanePlan(setup, arguments.persistent_workers, bool(own_worker_init(arguments)), strict)
+    return BorrowedOrder(arguments, options, dataset, plan if arguments.num_workers else None)

@@ -29,7 +29,8 @@ class WorkerUsage:
     """One worker's own memory, not counting what it shares with its template."""
 
     dataset: int | None  # None once that is gone.
-    lane: bool = False  # Whether it holds a stream's place, and so is dear to replace.
+    lane: bool = False  # Whether it holds a lane's state, and so is dear to replace.
+    can_restart: bool = False  # Whether that lane may start afresh.
     size: int = 0
     copied: int = 0  # The part of `size` that was its template's.
     doubt: int = 0  # What it may have copied unseen.
@@ -58,7 +59,7 @@ class RefuseLoad:
 
 @dataclass(frozen=True, slots=True)
 class TooManyLanes:
-    """Fail this worker's stream: lanes that take `each` cannot all live, and only `fit` could."""
+    """Fail this worker's loader: lanes that take `each` cannot all live, and only `fit` could."""
 
     worker: int
     each: int
@@ -106,9 +107,9 @@ class Budget:
         return max(1, min(most, self.free // self.need(now)))
 
     def most_workers(self, slots: int, now: float) -> int:
-        """How many may live. Idle ones stay while there is room, for their dataset's next turn."""
+        """How many pooled ones may live. Idle ones stay while there is room."""
         spare = (self.headroom - self.reserve) // self.need(now) - slots
-        return max(2 * slots, len(self.workers) + spare)
+        return max(2 * slots, sum(not usage.lane for usage in self.workers.values()) + spare)
 
     def known_need(self) -> int:
         """The most that any batch which succeeded of late has taken."""
@@ -129,6 +130,10 @@ class Budget:
 
     def add(self, worker: int, dataset: int, lane: bool = False) -> None:
         self.workers[worker] = WorkerUsage(dataset, lane)
+
+    def holds(self, worker: int, lane: bool, can_restart: bool) -> None:
+        usage = self.workers[worker]
+        usage.lane, usage.can_restart = lane, can_restart
 
     def remove(self, worker: int) -> None:
         self.workers.pop(worker, None)
@@ -196,7 +201,8 @@ class Budget:
         cheap = {w: (not (u.busy or u.lane), u.size) for w, u in self.workers.items()}
         usage = self.workers.pop(worker := max(cheap, key=cheap.__getitem__))
         runaway = usage.settled is None and usage.size > self.free * 3 // 4
-        if usage.lane and not runaway and len(lanes) > 1 and sum(lanes) > self.free - MIN_NEED:
+        needs_its_state = usage.lane and not usage.can_restart
+        if needs_its_state and not runaway and len(lanes) > 1 and sum(lanes) > self.free - MIN_NEED:
             return TooManyLanes(
                 worker, max(lanes), max(1, min(len(lanes) - 1, self.free // max(1, *lanes)))
             )

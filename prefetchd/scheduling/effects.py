@@ -33,9 +33,14 @@ class Kill:
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """Give a worker a job. `carried` and `loss` are those of the job's `LaneState`."""
+
     worker: int
     work: bytes
     place: Place | None
+    carried: bytes | None = None
+    loss: str = ""
+    again: bool = False  # Whether a worker has died on this job.
 
 
 @dataclass(frozen=True, slots=True)

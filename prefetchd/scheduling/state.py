@@ -1,4 +1,4 @@
-"""What the scheduler remembers about jobs, clients and workers.
+"""What the scheduler remembers about jobs, lanes, clients and workers.
 
 A job is one requested batch:
 
@@ -8,6 +8,10 @@ A job is one requested batch:
 
 A job has a place only while RUNNING or READY. One released while RUNNING keeps its place until
 its worker has finished or is seen dead.
+
+Every job belongs to a lane, whose jobs run one at a time and in order. A lane is held by a worker
+from the start of a job until that worker hands the lane's state back, after which it may move to
+any other. A job that depends on no other is a lane by itself.
 """
 
 from __future__ import annotations
@@ -19,9 +23,6 @@ from enum import Enum, auto
 
 from prefetchd.scheduling.effects import Place
 
-LaneKey = tuple[int, int]
-"""A lane of a stream: its client, and that client's number for it."""
-
 _ENOUGH = 3  # The batch that a rank uses, the one before, which it is yet to release, and the next.
 
 
@@ -29,6 +30,23 @@ class Phase(Enum):
     QUEUED = auto()
     RUNNING = auto()
     READY = auto()
+
+
+@dataclass(slots=True, eq=False)
+class LaneState:
+    """Jobs of which each goes on from the state that the one before has left."""
+
+    lasting: bool = False  # False for a job that is a lane by itself, and so has no state.
+    can_restart: bool = True  # Whether it may start afresh when the budget cannot hold it.
+    jobs: deque[Job] = field(default_factory=deque)  # Queued or running, oldest first.
+    worker: WorkerState | None = None  # That holds it.
+    carried: bytes | None = None  # Its whole state, if its last worker could hand that back.
+    loss: str = ""  # Why its state was given up, until its next batch is done.
+
+    @property
+    def may_move(self) -> bool:
+        """Whether any worker can compute its next job."""
+        return not self.lasting or self.carried is not None
 
 
 @dataclass(slots=True, eq=False)
@@ -40,7 +58,7 @@ class Job:
     dataset: int
     work: bytes
     samples: int
-    lane: LaneKey | None = None
+    lane: LaneState
     leading: bool = False  # Requested with none under way, so no prefetch could hide a wait for it.
     phase: Phase = Phase.QUEUED
     place: Place | None = None
@@ -49,6 +67,12 @@ class Job:
     started: float = 0.0
     released: bool = False
     deaths: tuple[object, ...] = ()  # Where in the batch each of its workers died.
+    rival: Job | None = None  # Another attempt at the same batch. The first to finish counts.
+
+    @property
+    def is_due(self) -> bool:
+        """Whether no earlier job of its lane is unfinished."""
+        return self.lane.jobs[0] is self
 
 
 @dataclass(slots=True, eq=False)
@@ -58,6 +82,7 @@ class ClientState:
     id: int
     jobs: dict[int, Job] = field(default_factory=dict)
     queue: deque[Job] = field(default_factory=deque)
+    lanes: dict[int, LaneState] = field(default_factory=dict)  # The lasting ones.
     running: int = 0
     held: int = 0  # Bytes of the ring.
     turn: int = 0  # When it last got a worker, in turns.
@@ -79,6 +104,10 @@ class ClientState:
     def has_enough(self) -> bool:
         """Whether more prefetch would only take memory, as far as its waits have shown."""
         return not self.ran_dry and len(self.jobs) - len(self.queue) >= _ENOUGH
+
+    @property
+    def has_pinned_lane(self) -> bool:
+        return any(lane.worker and lane.worker.pinned for lane in self.lanes.values())
 
     def waited(self, now: float) -> float:
         """Seconds in all."""
@@ -125,9 +154,19 @@ class WorkerState:
 
     id: int
     dataset: int
-    lane: LaneKey | None = None  # The only one that it serves, if any.
+    lane: LaneState | None = None  # That it holds.
+    pinned: bool = False  # Whether it kept that lane after its last job.
     job: Job | None = None
     idle_since: float = math.inf  # The first review that found it idle.
+    overdue: bool = False  # So long on its job that it no longer takes up a slot.
     dying: bool = False
     stale: bool = False  # To be replaced after the job in hand.
     blameless: bool = False  # Killed for the pool's sake, not its job's.
+
+    def hold(self, lane: LaneState) -> None:
+        self.lane, lane.worker = lane, self
+
+    def let_go(self) -> None:
+        if self.lane:
+            self.lane.worker = None
+            self.lane = None

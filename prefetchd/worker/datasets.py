@@ -1,75 +1,96 @@
-"""The producer for a map-style Dataset: a DataLoader's worker, but with seeds by sample."""
+"""The producer for `PrefetchClient`'s map-style Datasets, in which each sample has its own seed."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 from torch.utils.data._utils import worker as torch_worker
 
-from prefetchd.producer import Sink, retrying
+from prefetchd.producer import TaskSink
 from prefetchd.worker.statefulness import CounterWatch, WatchedWorkerInfo
 from prefetchd.worker.user_code import UserProducer
-from prefetchd_client.protocol.datasets import beneath_subsets
+from prefetchd_client.pickling.walk import names_in, users_functions
+from prefetchd_client.protocol.datasets import checksum
 from prefetchd_client.protocol.messages import Work
 from prefetchd_client.protocol.seeds import seeds_at
 
 
 class DatasetProducer(UserProducer):
-    """Fetches samples by index, each under its own seed, and collates them."""
+    """Fetches samples by index and collates them. Any worker may compute any batch."""
 
+    _info: WatchedWorkerInfo | None = None  # Once `worker_init_fn` has run.
     _fetched = False  # Whether this worker has fetched anything yet.
 
-    def start_worker(self, number: int, count: int) -> None:
-        """The seed is new each time, or a generator seeded from it would repeat after each fork."""
-        super().start_worker(number, count)
-        seed = int.from_bytes(os.urandom(7), "little")
-        about = {"id": number, "num_workers": count, "seed": seed, "dataset": self.code.dataset}
-        torch_worker._worker_info = torch_worker.WorkerInfo(**about)
-        self.generators.seed(seed)
-        if self.code.worker_init_fn:
-            self.code.worker_init_fn(number)
-            self.generators.look_again()
-        torch_worker._worker_info = WatchedWorkerInfo(**about)
-        self._counters = CounterWatch(self.code.dataset)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        functions = users_functions(self.code.roots())
+        asks = any("get_worker_info" in names_in(function.__code__) for function in functions)
+        # Code that knows its worker's id may keep one thing for each, which two must not share.
+        self.most_workers = self.code.num_workers if asks or self.code.worker_init_fn else 0
 
-    def produce(self, work: Work, sink: Sink) -> None:
+    def compute(self, work: Work, sink: TaskSink) -> None:
+        if self._info is None:
+            self._initialise(work.base_seed, sink)
         indices, dataset = self.codec.unpack_indices(work.indices), self.code.dataset
         (batch_seed,) = seeds_at(work.seeds[0] if work.seeds else 0, [0])
-        if self.code.batched and _fetches_batches(dataset):
-            samples = self._fetch_batch(indices, batch_seed, sink)
+        batch_seeds = batch_seed, _held_seed(work, indices)
+        if self.fetches_batches:
+            samples = self._fetch_batch(indices, batch_seeds, sink)
         else:
             samples = []
             for slot, (index, seed) in enumerate(zip(indices, work.seeds, strict=True)):
-                sink.note(slot)
-                samples.append(retrying(self._fetch, dataset.__getitem__, index, seed))
+                seeds = seed, _held_seed(work, [index])
+                samples.append(self._fetch(sink, slot, dataset.__getitem__, index, seeds))
             if self.code.collate_fn:
-                self.generators.seed(batch_seed)
+                self.generators.seed(*batch_seeds)
         sink.note(None)
         self._counters.look()
         self.codec.pack(self.collate(samples), sink.reserve)
 
-    def _fetch(self, get: Callable[[Any], Any], index: Any, seed: int) -> Any:
+    def _initialise(self, base_seed: int, sink: TaskSink) -> None:
+        """A replacement gets a new seed, or a generator that is seeded from it would repeat."""
+        order = sink.order
+        count = self.code.num_workers or order.count
+        seed = base_seed + order.number + (order.predecessors << 32)
+        about: dict[str, Any] = {"id": order.number % count, "num_workers": count, "seed": seed}
+        torch_worker._worker_info = torch_worker.WorkerInfo(**about, dataset=self.code.dataset)
         self.generators.seed(seed)
-        found = get(index)
+        if self.code.worker_init_fn:
+            self.code.worker_init_fn(about["id"])
+            self.generators.look_again()
+        self._info = torch_worker._worker_info = WatchedWorkerInfo(
+            **about, dataset=self.code.dataset
+        )
+        self._counters = CounterWatch(self.code.dataset)
+
+    def _fetch(
+        self,
+        sink: TaskSink,
+        slot: int | None,
+        get: Callable[[Any], Any],
+        index: Any,
+        seeds: tuple[int, int | None],
+    ) -> Any:
+        self.generators.seed(*seeds)
+        object.__setattr__(self._info, "seed", seeds[0])
+        found = self.run_sample(sink, slot, get, index)
         first, self._fetched = not self._fetched, True
-        if first and self.generators.look_again():  # It made a generator, which was not seeded.
-            return self._fetch(get, index, seed)
+        # A sample that made a generator drew from it unseeded, so it would differ between workers.
+        if first and self.generators.look_again():
+            return self._fetch(sink, slot, get, index, seeds)
         return found
 
-    def _fetch_batch(self, indices: Any, seed: int, sink: Sink) -> Any:
+    def _fetch_batch(self, indices: Any, seeds: tuple[int, int | None], sink: TaskSink) -> Any:
         get = self.code.dataset.__getitems__
         try:
-            return retrying(self._fetch, get, indices, seed)
+            return self._fetch(sink, None, get, indices, seeds)
         except Exception:
             for slot in range(len(indices)):  # Find the one to blame.
-                sink.note(slot)
-                get(indices[slot : slot + 1])
+                self.run_sample(sink, slot, get, indices[slot : slot + 1])
             sink.note(None)
             raise
 
 
-def _fetches_batches(dataset: Any) -> bool:
-    """A Subset's own `__getitems__` only loops, which is better done here, sample by sample."""
-    return bool(getattr(beneath_subsets(dataset)[0], "__getitems__", None))
+def _held_seed(work: Work, indices: Any) -> int | None:
+    return None if work.held_key is None else seeds_at(work.held_key, [checksum(indices)])[0]

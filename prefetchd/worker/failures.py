@@ -33,11 +33,8 @@ def failure_of(
 
 def _cuda_advice(code: UserCode) -> str:
     tensor = sys.modules["torch"].Tensor
-    held = (
-        p
-        for p, own in walk(code.roots())
-        if issubclass(type(own), tensor) and getattr(own, "is_cuda", False)
-    )
+    tensors = ((path, part) for path, part in walk(code.roots()) if issubclass(type(part), tensor))
+    held = (path for path, part in tensors if getattr(part, "is_cuda", False))
     cause = f"{path} is on a GPU" if (path := next(held, None)) else "This code uses CUDA"
     return (
         f"{cause}, and workers have only the CPU. Keep the dataset's tensors there, and pass "

@@ -13,20 +13,18 @@ from typing import NoReturn
 
 import torch
 
-from prefetchd.producer import Producer
 from prefetchd.system import inheritance, linux
 from prefetchd.worker.forking import WorkerForker
-from prefetchd.worker.loading import producer_for
+from prefetchd.worker.producers import producer_for
 from prefetchd.worker.uplink import Uplink
+from prefetchd.worker.user_code import UserProducer
 from prefetchd_client.pickling.objects import ObjectCodec
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.channel import Channel
 from prefetchd_client.protocol.datasets import UserCode
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.ring import map_memory
-
-_GRACE = 2.0
-"""Seconds for a worker to finish its last batch. It may hold one of the rank's locks."""
+from prefetchd_client.system import LEAVING_TAKES
 
 _RANKS_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGCONT
 
@@ -75,7 +73,7 @@ def _leave_the_rank() -> None:
 def _serve(code: UserCode, codec: ObjectCodec, control: Channel) -> None:
     uplink = Uplink(control)
     uplink.divert_warnings()
-    producer: Producer | None = None
+    producer: UserProducer | None = None
     while True:
         _, (file,) = control.receive()
         with file:
@@ -83,11 +81,11 @@ def _serve(code: UserCode, codec: ObjectCodec, control: Channel) -> None:
         with contextlib.closing(daemon), contextlib.suppress(EOFError):
             uplink.connect(daemon)
             _, (ring, cache) = daemon.receive()
-            cache.close()
             try:
                 producer = producer or producer_for(code, codec)
+                producer.prepare(cache)
             except Exception as error:
                 uplink.send(m.Failed(Failure.of(error, "data")))
                 continue
-            uplink.send(m.Loaded(producer.info))
-            WorkerForker(producer, uplink, control).serve(map_memory(ring), _GRACE)
+            uplink.send(m.Loaded(producer.info, {}, producer.most_workers))
+            WorkerForker(producer, uplink, control).serve(map_memory(ring), LEAVING_TAKES)

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import mmap
+import multiprocessing
 import os
 import signal
 import socket
-import sys
 import time
-import traceback
-from typing import NoReturn
+from multiprocessing.process import BaseProcess
 
 from prefetchd.producer import Producer
 from prefetchd.system import linux
 from prefetchd.system.inheritance import reopen_read_only_files
+from prefetchd.system.memory import rss_anon
 from prefetchd.system.process_tree import kill_group, processes
 from prefetchd.worker.uplink import Uplink
-from prefetchd.worker.worker import Worker
+from prefetchd.worker.worker import Worker, become_worker
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.channel import Channel, Files
 from prefetchd_client.system import flush_output
@@ -36,9 +35,11 @@ class WorkerForker:
     def __init__(self, producer: Producer, uplink: Uplink, *private: Channel) -> None:
         """`private` are further sockets that no worker may keep open."""
         self._producer, self._uplink, self._private = producer, uplink, private
-        self._workers: dict[int, int] = {}  # Their pids.
+        self._workers: dict[int, BaseProcess] = {}
         self._dying: set[int] = set()
-        self._datasets_own = processes.own_children() if _has_children() else []
+        self._started_by_dataset = processes.own_children() if _has_children() else []
+        _forget_children()
+        multiprocessing.current_process()._config["daemon"] = False  # type: ignore[attr-defined]
         linux.adopt_orphans()
         linux.wake_with_parents_death()
         signal.signal(signal.SIGCHLD, lambda *_: self._wake_stopped())
@@ -53,11 +54,11 @@ class WorkerForker:
                 elif isinstance(message, m.Fork):
                     self._fork(message, ring, files)
                 elif isinstance(message, m.Reap) and message.worker in self._workers:
-                    self._end([self._workers.pop(message.worker)])
+                    self._end([self._workers.pop(message.worker).pid or 0])
                 for file in files:
                     file.close()
         except EOFError:
-            pids, self._workers = list(self._workers.values()), {}
+            pids, self._workers = self._pids(), {}
             self._dying.update(pids)
             self._wait_for_dying(grace)
             self._end(pids)
@@ -65,42 +66,34 @@ class WorkerForker:
 
     def _fork(self, order: m.Fork, ring: mmap.mmap, files: Files) -> None:
         channel = Channel(socket.socket(fileno=os.dup(files[0].fileno())), m.to_child)
-        template = os.getpid()
+        arguments = os.getpid(), order, ring, channel, files
+        # Through multiprocessing, so that its hooks run after the fork and at the exit.
+        process = multiprocessing.get_context("fork").Process(target=self._work, args=arguments)
         try:
             flush_output()
-            if not (pid := os.fork()):
-                files[0].close()
-                self._work(template, order, ring, channel, files[1])
-            self._workers[order.worker] = pid
+            process.start()
+            self._workers[order.worker] = process
+            _forget_children()
         except OSError as error:
             with contextlib.suppress(EOFError):
                 channel.send(m.NotForked(os.strerror(error.errno or 0)))
         channel.close()
 
     def _work(
-        self, template: int, order: m.Fork, ring: mmap.mmap, channel: Channel, status: io.FileIO
-    ) -> NoReturn:
-        try:
-            linux.die_with_parent(template)
-            os.setpgid(0, 0)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for own in (self._uplink.channel, *self._private):
-                own.close()
-            self._uplink.connect(channel)
-            os.register_at_fork(after_in_child=channel.close)  # Or it would hide this one's death.
-            linux.adopt_orphans()  # All that the dataset starts stays below its worker.
-            linux.set_process_name("prefetchd-work")
-            linux.keep_heap_warm()
-            reopen_read_only_files()
-            _renew_multiprocessing()
-            Worker(self._producer, ring, self._uplink, status).serve(order)
-        except EOFError:
-            if close := getattr(self._producer, "close", None):
-                close()
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
+        self, template: int, order: m.Fork, ring: mmap.mmap, channel: Channel, files: Files
+    ) -> None:
+        linux.die_with_parent(template)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        files[0].close()
+        for inherited in (self._uplink.channel, *self._private):
+            inherited.close()
+        self._uplink.connect(channel)
+        become_worker(channel)
+        reopen_read_only_files()
+        Worker(self._producer, ring, self._uplink, files[1]).serve(order, rss_anon(os.getpid()))
+
+    def _pids(self) -> list[int]:
+        return [process.pid or 0 for process in self._workers.values()]
 
     def _end(self, pids: list[int]) -> None:
         for pid in pids:
@@ -112,7 +105,7 @@ class WorkerForker:
         """What a worker started comes to this process when the worker dies."""
         deadline = time.monotonic() + seconds
         while True:
-            keep = {*self._workers.values(), *self._datasets_own, *self._dying}
+            keep = {*self._pids(), *self._started_by_dataset, *self._dying}
             self._dying = {pid for pid in self._dying if not _reaped(pid)}
             self._dying.update(processes.kill_strays(keep))
             if time.monotonic() >= deadline or not self._dying:
@@ -141,9 +134,6 @@ def _reaped(pid: int) -> bool:
         return True
 
 
-def _renew_multiprocessing() -> None:
-    """As in a `multiprocessing.Process`, so that inherited locks, queues and managers work."""
-    if util := sys.modules.get("multiprocessing.util"):
-        vars(sys.modules["multiprocessing.process"])["_children"] = set()
-        util._finalizer_registry.clear()
-        util._run_after_forkers()
+def _forget_children() -> None:
+    """Keep multiprocessing from reaping a worker, or from asking after a child of the rank's."""
+    vars(multiprocessing.process)["_children"].clear()

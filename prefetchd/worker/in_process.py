@@ -18,27 +18,31 @@ from torch.utils.data._utils import worker as torch_worker
 from prefetchd.producer import Producer, Report
 from prefetchd.worker.collate import keep_out_of_dev_shm
 from prefetchd.worker.failures import failure_of
-from prefetchd.worker.loading import producer_for
+from prefetchd.worker.producers import producer_for
 from prefetchd.worker.seeding import Generators
 from prefetchd.worker.user_code import UserProducer, built
+from prefetchd_client.pickling.objects import ObjectCodec
 from prefetchd_client.protocol import layout
+from prefetchd_client.protocol.datasets import UserCode
 from prefetchd_client.protocol.failure import Failure
-from prefetchd_client.protocol.messages import Spec, decode_work
+from prefetchd_client.protocol.messages import Fork, Spec, Task, decode_work
 
 
 class InProcessDataset:
-    """Stands in for a template and its workers. `sent` is a user's Dataset, with its `code`."""
+    """Stands in for a template and its workers. Without `user`, the data is built in."""
 
-    def __init__(self, spec: Spec, sent: Any, report: Report) -> None:
+    def __init__(
+        self, spec: Spec, user: tuple[UserCode, ObjectCodec] | None, report: Report
+    ) -> None:
         self._producer: Producer
         with _apart(Generators({})):
-            if sent is None:
+            if user is None:
                 from prefetchd.worker.images import ImageProducer
 
                 with io.FileIO(os.devnull) as no_cache:
                     self._producer = ImageProducer(spec.description, no_cache, report)
             else:
-                self._producer = producer_for(built(sent.code), sent)
+                self._producer = producer_for(built(user[0]), user[1])
         self.info = self._producer.info
         self._workers: dict[int | None, _InProcessWorker] = {}
 
@@ -60,6 +64,8 @@ class InProcessDataset:
 
 class _InProcessWorker(layout.HeapBlock):
     """Keeps what a worker's process would between batches. It is the `Sink` of each batch."""
+
+    order, task = Fork(0, 0, 1), Task(b"", None)
 
     def __init__(self, producer: Producer) -> None:
         self._producer = producer

@@ -6,22 +6,21 @@ import os
 import sys
 from typing import Any
 
-from prefetchd.data.storage.stamps import Stamp, all_unchanged, stamp
 from prefetchd_client.protocol.sides import module_files
 
 _MAX_PATHS = 10_000
-_EVENTS = ("open", "os.listdir", "os.scandir")
+_EVENTS = ("open", "os.listdir", "os.scandir", "sqlite3.connect")
 
 
 class Inputs:
     """The files that Python opens inside the `with`, and whether they have changed since.
 
-    Files that C code opens escape it.
+    Most files that C code opens escape it, which is why only one job's ranks share a dataset.
     """
 
     def __init__(self) -> None:
         self._paths: set[str] = set()
-        self._stamps: list[Stamp] = []
+        self._stamps: dict[str, object] = {}
         self._listening = False
         sys.addaudithook(self._hear)
 
@@ -32,10 +31,12 @@ class Inputs:
     def __exit__(self, *_: object) -> None:
         self._listening = False
         paths = self._paths | set(module_files())
-        self._stamps = [stamp(p) for p in paths if not p.startswith(("/proc/", "/sys/", "/dev/"))]
+        self._stamps = {
+            p: _stamp(p) for p in paths if not p.startswith(("/proc/", "/sys/", "/dev/"))
+        }
 
     def unchanged(self) -> bool:
-        return all_unchanged(self._stamps)
+        return all(_stamp(path) == stamp for path, stamp in self._stamps.items())
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._listening or event not in _EVENTS or len(self._paths) >= _MAX_PATHS:
@@ -45,3 +46,11 @@ class Inputs:
         importing = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
         if not (writing or importing) and isinstance(arguments[0], str | bytes | os.PathLike):
             self._paths.add(os.path.abspath(os.fsdecode(arguments[0])))
+
+
+def _stamp(path: str) -> object:
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns

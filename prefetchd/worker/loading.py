@@ -1,46 +1,30 @@
-"""Makes the producer for a dataset, however that has reached this process."""
+"""Loads a user's dataset from its pickle, in a template that the daemon has started."""
 
 from __future__ import annotations
 
 import gc
-import importlib
 import io
-from collections.abc import Callable
 
 import torch
 
-from prefetchd.worker.datasets import DatasetProducer
 from prefetchd.worker.inputs import Inputs
-from prefetchd.worker.lanes import StreamProducer
-from prefetchd.worker.user_code import built
+from prefetchd.worker.producers import producer_for
+from prefetchd.worker.user_code import UserProducer, built
 from prefetchd_client.pickling.canonical import CanonicalUnpickler
 from prefetchd_client.pickling.objects import ObjectCodec
-from prefetchd_client.pickling.settings import ModuleSettings, read_settings, watched_modules
-from prefetchd_client.protocol.datasets import Payload, UserCode, decode_surroundings, is_stream
+from prefetchd_client.pickling.settings import apply_settings
+from prefetchd_client.protocol.datasets import Payload, decode_surroundings
 
 
-def producer_for(
-    code: UserCode, codec: ObjectCodec, fresh: Callable[[], bool] = lambda: True
-) -> DatasetProducer | StreamProducer:
-    kind = StreamProducer if is_stream(code.dataset) else DatasetProducer
-    return kind(code, codec, fresh)
-
-
-def load_pickled(
-    description: bytes, snapshot: io.FileIO
-) -> tuple[DatasetProducer | StreamProducer, ModuleSettings]:
-    """The settings are the modules' as they were imported, for the rank to compare with its own."""
+def load_pickled(description: bytes, snapshot: io.FileIO) -> UserProducer:
+    """Return the dataset's producer, with the modules set as the rank has set them."""
     decode_surroundings(description).adopt()
     torch.set_num_threads(1)
     with Inputs() as inputs:
         payload, known = _read(snapshot)
         torch.set_default_dtype(payload.default_dtype)
-        for (module, name), value in payload.pillow.items():
-            setattr(importlib.import_module(module), name, value)
-        settings = read_settings(watched_modules(payload.code.roots()))
-        producer = producer_for(built(payload.code), ObjectCodec(known), inputs.unchanged)
-    later = watched_modules(producer.code.roots()) - settings.keys()
-    return producer, settings | read_settings(later)
+        apply_settings(payload.settings, payload.code.name)
+        return producer_for(built(payload.code), ObjectCodec(known), inputs.unchanged)
 
 
 def _read(snapshot: io.FileIO) -> tuple[Payload, list[object]]:

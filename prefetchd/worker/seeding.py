@@ -32,44 +32,48 @@ class Generators:
 
     def look_again(self) -> bool:
         """Returns whether there are new ones, as `worker_init_fn` or a first sample may make."""
-        known = {id(own) for own in (*_globals().values(), *self._held.values())}
-        found = ((path, _generator(value)) for path, value in walk(self._roots))
-        new = {path: own for path, own in found if own is not None and id(own) not in known}
+        known = {id(held) for held in (*global_generators().values(), *self._held.values())}
+        found = ((path, generator_in(value)) for path, value in walk(self._roots))
+        new = {path: held for path, held in found if held is not None and id(held) not in known}
         self._held |= new
         self._keys = [hash_of(path) >> 1 for path in self._held]
         return bool(new)
 
-    def seed(self, seed: int) -> None:
-        """Each held one gets a seed of its own, which depends only on this one and on its path."""
+    def seed(self, seed: int, held_seed: int | None = None) -> None:
+        """Seed them all. A held one's seed follows from its path and `held_seed` or `seed`."""
         seed_all(seed)
         if not self._held:
             return
-        for generator, own in zip(self._held.values(), seeds_at(seed, self._keys), strict=True):
+        seeds = seeds_at(seed if held_seed is None else held_seed, self._keys)
+        for generator, number in zip(self._held.values(), seeds, strict=True):
             if isinstance(generator, np.random.BitGenerator):
-                generator.state = type(generator)(own).state
+                generator.state = type(generator)(number).state
             elif isinstance(generator, np.random.RandomState):
-                generator.seed([own >> 32, own & 0xFFFFFFFF])
+                generator.seed([number >> 32, number & 0xFFFFFFFF])
             elif isinstance(generator, random.Random):
-                generator.seed(own)
+                generator.seed(number)
             else:
-                generator.manual_seed(own)
+                generator.manual_seed(number)
 
     def states(self) -> dict[str, Any]:
-        return {path: _get_state(own) for path, own in (_globals() | self._held).items()}
+        generators = global_generators() | self._held
+        return {path: get_state(generator) for path, generator in generators.items()}
 
     def restore(self, states: Mapping[str, Any]) -> None:
-        for path, generator in (_globals() | self._held).items():
+        for path, generator in (global_generators() | self._held).items():
             if path in states:
-                _set_state(generator, states[path])
+                set_state(generator, states[path])
 
 
-def _globals() -> dict[str, Any]:
+def global_generators() -> dict[str, Any]:
+    """Return those of `random`, NumPy and torch, by name."""
     found = {"random": vars(random)["_inst"], "numpy": vars(np.random.mtrand)["_rand"]}
     torch = sys.modules.get("torch")
     return found | ({"torch": torch.default_generator} if torch else {})
 
 
-def _generator(value: Any) -> Any:
+def generator_in(value: Any) -> Any:
+    """Return the object that has the state, if this is a generator whose state can be read."""
     kind, torch = type(value), sys.modules.get("torch")
     if issubclass(kind, np.random.Generator):
         return value.bit_generator
@@ -79,7 +83,7 @@ def _generator(value: Any) -> Any:
     return value if issubclass(kind, seedable) and kind is not random.SystemRandom else None
 
 
-def _get_state(generator: Any) -> Any:
+def get_state(generator: Any) -> Any:
     if isinstance(generator, np.random.BitGenerator):
         return generator.state
     if isinstance(generator, random.Random):
@@ -89,7 +93,7 @@ def _get_state(generator: Any) -> Any:
     return generator.get_state().numpy().tobytes()
 
 
-def _set_state(generator: Any, state: Any) -> None:
+def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.BitGenerator):
         generator.state = state
     elif isinstance(generator, random.Random):

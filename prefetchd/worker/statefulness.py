@@ -31,10 +31,10 @@ def _say(what: str) -> None:
 
 
 class WatchedWorkerInfo(WorkerInfo):
-    """What `get_worker_info()` gives once `worker_init_fn` is over."""
+    """What `get_worker_info()` gives once `worker_init_fn` is over. Its `seed` is the sample's."""
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("id", "num_workers", "seed"):
+        if name in ("id", "num_workers"):
             _say(f"{type(self.dataset).__name__} reads get_worker_info().{name}.")
         return super().__getattribute__(name)
 
@@ -51,7 +51,7 @@ class CounterWatch:
 
     def __init__(self, dataset: object) -> None:
         nearest = islice(walk({type(dataset).__name__: dataset}), _MOST_OBJECTS)
-        self._owners = {path: own for path, own in nearest if not issubclass(type(own), type)}
+        self._owners = {path: part for path, part in nearest if not issubclass(type(part), type)}
         self._readings: list[dict[str, int]] = []
 
     def look(self) -> None:

@@ -17,7 +17,6 @@ from prefetchd.system.process_tree import kill_group
 from prefetchd.worker.forking import WorkerForker
 from prefetchd.worker.uplink import Uplink
 from prefetchd_client.errors import DataError
-from prefetchd_client.pickling.settings import ModuleSettings
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.channel import Channel, Files
 from prefetchd_client.protocol.failure import Failure
@@ -43,11 +42,11 @@ def main(daemon: int) -> None:
         uplink.divert_output()
     try:
         _check_python(load.spec.runtime)
-        producer, settings = _load(load.spec, cache, files, uplink)
+        producer, most_workers = _load(load.spec, cache, files, uplink)
     except BaseException as error:
         uplink.send(m.Failed(Failure.of(error, "data")))
         return
-    loaded = m.Loaded(producer.info, imported_code() if load.spec.runtime else {}, settings)
+    loaded = m.Loaded(producer.info, imported_code() if load.spec.runtime else {}, most_workers)
     gc.collect()
     gc.freeze()  # A collection in a worker would write to, and so copy, every object's page.
     linux.trim_heap()
@@ -65,20 +64,17 @@ def _check_python(runtime: m.Runtime | None) -> None:
         )
 
 
-def _load(
-    spec: m.Spec, cache: io.FileIO, files: Files, uplink: Uplink
-) -> tuple[Producer, ModuleSettings]:
-    """Each kind's imports are large, so a template makes only its own."""
+def _load(spec: m.Spec, cache: io.FileIO, files: Files, uplink: Uplink) -> tuple[Producer, int]:
+    """Return the producer and its limit on workers. Only this kind's large imports are made."""
     if spec.kind == "images":
-        from prefetchd.data.kernels.start import compile_elsewhere
         from prefetchd.worker.images import ImageProducer
 
-        compile_elsewhere(lambda: uplink.send(m.CompileKernels()))
-        return ImageProducer(spec.description, cache, _reporter(uplink)), {}
+        return ImageProducer(spec.description, cache, _reporter(uplink)), 0
     from prefetchd.worker.loading import load_pickled
 
-    cache.close()
-    return load_pickled(spec.description, files[0])
+    producer = load_pickled(spec.description, files[0])
+    producer.prepare(cache)
+    return producer, producer.most_workers
 
 
 def _reporter(uplink: Uplink) -> Report:

@@ -1,8 +1,9 @@
-"""What the producers of a user's map-style dataset and of a user's stream have in common."""
+"""What all producers of a user's dataset have in common, with the one seam around a sample."""
 
 from __future__ import annotations
 
 import dataclasses
+import io
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,22 +11,26 @@ from typing import Any
 import torch
 from torch.utils.data import default_convert
 
+from prefetchd.accelerate import Accelerator
+from prefetchd.producer import Outcome, TaskSink
 from prefetchd.worker import collate
 from prefetchd.worker.seeding import Generators, seed_all
 from prefetchd_client.pickling.objects import ObjectCodec
 from prefetchd_client.protocol.datasets import (
     DatasetInfo,
     UserCode,
+    beneath_subsets,
     check_is_dataset,
     identity_of,
     is_stream,
     size_of,
 )
 from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.messages import Work
 
 
 def built(code: UserCode) -> UserCode:
-    """With a `Lazy` dataset built."""
+    """Return the code with its `Lazy` dataset built."""
     if not code.lazy:
         return code
     seed_all(0)  # A factory that splits at random must do so alike on every node.
@@ -33,16 +38,29 @@ def built(code: UserCode) -> UserCode:
     return dataclasses.replace(code, dataset=dataset, lazy=False)
 
 
+def describe_dataset(dataset: Any) -> bytes:
+    return encode(DatasetInfo(size_of(dataset), identity_of(dataset), is_stream(dataset)))
+
+
 class UserProducer:
     """Holds a user's code in a template. `fresh` tells whether its files are unchanged."""
+
+    _accelerator: Accelerator | None = None
+
+    most_workers = 0
+    """How many workers may live at once, or 0 for any number."""
 
     def __init__(
         self, code: UserCode, codec: ObjectCodec, fresh: Callable[[], bool] = lambda: True
     ) -> None:
         self.code, self.codec, self.fresh = code, codec, fresh
         self.generators = Generators(code.roots())
-        dataset = code.dataset
-        self.info = encode(DatasetInfo(size_of(dataset), identity_of(dataset), is_stream(dataset)))
+        self.info = describe_dataset(code.dataset)
+
+    def prepare(self, cache: io.FileIO) -> None:
+        """Get ready, in the template, to serve the daemon whose cache this is."""
+        if self.code.accelerate:
+            self._accelerator = Accelerator(cache)
 
     def start_worker(self, number: int, count: int) -> None:
         """A thread pool that was used before the fork would hang after it."""
@@ -50,6 +68,36 @@ class UserProducer:
         if cv2 := sys.modules.get("cv2"):
             cv2.setNumThreads(0)
         collate.keep_out_of_dev_shm()
+
+    def produce(self, work: Work, sink: TaskSink) -> Outcome | None:
+        """A batch that a worker has died on is computed by the libraries alone."""
+        if self._accelerator:
+            self._accelerator.enabled = not sink.task.again
+        return self.compute(work, sink)
+
+    def take_counts(self) -> dict[str, int]:
+        """Return what has been accelerated since the last call."""
+        return self._accelerator.take_counts() if self._accelerator else {}
+
+    def compute(self, work: Work, sink: TaskSink) -> Outcome | None:
+        raise NotImplementedError
+
+    def run_sample(
+        self, sink: TaskSink, slot: int | None, get: Callable[..., Any], *index: Any
+    ) -> Any:
+        """Run the user's code for one sample, or with no `slot` for a whole batch.
+
+        Every sample of every kind of dataset passes through here. The note tells the daemon that
+        the worker is making progress, and which sample to blame if it crashes or stalls.
+        """
+        sink.note(slot)
+        return get(*index)
+
+    @property
+    def fetches_batches(self) -> bool:
+        """Whether the dataset has `__getitems__`. A Subset's only loops, as we can."""
+        inner, _ = beneath_subsets(self.code.dataset)
+        return self.code.batched and bool(getattr(inner, "__getitems__", None))
 
     def collate(self, samples: list[Any]) -> Any:
         if self.code.batched:

@@ -10,7 +10,6 @@ import multiprocessing
 import os
 import pickle
 import re
-import shutil
 import signal
 import socket
 import sys
@@ -24,7 +23,7 @@ from prefetchd.system import linux
 from prefetchd.system.process_tree import processes
 from prefetchd.system.processes import parent_of, read_proc
 from prefetchd_client.protocol import messages as m
-from prefetchd_client.protocol.address import cache_directory, default_directory
+from prefetchd_client.protocol.address import default_directory
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target
 from tests.chaos import jobs
@@ -37,7 +36,6 @@ _NAMES = {
     b"prefetchd-tmpl": "template",
     b"prefetchd-work": "worker",
     b"prefetchd-fetch": "requester",
-    b"prefetchd-jit": "compiler",
 }
 
 
@@ -85,16 +83,12 @@ class Node:
             time.sleep(0.05)
 
     def _prepare(self):
-        usual_cache = cache_directory()
         for name in list(os.environ):
             if name.startswith(("PREFETCHD_", "AWS_", "SLURM_")):
                 del os.environ[name]
         os.environ.update(XDG_RUNTIME_DIR=str(self.folder), XDG_CACHE_HOME=str(self.folder))
         # Under a limit on file size, older Pythons leave truncated .pyc files.
         os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
-        for kernels in usual_cache.glob("*/*.kernels"):  # Or the daemon compiles them.
-            (folder := cache_directory() / kernels.parent.name).mkdir(parents=True, exist_ok=True)
-            shutil.copy(kernels, folder)
         self.socket, self.data = default_directory(), self.folder / "data"
         jobs.make_data(self.data)
         self.bucket = FaultyBucket(self.data)
@@ -298,7 +292,7 @@ class Node:
     def _holdings(self):
         """The service's processes and the daemon's descriptors, counted by kind."""
         roles = self.service()
-        held = Counter(role for role in roles.values() if role != "compiler")
+        held = Counter(roles.values())
         for pid in (pid for pid, role in roles.items() if role == "daemon"):
             with contextlib.suppress(OSError):
                 for descriptor in Path(f"/proc/{pid}/fd").iterdir():

@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from prefetchd import BudgetError, ImageData, Lazy, PrefetchClient, SampleError, recipes
+from prefetchd import BudgetError, Lazy, PrefetchClient, SampleError
 from tests.support import is_gone, python, wait_until, watched
 from tests.toys import Computed, Faulty, Leaky, Listed
 
@@ -119,27 +119,16 @@ def test_the_template_of_a_changed_dataset_is_freed(start_daemon):
         wait_until(lambda: is_gone(old))
 
 
-def test_the_kernels_compiler_is_ended_when_the_budget_lacks_room_for_it(
-    start_daemon, coco, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    daemon = start_daemon("--memory", "160M", "--ring", "16M", "--workers", "1")
-    data = ImageData(coco, recipes.classify_train(32))
-    with PrefetchClient(data, 8, socket=daemon.directory) as loader:
-        wait_until(lambda: "no room to compile" in daemon.log)
-        assert len(list(loader)) == 5
-    assert not list(tmp_path.rglob("*.kernels"))
-
-
-def test_a_fork_is_charged_only_what_its_rank_has_rewritten(start_daemon):
+def test_pages_that_a_rank_rewrites_are_reported_and_end_no_job(start_daemon):
     daemon, weights = start_daemon("--memory", "512M", "--ring", "8M"), np.ones(600 * MIB, np.uint8)
     batches = iter(PrefetchClient(Listed(range(10**6)), socket=daemon.directory))
     next(batches)
     weights[: 200 * MIB] = 2
-    wait_until(lambda: 200 * MIB <= daemon.status().memory["datasets"] < 300 * MIB)
+    wait_until(lambda: 200 * MIB <= daemon.status().old_pages < 300 * MIB)
     weights[:] = 3
-    with pytest.raises(BudgetError, match=r"rewritten \d+ MiB.*--memory \d+M"):
-        list(batches)
+    wait_until(lambda: daemon.status().old_pages >= 600 * MIB)
+    assert [int(next(batches)) for _ in range(9)] == list(range(1, 10))
+    assert sum(daemon.status().memory.values()) < 512 * MIB
 
 
 def test_copied_pages_count_however_many_strangers_share_the_rest():

@@ -2,11 +2,10 @@ import json
 import signal
 import subprocess
 
-import psutil
 import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
-from tests.support import PREFETCHD, digest, is_gone, make_coco, outlasting, wait_until
+from tests.support import PREFETCHD, digest, is_gone, make_coco, wait_until
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -57,21 +56,3 @@ def test_a_changed_source_reaches_new_clients_and_spares_old_ones(daemon, tmp_pa
         path.write_text(json.dumps(document | {"images": document["images"][:4]}))
         with PrefetchClient(ImageData(path, []), socket=daemon.directory) as new:
             assert (len(list(old)), len(list(new))) == (6, 4)
-
-
-def test_the_kernels_compiler_outlasts_its_job_but_not_its_daemon(
-    start_daemon, coco, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    daemon = start_daemon()
-    PrefetchClient(ImageData(coco, recipes.classify_train(32)), socket=daemon.directory).close()
-    children = psutil.Process(daemon.process.pid).children
-
-    def names():
-        return [child.name() for child in children()]
-
-    wait_until(lambda: outlasting(psutil.NoSuchProcess, names) == ["prefetchd-jit"])
-    (compiler,) = children()
-    daemon.stop()
-    wait_until(lambda: is_gone(compiler.pid))
-    assert not list(tmp_path.rglob("*.kernels"))

@@ -8,16 +8,14 @@ from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd_client.protocol.sides import imported_code
 
 
-def test_a_templates_warning_is_a_line_of_the_json_log(start_daemon, coco, tmp_path, monkeypatch):
-    (tmp_path / "prefetchd").mkdir()
-    (tmp_path / "prefetchd/kernels").write_text("not a folder")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    daemon = start_daemon("--workers", "1", "--log-format", "json")
+def test_a_templates_warning_is_a_line_of_the_json_log(start_daemon, coco, tmp_path):
+    (tmp_path / "decoded").write_text("not a folder")
+    daemon = start_daemon("--cache", "8M", "--cache-dir", tmp_path, "--log-format", "json")
     with PrefetchClient(ImageData(coco, recipes.yolox(32)), socket=daemon.directory) as loader:
         assert len(loader)
     entries = [json.loads(line) for line in daemon.log.splitlines()]
     (warning,) = (entry["message"] for entry in entries if entry["level"] == "warning")
-    assert warning.startswith("Images load more slowly")
+    assert warning.startswith("Cannot keep a cache")
 
 
 def test_comparing_the_sides_loads_no_lazy_module(tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ def undisturbed(socket):
     return list(PrefetchClient(Noisy(12), 3, seed=0, socket=socket))
 
 
-@pytest.mark.parametrize("fault", ["die", "segfault", "hang", "misread"])
+@pytest.mark.parametrize("fault", ["die", "segfault", "hang"])
 def test_a_batch_is_redone_byte_for_byte(socket, undisturbed, tmp_path, fault):
     dataset = Faulty(12, {4}, fault, tmp_path, times=2)
     assert_same(list(PrefetchClient(dataset, 3, seed=0, socket=socket)), undisturbed)
@@ -42,6 +42,12 @@ def test_a_sample_that_always_fails_is_named(socket, undisturbed, fault, cause):
         next(batches)
     assert caught.value.index == 4
     assert_same(list(batches), undisturbed[2:])
+
+
+def test_a_sample_that_raises_runs_once(socket, tmp_path):
+    with pytest.raises(OSError, match="Input/output error"):
+        list(PrefetchClient(Faulty(2, {1}, "misread", tmp_path), socket=socket))
+    assert (tmp_path / "tries-1").stat().st_size == 1
 
 
 def test_a_slow_batch_that_makes_progress_passes_no_deadline_and_says_where_it_is(

@@ -40,7 +40,19 @@ def test_changes_are_seen_at_the_next_iter_unless_workers_persist(persistent, se
         running = iter(loader)
         dataset.samples[0] = 7
         assert next(iter(loader)).tolist() == second
-        assert next(running).tolist() == [1, 2]
+        assert [batch.tolist() for batch in running] == ([] if persistent else [[1, 2]])
+
+
+def test_with_persistent_workers_an_older_iterator_continues_the_newest_as_torchs_does():
+    def interleaved(loader):
+        older = iter(loader)
+        seen = [int(next(older)), int(next(older))]
+        newer = iter(loader)
+        return seen + [int(next(batches)) for batches in (newer, older, newer)]
+
+    options = {"num_workers": 1, "persistent_workers": True}
+    loaders = (kind(Listed(range(9)), **options) for kind in (PrefetchClient, data.DataLoader))
+    assert list(map(interleaved, loaders)) == [[0, 1, 0, 1, 2]] * 2
 
 
 @pytest.mark.parametrize(("persistent", "seen"), [(False, [1, 1, 1]), (True, [1, 2, 3])])
@@ -324,3 +336,52 @@ def test_samplers_are_drawn_on_the_calling_thread_only():
             time.sleep(0.005)
     assert threads == {threading.get_ident()}
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_workers_stay_within_a_stated_num_workers_and_their_seeds_follow_the_loaders(start_daemon):
+    def initialise(worker):
+        info = data.get_worker_info()
+        info.dataset.about = worker, info.num_workers, info.seed - worker
+
+    def seen(seed):
+        dataset = Computed(24, lambda _: time.sleep(0.005) or (os.getpid(), *dataset.about))
+        options = {"num_workers": 2, "worker_init_fn": initialise, "seed": seed, "socket": socket}
+        return list(map(set, zip(*PrefetchClient(dataset, None, **options), strict=True)))
+
+    socket = start_daemon("--workers", "6").directory
+    (pids, ids, counts, seeds), again, other = seen(1), seen(1), seen(2)
+    assert (len(pids), counts, len(seeds)) == (len(ids), {2}, 1)
+    assert ids <= {0, 1}
+    assert seeds == again[3] != other[3]
+
+
+@pytest.mark.parametrize("order", [{}, {"sampler": range(4)}, {"shuffle": True}])
+def test_a_datasets_own_generator_repeats_each_epoch_only_in_sequential_order(order):
+    fixed = random.Random(0)
+    loader = PrefetchClient(Computed(4, lambda _: (fixed.random(), random.random())), 4, **order)
+    (held, free), (held_again, free_again) = (*loader, *loader)
+    assert (len(held.unique()), free.equal(free_again)) == (4, False)
+    assert (set(held.tolist()) == set(held_again.tolist())) == ("shuffle" not in order)
+
+
+def test_another_job_builds_its_own_lazy_whatever_its_constructor_reads(tmp_path):
+    code = """
+        import ctypes, os, sys, torch
+        from prefetchd import Lazy, PrefetchClient
+
+        def read_in_c():
+            fd = ctypes.CDLL(None).open(b"labels.db", os.O_RDONLY)
+            return [os.read(fd, 9).decode()]
+
+        ended, held = os.pipe()
+        for _ in sys.stdin:
+            if not os.fork():
+                print(*(loader := PrefetchClient(Lazy(read_in_c), None)), flush=True)
+                os.close(held), os.read(ended, 1), os._exit(0)
+    """
+    launcher = python(code, cwd=tmp_path, stdin=-1)
+    for text in ("old", "new"):
+        (tmp_path / "labels.db").write_text(text)
+        print(file=launcher.stdin, flush=True)
+        assert launcher.stdout.readline() == f"{text}\n"
+    launcher.communicate()

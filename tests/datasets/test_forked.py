@@ -61,21 +61,45 @@ def test_what_the_script_set_on_a_module_is_seen(configured):
     assert ours == theirs == [[32, 2]] * 2
 
 
-def test_a_pickle_names_what_it_leaves_behind_and_its_prints_reach_the_rank(configured, capsys):
-    configured.epoch = torch.zeros(1).share_memory_()
-
+def test_pickled_workers_get_the_scripts_settings_and_their_prints_reach_the_rank(
+    configured, capsys
+):
     def collate(samples):
         print("collating \x1b[2J")
         warnings.warn("mind this", stacklevel=1)
         return samples
 
-    with pytest.warns(UserWarning, match="workers of Computed") as caught:
-        list(PrefetchClient(configured, 2, collate_fn=collate, multiprocessing_context="spawn"))
-    shared, settings = (str(warning.message) for warning in caught)
-    assert shared.startswith("dataset.epoch is a tensor in shared memory")
-    assert "has set: settings.size, settings.cfg.crop['low']. If" in settings
+    loader = PrefetchClient(configured, 2, collate_fn=collate, multiprocessing_context="spawn")
+    assert list(loader) == [[(32, 2)] * 2]
     out, err = capsys.readouterr()
     assert (out, "UserWarning: mind this" in err) == ("collating \\x1b[2J\n", True)
+
+
+def test_what_pickled_workers_cannot_be_given_is_refused(configured):
+    def first(dataset):
+        return next(iter(PrefetchClient(dataset, multiprocessing_context="spawn")))
+
+    sys.modules["settings"].size = threading.Lock()
+    with pytest.raises(DataError, match=r"cannot be given what this rank has set: settings\.size"):
+        first(configured)
+    with pytest.raises(DataError, match=r"dataset\.samples, a Tensor.*shared memory"):
+        first(Listed(torch.zeros(1).share_memory_()))
+    trainer = type("Trainer", (), {"__module__": "lightning.pytorch", "current_epoch": 3})()
+    with pytest.raises(SampleError, match="uses the rank's Trainer"):
+        first(Computed(1, lambda _: trainer.current_epoch if trainer else 0))
+
+
+def test_a_recipes_function_gets_its_modules_settings_and_its_own_attributes(
+    coco, tmp_path, monkeypatch
+):
+    source = "LEVEL = 0\ndef paint(image, target): return image * 0 + LEVEL + paint.more, target"
+    (tmp_path / "painting.py").write_text(f"{source}\npaint.more = 0")
+    monkeypatch.syspath_prepend(tmp_path)
+    import painting
+
+    painting.LEVEL, painting.paint.more = 5, 2
+    batch = next(iter(PrefetchClient(ImageData(coco, [painting.paint]))))
+    assert batch.images.unique().tolist() == [7]
 
 
 def test_an_epoch_in_shared_memory_reaches_persistent_workers():
@@ -153,7 +177,7 @@ class Drawing:
 
 def test_generators_that_a_dataset_holds_are_seeded_for_each_sample():
     def two_epochs(size, **options):
-        loader = PrefetchClient(Drawing(), size, seed=0, **options)
+        loader = PrefetchClient(Drawing(), size, True, seed=0, **options)
         return torch.cat([*loader, *loader])
 
     draws = two_epochs(2)

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from prefetchd import BudgetError, DataError, Lazy, PrefetchClient, SampleError, Stalled
-from prefetchd.worker import lanes
+from prefetchd.worker.lanes import stream
 from prefetchd_client.session.status import read_status
 from tests.daemon.test_budget import MIB
 from tests.support import outlasting, succeed, torchrun, wait_until, watched
@@ -200,7 +200,7 @@ def test_a_lane_that_is_left_early_cleans_up(tmp_path):
 
 
 def test_a_state_spares_the_replay_and_a_long_replay_is_reported(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(lanes, "REPORT_REPLAY_AFTER", 0)
+    monkeypatch.setattr(stream, "REPORT_REPLAY_AFTER", 0)
     for kind, replayed in ((Stateful, "9 of 9"), (Counting, "1 of 9")):
         first, second = (PrefetchClient(kind([20]), 2) for _ in range(2))
         list(itertools.islice(batches := iter(first), 9))
@@ -228,8 +228,8 @@ def test_a_checkpoint_of_other_lanes_or_ranks_is_refused(monkeypatch):
     state = saved(loader)
     with pytest.raises(DataError, match=r"saved with a stream of 2 lanes.*resume a stream of 3"):
         PrefetchClient(Counting([4, 4]), num_workers=3).load_state_dict(state)
-    with pytest.raises(DataError, match=r"version 2.*Upgrade"):
-        loader.load_state_dict(state | {"stream": state["stream"] | {"version": 2}})
+    with pytest.raises(DataError, match=r"version 3.*Upgrade"):
+        loader.load_state_dict(state | {"stream": state["stream"] | {"version": 3}})
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(DataError, match=r"on rank 0 of 1, and cannot resume .* rank 1 of 2"):

@@ -105,14 +105,13 @@ class Recent(Listed):
         return random.choice(self.buffer), os.getpid()
 
 
-def test_ultralytics_is_told_of_its_buffer_and_can_end_the_workers(caplog):
+def test_ultralytics_can_end_the_workers():
     prefetchd.install(strict=True)
     batches = iter(data.DataLoader(Recent(range(99)), None, num_workers=2))
     pids = {next(batches)[1] for _ in range(20)}
-    assert caplog.text.count("Recent.buffer grows in each worker by itself") == 1
     assert hasattr(batches, "_workers")
     batches._shutdown_workers()
-    wait_until(lambda: not any(map(psutil.pid_exists, pids)))
+    assert not any(map(psutil.pid_exists, pids))
     assert list(batches) == []
 
 
@@ -127,13 +126,6 @@ def test_workers_see_what_a_sampler_did_to_the_dataset_as_it_started():
     prefetchd.install(strict=True)
     for sampler.shift in (100, 200):
         assert [batch.tolist() for batch in loader] == [[sampler.shift, sampler.shift + 1]]
-
-
-def test_a_spawned_loader_is_not_served_with_a_copy_of_what_torch_would_share():
-    shared = data.TensorDataset(torch.arange(2).share_memory_())
-    prefetchd.install(strict=True)
-    with pytest.raises(PrefetchError, match="a tensor in shared memory"):
-        iter(data.DataLoader(shared, num_workers=1, multiprocessing_context="spawn"))
 
 
 def test_image_data_gives_what_it_gives_any_dataloader(coco):
@@ -156,7 +148,7 @@ def test_a_loader_that_cannot_be_served_keeps_its_workers_and_says_why(monkeypat
     assert [len(list(loader)) for loader in loaders * 2] == [2] * 4
     own, pickled = caplog.messages
     assert "the OwnIterator of Listed to torch's workers: it makes an iterator of its own" in own
-    assert "dataset.tensors[0] is a tensor in shared memory" in pickled
+    assert "dataset.tensors[0], a Tensor, to the daemon: it is in shared memory" in pickled
     prefetchd.install(strict=True)
     for loader in loaders:
         with pytest.raises(PrefetchError, match="cannot serve the"):

@@ -130,7 +130,7 @@ class World:
             self.spills[place.id] = place.size
         match effect:
             case fx.Spawn(worker, dataset):
-                assert len(self.workers) < self.scheduler.most_workers
+                assert len(self.workers) < self.scheduler.staffing.most_workers
                 self.workers[worker] = dataset
                 self.forks += 1
             case fx.Kill(worker):

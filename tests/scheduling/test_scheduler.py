@@ -92,7 +92,7 @@ def test_a_rank_that_never_waits_holds_three_batches():
     world.after(0, rank.next)
     world.run_until(10.3)
     assert rank.rate(1, 10) == 2
-    assert (world.scheduler.clients[0].held, world.scheduler.held_back()) == (3 * MIB, 0)
+    assert (world.scheduler.clients[0].held, world.scheduler.dispatcher.held_back()) == (3 * MIB, 0)
     assert world.forks == 3
 
 

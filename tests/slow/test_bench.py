@@ -22,7 +22,6 @@ def test_both_loaders_are_measured_and_nothing_is_left(coco, tmp_path, monkeypat
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     result = bench(coco, *QUICK, "--json")
     assert result.returncode == 0, result.stderr
-    assert list(tmp_path.rglob("*.kernels")), "the runs were charged for a compiler"
     document = json.loads(result.stdout)
     assert (document["images"], document["boxes"]) == (37, True)
     for loader in ("DataLoader", "prefetchd"):

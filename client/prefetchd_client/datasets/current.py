@@ -12,6 +12,7 @@ from prefetchd_client.arguments import (
     is_batched,
     own_collate,
     own_worker_init,
+    torchs_context,
 )
 from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, describe, local_ordering
 from prefetchd_client.datasets.lazy import Lazy
@@ -42,7 +43,8 @@ class SessionOwner:
 class CurrentDataset:
     """The dataset that a client serves now. It picks how that reaches workers, and when anew.
 
-    A copy of it, or a pickle, is a new client of the same daemon.
+    A copy of it, or a pickle, is a new client of the same daemon. With `in_lanes`, its workers
+    are to be DataLoader's own in all but their processes.
     """
 
     def __init__(
@@ -51,7 +53,9 @@ class CurrentDataset:
         dataset: Any,
         options: Options,
         owner: SessionOwner | None = None,
+        in_lanes: bool = False,
     ) -> None:
+        self._in_lanes = in_lanes
         self._arguments, self._options, self._asked = arguments, options, options.asked
         self._streams = False  # Whether a Lazy has turned out to be a stream.
         self.dataset = self._checked(dataset)
@@ -59,6 +63,7 @@ class CurrentDataset:
         self.session = self._owner.session
         # More workers than asked for would spread what persistent ones cache too thin.
         self.session.most_workers = arguments.num_workers if arguments.persistent_workers else 0
+        self.session.shard = None if isinstance(options.shard, bool) else options.shard
         self._open: OpenDataset | None = None
 
     def __reduce__(self) -> Any:
@@ -78,7 +83,7 @@ class CurrentDataset:
     @property
     def foreseeable(self) -> bool:
         """Whether the next epoch may be computed early. A fork may be told it in shared memory."""
-        return self.fixed and self.opened().served.spec.kind != "forked"
+        return self.fixed and not self.opened().served.spec.from_rank
 
     def opened(self) -> OpenDataset:
         with self.session.lock:
@@ -88,8 +93,8 @@ class CurrentDataset:
     def for_epoch(self) -> OpenDataset:
         """A fork that the next epoch cannot use ends with this epoch, as DataLoader's do."""
         opened = self.opened()
-        if opened.served.spec.kind == "forked" and not self.fixed:
-            self._open = None
+        if (opened.served.spec.from_rank or self._in_lanes) and not self.fixed:
+            self._open, opened.for_one_epoch = None, True
         return opened
 
     def refresh(self) -> None:
@@ -173,12 +178,22 @@ class CurrentDataset:
             return describe(dataset, self._asked)
         given, lazy = self._arguments, isinstance(dataset, Lazy)
         name, sent = (repr(dataset), dataset.build) if lazy else (type(dataset).__name__, dataset)
-        # A stream's generators are seeded once, so a framework's seeder does count there.
-        init = (
-            given.worker_init_fn if self._streams or is_stream(dataset) else own_worker_init(given)
+        # A lane's generators are seeded once, so a framework's seeder does count there.
+        seeded_once = self._in_lanes or self._streams or is_stream(dataset)
+        init = given.worker_init_fn if seeded_once else own_worker_init(given)
+        code = UserCode(
+            name,
+            sent,
+            lazy,
+            own_collate(given),
+            init,
+            is_batched(given),
+            given.num_workers,
+            self._in_lanes,
+            accelerate=self._options.accelerates,
         )
-        code = UserCode(name, sent, lazy, own_collate(given), init, is_batched(given))
-        return serve_code(code, self.session, asks_for_spawn(given))
+        context = torchs_context(given) if self._in_lanes else asks_for_spawn(given)
+        return serve_code(code, self.session, context)
 
 
 def _says_stream(opened: OpenDataset) -> bool:

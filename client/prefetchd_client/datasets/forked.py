@@ -22,9 +22,9 @@ from prefetchd_client.errors import DataError
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.channel import Channel
 from prefetchd_client.protocol.datasets import UserCode
-from prefetchd_client.service import service_entry
+from prefetchd_client.service import find_service
 from prefetchd_client.subclasses import all_subclasses
-from prefetchd_client.system import flush_output
+from prefetchd_client.system import LEAVING_TAKES, flush_output
 
 log = logging.getLogger("prefetchd")
 
@@ -42,6 +42,7 @@ class ForkedDataset(ServedObjects):
         self.spec = m.Spec("forked", code.name, os.urandom(16))
         self._control: Channel | None = None
         self._pid = 0
+        self._reaper: threading.Thread | None = None
         _templates.add(self)
 
     def descriptor(self) -> int:
@@ -66,7 +67,13 @@ class ForkedDataset(ServedObjects):
             self._control.close()
             self._control = None
             with contextlib.suppress(RuntimeError):  # The interpreter is exiting.
-                threading.Thread(target=_reap, args=[self._pid], daemon=True).start()
+                (reaper := threading.Thread(target=_reap, args=[self._pid], daemon=True)).start()
+                self._reaper = reaper
+
+    def join(self) -> None:
+        """Until the template has gone, it and its workers hold the files that the rank had open."""
+        if self._reaper:
+            self._reaper.join(LEAVING_TAKES + 1)
 
     def _connect(self) -> tuple[socket.socket, bool]:
         """The daemon's end, and whether the template lived to be given the other."""
@@ -82,7 +89,7 @@ class ForkedDataset(ServedObjects):
         return daemons, True
 
     def _fork(self) -> None:
-        run = service_entry("forked", "run_template")
+        run = find_service().template_main(self.code)
         ours, theirs = socket.socketpair()
         flush_output()
         collecting = gc.isenabled()

@@ -8,6 +8,7 @@ from prefetchd_client.datasets import environment
 from prefetchd_client.errors import DataError
 from prefetchd_client.pickling.canonical import CanonicalPickler
 from prefetchd_client.pickling.functions import Functions
+from prefetchd_client.pickling.settings import collect_settings
 from prefetchd_client.pickling.walk import path_to
 from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, encode
 from prefetchd_client.protocol.messages import Runtime
@@ -20,7 +21,7 @@ def pack_functions(functions: Functions) -> tuple[bytes, Runtime]:
     pickler = CanonicalPickler(file := io.BytesIO())
     advice = "Have the function open or make it on first use."
     try:
-        pickler.dump(functions)
+        pickler.dump((functions, collect_settings({"functions": functions})))
     except Exception as error:
         path = path_to(pickler.latest, {"recipe.functions": functions}) or "part of a function"
         kind = type(pickler.latest).__name__

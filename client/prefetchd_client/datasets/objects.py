@@ -1,4 +1,4 @@
-"""What the forked and the pickled way share: a user's batches come back as pickles and buffers."""
+"""What all ways to send a user's Dataset share: its batches come back as pickles and buffers."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from prefetchd_client.errors import SampleError
 from prefetchd_client.pickling.objects import ObjectCodec
 from prefetchd_client.protocol.datasets import DatasetInfo, decode_info
 from prefetchd_client.protocol.messages import Spec
-from prefetchd_client.session.requests import Sendable
+from prefetchd_client.session.handles import Sendable
 
 
 class ServedObjects(ObjectCodec):

@@ -8,24 +8,21 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-import sys
 import tempfile
-import warnings
 from typing import Any
 
 import torch
 
 from prefetchd_client.datasets import environment
 from prefetchd_client.datasets.objects import ServedObjects
-from prefetchd_client.errors import DataError, DifferenceWarning
+from prefetchd_client.errors import DataError
 from prefetchd_client.pickling.canonical import CanonicalPickler
+from prefetchd_client.pickling.settings import collect_settings
 from prefetchd_client.pickling.walk import path_to
 from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.protocol.datasets import Payload, UserCode
 from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.messages import Spec
-
-_PILLOW = (("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS"))
 
 
 class _DiskError(Exception):
@@ -36,10 +33,8 @@ class PickledDataset(ServedObjects):
     """Sends a Dataset to a template that the daemon starts. Equal pickles share one template."""
 
     def __init__(self, code: UserCode) -> None:
-        pillow = {
-            (m, name): getattr(sys.modules[m], name) for m, name in _PILLOW if m in sys.modules
-        }
-        payload, name = Payload(code, torch.get_default_dtype(), pillow), code.name
+        payload = Payload(code, torch.get_default_dtype(), collect_settings(code.roots()))
+        name = code.name
         self.file, digest, known = _save(payload, name)
         super().__init__(known)
         self.spec = Spec(
@@ -51,6 +46,9 @@ class PickledDataset(ServedObjects):
 
     def close(self) -> None:
         self.file.close()
+
+    def join(self) -> None:
+        """Its processes are the daemon's."""
 
 
 def _save(payload: Payload, name: str) -> tuple[io.FileIO, bytes, list[object]]:
@@ -88,18 +86,12 @@ def _dump(payload: Payload, name: str, writer: _HashingWriter) -> list[object]:
                 "Make it where it is used instead: pass Lazy(YourDataset, *arguments), which "
                 "builds the dataset in the daemon, or open it on first use in __getitem__."
             )
+        if isinstance(pickler.latest, torch.Tensor) and pickler.latest.is_cpu:
+            advice = "If it never changes, keep a clone() of it instead."
         kind = type(pickler.latest).__name__
         raise DataError(
             f"Cannot send {path}, a {kind}, to the daemon: {error}. {advice}"
         ) from error
-    if pickler.shared is not None:
-        warnings.warn(
-            f"{path_to(pickler.shared, payload.code.roots())} is a tensor in shared memory, but "
-            f"the workers of {name} get a copy, and will not see it change. They do if they are "
-            "forked from the rank, as they are by default beside a daemon in the same container.",
-            DifferenceWarning,
-            stacklevel=1,
-        )
     return known
 
 

@@ -10,7 +10,8 @@ from prefetchd_client.protocol.datasets import DatasetInfo
 from prefetchd_client.protocol.images import ImageInfo
 from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.protocol.messages import Renew, Spec
-from prefetchd_client.session.requests import DaemonSession, Sendable
+from prefetchd_client.session.handles import Sendable
+from prefetchd_client.session.requests import DaemonSession
 
 
 class Served(Protocol):
@@ -46,7 +47,9 @@ class OpenDataset:
     def __init__(self, session: DaemonSession, served: Served) -> None:
         self.session, self.served = session, served
         self.handle = session.open(served.spec, served.sent)
-        weakref.finalize(self, session.abandon, self.handle).atexit = False
+        self.close = weakref.finalize(self, session.abandon, self.handle)
+        self.close.atexit = False
+        self.for_one_epoch = False
         assert self.handle.info is not None
         served.opened(self.handle.info)
         self._renewals = 0

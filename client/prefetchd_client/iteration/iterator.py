@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import time
+import weakref
 from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn
@@ -28,7 +29,8 @@ class _Taken(NamedTuple):
 class EpochIterator:
     """Yields one epoch's batches in order, and keeps the following ones requested.
 
-    As with DataLoader, iteration may go on after an error, with the next batch.
+    As with DataLoader, iteration may go on after an error, with the next batch. And as there, a
+    loader with persistent workers has one epoch at a time: an older iterator continues the newest.
     """
 
     def __init__(self, parts: LoaderParts) -> None:
@@ -40,8 +42,27 @@ class EpochIterator:
         self._left_at = 0.0  # When `next` last returned.
         self._confirmed = False
         self._queue: PrefetchQueue | None = None  # None once the epoch is over.
+        self._successor: EpochIterator | None = None
         with self._session.lock:
-            self._start(parts.queue_for(self._order.begin()))
+            self._start(parts.begin())
+            self._session.epochs.add(self)
+            if parts.arguments.persistent_workers:
+                if earlier := parts.latest and parts.latest():
+                    earlier.close()
+                    earlier._successor = self
+                parts.latest = weakref.ref(self)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """End the epoch here. Workers that do not persist have ended when this returns."""
+        with self._session.lock:
+            queue, self._queue, self._early = self._queue, None, None
+            if queue:
+                self._parts.release(queue)
+            self._session.epochs.discard(self)
+            self._session.flush()
 
     def __iter__(self) -> EpochIterator:
         return self
@@ -52,6 +73,8 @@ class EpochIterator:
     def __next__(self) -> Any:
         with self._session.lock:
             if (queue := self._queue) is None:
+                if self._successor:
+                    return next(self._successor)
                 raise StopIteration
             begun, stats = time.perf_counter(), self._parts.stats
             if not self._confirmed:
@@ -83,7 +106,7 @@ class EpochIterator:
         epoch = self._order.replanned(queue.epoch, self._reached or queue.epoch.start)
         self._early = None
         epoch = epoch or dataclasses.replace(queue.epoch, steps=steps)
-        self._start(PrefetchQueue(self._parts.dataset.opened(), epoch))
+        self._start(PrefetchQueue(self._parts.dataset.opened(), epoch, self._parts.seeding(epoch)))
 
     def _start(self, queue: PrefetchQueue) -> None:
         self._queue = queue
@@ -102,8 +125,8 @@ class EpochIterator:
             self._parts.prefetch_after(queue.epoch, spare)
 
     def _end(self, queue: PrefetchQueue) -> NoReturn:
-        self._queue, self._order.cursor = None, queue.end()
-        self._session.flush()
+        self._order.cursor = queue.end()
+        self.close()
         raise StopIteration
 
     def _take(self, queue: PrefetchQueue, step: Step) -> _Taken:

@@ -1,228 +1,223 @@
-"""The queue of a stream: reads its lanes in turn, and takes up again any that lost its worker."""
+"""The queue of a map-style DataLoader, which deals batches to lanes as torch does to workers."""
 
 from __future__ import annotations
 
-import itertools
 import weakref
-from collections import deque
+from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
 from prefetchd_client.datasets.served import OpenDataset
-from prefetchd_client.errors import DataError
-from prefetchd_client.iteration.queue import PrefetchQueue
-from prefetchd_client.order.checkpoint import StreamPlace
+from prefetchd_client.errors import BudgetError, PrefetchError, SampleError
+from prefetchd_client.iteration.queue import PrefetchQueue, Requested
+from prefetchd_client.iteration.replacement import Replacements
+from prefetchd_client.iteration.stats import LaneEvents
+from prefetchd_client.order.borrowed import LanePlan
 from prefetchd_client.order.steps import Cursor, Epoch, Step
-from prefetchd_client.order.streamed import StreamPlan
 from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.failure import Failure
-from prefetchd_client.protocol.lanes import LaneNote, LanePlace, LaneWork, Method, decode_lane_note
+from prefetchd_client.protocol.lanes import (
+    IndexedNote,
+    IndexedWork,
+    Portion,
+    Resume,
+    decode_indexed_note,
+)
 from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.protocol.messages import Work
-from prefetchd_client.session.requests import BatchRequest, DaemonSession, LaneHandle
+from prefetchd_client.session.handles import BatchRequest, LaneHandle, name_samples
+from prefetchd_client.session.requests import DaemonSession
 
-_LEAST_DEPTH = 2  # For each lane, as DataLoader's prefetch_factor.
+LONGEST_REPLAY = 60.0
+"""Seconds of work, beyond which a lane that has lost its worker starts afresh."""
+
+_MOST_REPLAYED = 500_000  # Samples, whose indices must fit in one message.
 
 
-class _LaneWorker:
-    """One worker's service of one lane. It ends at the daemon when this is garbage."""
+@dataclass(eq=False)
+class _Lane:
+    """What the rank keeps of one lane, so that a new worker can get back to its place."""
 
-    def __init__(self, session: DaemonSession, methods: list[Method]) -> None:
-        self.handle = session.new_lane()
-        self.methods = methods  # To get it to the lane's place. It has been given the first.
-        self.requests: deque[BatchRequest] = deque()  # For the lane's next batches.
-        self.begun = self.answered = False
-        weakref.finalize(self, _abandon, session, self.requests, self.handle).atexit = False
+    id: int
+    handle: LaneHandle
+    requested: int = 0  # Batches, over all epochs.
+    taken: int = 0
+    must_resume: bool = False  # Whether the daemon has lost its place.
+    is_replaying: bool = False  # From then until its next batch has come.
+    born: int = 0  # The batch with which it last started.
+    carried: bytes = b""  # Its generators, when they were last its whole state.
+    history: list[Portion] | None = field(default_factory=list)  # Since then. None if too long.
+    seconds: float = 0.0  # That this history took.
+    samples: int = 0
+    marks: tuple[int, int] = (0, 0)
+
+    def start_afresh(self) -> None:
+        self.born = self.taken
+        self.rebase(b"")
+
+    def rebase(self, carried: bytes) -> None:
+        self.carried, self.history, self.seconds, self.samples = carried, [], 0.0, 0
+
+    def remember(self, portion: Portion, note: IndexedNote) -> None:
+        if not note.pinned:
+            self.rebase(note.carried)
+            return
+        self.seconds, self.samples = self.seconds + note.seconds, self.samples + portion.samples
+        self.marks = note.marks
+        if self.seconds > LONGEST_REPLAY or self.samples > _MOST_REPLAYED:
+            self.history = None
+        if self.history is not None:
+            self.history.append(portion)
+
+
+@dataclass(eq=False, slots=True)
+class _Dealt(Requested):
+    lane: _Lane
+    portion: Portion
 
 
 class LaneQueue(PrefetchQueue):
-    """The requested batches of all lanes. A step is known only once its batch has arrived."""
+    """The requested batches of all lanes, oldest first. Batch k of an epoch is lane k mod N's."""
 
-    def __init__(self, dataset: OpenDataset, epoch: Epoch) -> None:
+    def __init__(
+        self, dataset: OpenDataset, epoch: Epoch, replacements: Replacements, events: LaneEvents
+    ) -> None:
         super().__init__(dataset, epoch)
-        self._workers: dict[int, _LaneWorker] = {}
-        self._connection = dataset.session.connections
-        self._ready: tuple[Step, Parts] | None = None
-        self._place: StreamPlace = epoch.start.start
-        self._begin(epoch)
+        assert isinstance(epoch.plan, LanePlan)
+        self._plan, self._replacements, self._events = epoch.plan, replacements, events
+        self._session = session = dataset.session
+        self._lanes = [_Lane(id, session.new_lane()) for id in range(self._plan.setup.lanes)]
+        self._dealt, self._connection = 0, session.connections
+        self._on_close(weakref.finalize(self, _end_lanes, session, self._lanes))
+
+    def settle(self, timeout: float | None) -> None:
+        """DataLoader's persistent workers compute all that they were sent, used or not."""
+        while self._requested:
+            self.take(timeout)
 
     def go_on(self, epoch: Epoch) -> bool:
-        """Begin another epoch on the same workers, if it follows this one."""
-        assert isinstance(epoch.plan, StreamPlan)
-        if epoch.plan.follows is None or epoch.plan.follows.seed != self._place.seed:
-            return False
-        if epoch.start.start.lanes != self._place.lanes:
-            self._drop_requests()
-        self._begin(epoch)
+        self.epoch, self._dealt, self.broken = epoch, 0, False
         return True
 
-    def _begin(self, epoch: Epoch) -> None:
-        assert isinstance(epoch.plan, StreamPlan)
-        self.epoch, self._plan, self._place = epoch, epoch.plan, epoch.start.start
-        self._position, self._ready = epoch.start.position, None
-        self._stumbled: set[int] = set()  # Lanes whose last answer was a new worker's failure.
-        fresh = not any(lane.number or lane.earlier for lane in self._place.lanes)
-        self._first_marks: dict[int, int] | None = {} if fresh else None
-        self._plan.ledger.begin()
-
-    @property
-    def head(self) -> Step | None:
-        return self._ready[0] if self._ready else None
-
-    @property
-    def has_arrived(self) -> bool:
-        """A rank must not ask the others about a step before they have all taken the last."""
-        worker = None if (lane := self._next_lane()) is None else self._workers.get(lane)
-        arrived = bool(worker and worker.requests and worker.requests[0].answer)
-        return arrived and not self._plan.ledger.end_together and not self._is_cut()
-
     def end(self) -> Cursor:
-        return Cursor(self.epoch.start.epoch + 1, start=self._place)
+        """DataLoader runs `worker_init_fn` even in workers that get no batch."""
+        for lane in self._lanes if self._plan.initialises else ():
+            if not lane.requested:
+                self._requested.append(self._deal(Step([], [], Cursor(0)), lane, Portion(None, 0)))
+        self.settle(None)
+        return super().end()
 
-    def fill(self, depth: int) -> int:
-        session, places = self.dataset.session, self._place.lanes
-        if self._connection != session.connections:  # All lanes are lost, and can replay at once.
-            self._connection = session.connections
-            self._workers.clear()
-        live = [lane for lane, place in enumerate(places) if not place.ended]
-        for ahead, lane in itertools.product(range(max(_LEAST_DEPTH, depth // len(places))), live):
-            if lane not in self._workers:
-                self._workers[lane] = _LaneWorker(session, _methods(places[lane]))
-            if len(self._workers[lane].requests) == ahead:
-                self._request_next(lane)
-        return 0
+    def take(self, timeout: float | None) -> Parts | Failure:
+        dealt = self._requested[0]
+        assert isinstance(dealt, _Dealt)
+        lane = dealt.lane
+        while True:
+            answer = self._session.collect(dealt.request, timeout)
+            if isinstance(answer, Failure):
+                if self._may_try_again(dealt, answer):
+                    self._resume(lane)
+                    continue
+                self._requested.popleft()
+                lane.taken += 1
+                self._resume(lane)
+                slot = answer.slot if (answer.slot or 0) < len(dealt.step.indices) else None
+                return replace(answer, slot=slot)
+            note = decode_indexed_note(answer[1].pop().tobytes())
+            if not note.is_lost:
+                self._requested.popleft()
+                self._learn(dealt, note)
+                return note.failure or answer
+            # With a new connection all lanes are lost, and they can replay side by side.
+            all_are_lost = self._connection != self._session.connections
+            self._connection = self._session.connections
+            for lost in self._lanes if all_are_lost else [lane]:
+                self._resume(lost)
 
-    def next_step(self, timeout: float | None) -> Step | None:
-        if self._is_cut():
-            return None
-        while self._ready is None and (lane := self._next_lane()) is not None:
-            self._read(lane, timeout)
-            if self._plan.steps and self._next_lane() is None:
-                self._start_over()
-        self._compare_first_batches()
-        if self._plan.steps or self._plan.ledger.may_take(self._position, bool(self._ready)):
-            return self.head
-        self._ready = None
-        return None
+    def _request(self, step: Step) -> Requested:
+        pack, lane = self.dataset.served.pack_indices, self._lanes[self._dealt % len(self._lanes)]
+        self._dealt += 1
+        stand_ins = pack(step.nearby or []) if self._replacements.allowed else None
+        indices = pack(step.indices if step.given is None else step.given)
+        return self._deal(step, lane, Portion(indices, len(step.indices), stand_ins))
 
-    def take(self, timeout: float | None) -> Parts:
-        assert self._ready is not None
-        (_, parts), self._ready = self._ready, None
-        self._position += 1
-        return parts
+    def _deal(self, step: Step, lane: _Lane, portion: Portion) -> _Dealt:
+        return _Dealt(step, self._ask(step, lane, portion), lane, portion)
 
-    def _is_cut(self) -> bool:
-        return self._plan.steps is not None and self._position >= self._plan.steps
-
-    def _next_lane(self) -> int | None:
-        turns = ((p.number, lane) for lane, p in enumerate(self._place.lanes) if not p.ended)
-        return min(turns, default=(0, None))[1]
-
-    def _request_next(self, lane: int) -> None:
-        worker, place, setup = self._workers[lane], self._place.lanes[lane], self._plan.setup
-        work = LaneWork(setup, lane, len(place.earlier), place.number + len(worker.requests))
-        if worker.methods and not worker.begun:
-            work = replace(work, place=place, method=worker.methods[0])
-        worker.begun, dataset = True, self.dataset
-        packed, size = encode(Work(encode(work), [])), setup.batch_size or 1
-        worker.requests.append(dataset.session.request(dataset.handle, packed, size, worker.handle))
-
-    def _read(self, lane: int, timeout: float | None) -> None:
-        """Take the lane's next answer, and move its place."""
-        self.fill(self.dataset.session.depth)
-        worker, place = self._workers[lane], self._place.lanes[lane]
-        first = place.number * (self._plan.setup.batch_size or 1)
-        name = f"lane {lane} of {self.dataset.served.spec.name}"
-        what = f"the batch from sample {first} of {name}"
-        answer = self.dataset.session.collect(worker.requests[0], timeout, lambda: what)
-        worker.requests.popleft()
-        new, worker.answered = not worker.answered, True
-        if isinstance(answer, Failure):
-            where = what if answer.slot is None else f"sample {answer.slot} of {name}"
-            raise self._pass_over(lane, answer, new).error(self._plan.setup.rank, where=where)
-        note = decode_lane_note(answer[1].pop().tobytes())
-        if note.kind in ("lost", "differs"):
-            self._replace_worker(lane, note)
-            return
-        self._stumbled.discard(lane)
-        generators = note.began_with or place.generators
-        place = replace(place, state=note.state, generators=generators, epoch=note.epoch)
-        if note.kind == "end":
-            self._move(lane, replace(place, ended=True, dataset=note.dataset))
-            self._drop_requests(lane)
-            return
-        if self._first_marks is not None and not place.number:
-            self._first_marks[lane] = note.trace
-        self._move(
-            lane, replace(place, number=place.number + 1, trace=note.trace, before=place.trace)
+    def _ask(self, step: Step, lane: _Lane, portion: Portion) -> BatchRequest:
+        resume = Resume(lane.born, lane.carried, lane.history or []) if lane.must_resume else None
+        work = IndexedWork(self._plan.setup, lane.id, lane.requested, portion, resume)
+        lane.requested, lane.must_resume = lane.requested + 1, False
+        packed, handle = encode(Work(encode(work), [])), self.dataset.handle
+        return self._session.request(
+            handle, packed, portion.samples, partial(name_samples, step.indices), lane.handle
         )
-        last = self._position + 1 == self._plan.steps
-        after = Cursor(self.epoch.start.epoch, self._position + 1, last, start=self._place)
-        self._ready = Step(list(range(first, first + note.samples)), [], after), answer
 
-    def _pass_over(self, lane: int, failure: Failure, by_new_worker: bool) -> Failure:
-        """That batch is over, as under DataLoader. So is a lane that kills each new worker."""
-        place, stuck = self._place.lanes[lane], by_new_worker and lane in self._stumbled
-        self._move(lane, replace(place, number=place.number + 1, state=b"", ended=stuck))
-        self._stumbled = self._stumbled | {lane} if by_new_worker else self._stumbled - {lane}
-        if not stuck:
-            return failure
-        self._drop_requests(lane)
-        ending = "No replay gets past this, so the lane ends here."
-        return replace(failure, message=f"{failure.message} {ending}")
+    def _resume(self, lane: _Lane) -> None:
+        """Ask again for the lane's batches, of a worker that first gets back to its place."""
+        too_long = lane.history is None
+        if too_long:
+            lane.start_afresh()
+        waiting = [d for d in self._requested if isinstance(d, _Dealt) and d.lane is lane]
+        self._session.abandoned.extend([*(dealt.request for dealt in waiting), lane.handle])
+        lane.handle, lane.requested, lane.must_resume = self._session.new_lane(), lane.taken, True
+        lane.is_replaying = True
+        for dealt in waiting:
+            dealt.request = self._ask(dealt.step, lane, dealt.portion)
+        if too_long:
+            self._lost_state(lane, "its worker was lost, and a replay would take over a minute")
 
-    def _move(self, lane: int, place: LanePlace) -> None:
-        lanes = self._place.lanes
-        self._place = replace(self._place, lanes=(*lanes[:lane], place, *lanes[lane + 1 :]))
+    def _may_try_again(self, dealt: _Dealt, failure: Failure) -> bool:
+        """Deal with a batch that no worker lived to finish. Returns whether to ask again."""
+        lane, portion = dealt.lane, dealt.portion
+        if failure.slot is not None and failure.kind == "sample" and self._replacements.allowed:
+            self._skip(dealt.step, failure)
+            dealt.portion = replace(portion, avoided=(*portion.avoided, failure.slot))
+            return True
+        if failure.slot is None and lane.is_replaying and lane.history:
+            lane.start_afresh()
+            self._lost_state(lane, f"its replay failed ({failure.message.rstrip('.')})")
+            return True
+        return False
 
-    def _replace_worker(self, lane: int, note: LaneNote) -> None:
-        methods, place = self._workers.pop(lane).methods[1:], self._place.lanes[lane]
-        if note.kind == "lost":
-            return
-        if not methods:
-            name, why = self.dataset.served.spec.name, note.why and f" It met {note.why}."
-            raise DataError(
-                f"Rank {self._plan.setup.rank} cannot take up lane {lane} of {name} after its "
-                f"batch {place.number}: a replay gives other samples than were delivered, so going "
-                f"on would repeat or miss some.{why} Make the stream repeatable, by seeding its "
-                "shuffles and setting the same epoch, or give it a state_dict()."
+    def _learn(self, dealt: _Dealt, note: IndexedNote) -> None:
+        lane, expected = dealt.lane, dealt.lane.marks
+        if note.short_of_memory:
+            lane.start_afresh()
+        lane.taken, lane.is_replaying = lane.taken + 1, False
+        lane.remember(dealt.portion, note)
+        self._events.counts.update(note.counts)
+        self._events.pinned = self._events.pinned or note.pinned
+        if note.short_of_memory:
+            self._events.memory_advice = note.short_of_memory
+            self._lost_state(lane, "the memory ran out", note.short_of_memory)
+        elif note.replayed and note.replayed[0] != expected[0]:
+            self._lost_state(lane, "its worker was lost, and a replay drew other random numbers")
+        elif note.replayed and note.replayed != expected:
+            # Samples may differ with no change of state, as when they hold a time or a pid.
+            self._events.lost_state(self._name(lane), "its replay after a crash gave other samples")
+        for failure in note.skipped:
+            self._skip(dealt.step, failure)
+
+    def _skip(self, step: Step, failure: Failure) -> None:
+        error = failure.error(self._plan.setup.rank, [*step.indices, *(step.nearby or ())])
+        assert isinstance(error, SampleError)
+        self._replacements.record(error, self.dataset.served.culprit(error))
+
+    def _lost_state(self, lane: _Lane, why: str, memory: str = "") -> None:
+        if self._plan.strict:
+            cure = f" It needs {memory} or more." if memory else ""
+            raise (BudgetError if memory else PrefetchError)(
+                f"{self._name(lane)} lost its state, since {why}. Its batches would no longer be "
+                f"DataLoader's.{cure} Without --strict, it starts afresh and the job goes on."
             )
-        self._workers[lane] = _LaneWorker(self.dataset.session, methods)
+        self._events.lost_state(self._name(lane), why)
 
-    def _start_over(self) -> None:
-        """With `steps_per_epoch`, a stream that has ended begins again."""
-        if not any(lane.number for lane in self._place.lanes):
-            name, rank = self.dataset.served.spec.name, self._plan.setup.rank
-            raise DataError(
-                f"{name} gives rank {rank} no batch, so it cannot fill steps_per_epoch. "
-                "Check how it is divided among the ranks, and drop_last."
-            )
-        self._place = self._place.next_pass()
-
-    def _compare_first_batches(self) -> None:
-        lanes, marks = self._place.lanes, self._first_marks
-        if marks is not None and all(p.number or p.ended or p.earlier for p in lanes):
-            self._first_marks = None
-            self._plan.ledger.compare_first_batches(marks)
-
-    def _drop_requests(self, only: int | None = None) -> None:
-        for lane, worker in list(self._workers.items()):
-            if only in (None, lane):
-                self.dataset.session.abandoned.extend(worker.requests)
-                worker.requests.clear()
-                if only is not None and not self._plan.lasting:
-                    del self._workers[lane]
+    def _name(self, lane: _Lane) -> str:
+        return (
+            f"Worker {lane.id} of {self.dataset.served.spec.name} on rank {self._plan.setup.rank}"
+        )
 
 
-def _methods(place: LanePlace) -> list[Method]:
-    can_be_checked = place.number or place.dataset is not None
-    usable: dict[Method, object] = {
-        "state": place.state,
-        "quick": place.earlier and can_be_checked,
-        "full": place.earlier or place.number,
-    }
-    return [method for method, given in usable.items() if given]
-
-
-def _abandon(session: DaemonSession, requests: deque[BatchRequest], lane: LaneHandle) -> None:
-    session.abandon(*requests, lane)
+def _end_lanes(session: DaemonSession, lanes: list[_Lane]) -> None:
+    session.abandon(*(lane.handle for lane in lanes))

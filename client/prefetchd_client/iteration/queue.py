@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
+from typing import Any
 
 from prefetchd_client.datasets.served import OpenDataset
 from prefetchd_client.errors import PrefetchError
@@ -14,32 +17,58 @@ from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.protocol.messages import Work
-from prefetchd_client.session.requests import BatchRequest, DaemonSession
-from prefetchd_client.text import some
+from prefetchd_client.session.handles import BatchRequest, name_samples
+from prefetchd_client.session.requests import DaemonSession
 
-_Requested = deque[tuple[Step, BatchRequest]]
+
+@dataclass(eq=False, slots=True)
+class Requested:
+    step: Step
+    request: BatchRequest
 
 
 class PrefetchQueue:
     """The batches that were requested and not yet yielded, oldest first.
 
-    Those that are left when it is garbage are given back to the daemon.
+    Each is a lane by itself, which any worker may compute from the seeds that go with it: `seeding`
+    has the base seed and held key of its `Work`. Those that are left when the queue is closed, or
+    is garbage, are given back to the daemon.
     """
 
-    def __init__(self, dataset: OpenDataset, epoch: Epoch) -> None:
-        self.dataset, self.epoch = dataset, epoch
+    def __init__(
+        self, dataset: OpenDataset, epoch: Epoch, seeding: tuple[int, int | None] = (0, None)
+    ) -> None:
+        self.dataset, self.epoch, self._seeding = dataset, epoch, seeding
         self.broken = False  # The order raised, so some of its steps may be lost.
-        self._requested: _Requested = deque()
-        weakref.finalize(self, _abandon, dataset.session, self._requested).atexit = False
+        self._requested: deque[Requested] = deque()
+        self._finalizers: list[Callable[[], object]] = []
+        self._on_close(weakref.finalize(self, _abandon, dataset.session, self._requested))
+
+    def settle(self, timeout: float | None) -> None:
+        """Bring lanes that outlast this epoch to the state in which the next one finds them."""
+
+    def go_on(self, epoch: Epoch) -> bool:
+        """Return whether this queue, which was kept from before, now serves that epoch."""
+        return epoch == self.epoch and not self.broken
+
+    def close(self) -> None:
+        for finalize in self._finalizers:
+            finalize()
+        if self.dataset.for_one_epoch:
+            self.dataset.close()
+
+    def _on_close(self, finalizer: weakref.finalize[Any, Any]) -> None:
+        finalizer.atexit = False
+        self._finalizers.append(finalizer)
 
     @property
     def head(self) -> Step | None:
-        return self._requested[0][0] if self._requested else None
+        return self._requested[0].step if self._requested else None
 
     @property
     def has_arrived(self) -> bool:
         """Whether `take` would give a batch at once."""
-        answer = self._requested[0][1].answer if self._requested else None
+        answer = self._requested[0].request.answer if self._requested else None
         return not (answer is None or isinstance(answer, Failure))
 
     def fill(self, depth: int) -> int:
@@ -48,13 +77,13 @@ class PrefetchQueue:
             raise PrefetchError("An earlier error broke this epoch's order. Call iter() again.")
         self.broken = True  # If this is cut short, the epoch must not seem to end early.
         while len(self._requested) < depth and (step := next(self.epoch.steps, None)):
-            self._requested.append((step, self._request(step)))
+            self._requested.append(self._request(step))
         self.broken = False
         return max(0, depth - len(self._requested))
 
     def push(self, step: Step) -> None:
         """Request a step that goes before all the others."""
-        self._requested.appendleft((step, self._request(step)))
+        self._requested.appendleft(self._request(step))
 
     def next_step(self, timeout: float | None) -> Step | None:
         """The step that `take` will answer. After `fill`, None means that the epoch is over."""
@@ -62,9 +91,7 @@ class PrefetchQueue:
 
     def take(self, timeout: float | None) -> Parts | Failure:
         """Wait for the answer for `head`. If the time runs out, nothing is taken."""
-        step, request = self._requested[0]
-        session = self.dataset.session
-        answer = session.collect(request, timeout, lambda: f"samples {some(step.indices)}")
+        answer = self.dataset.session.collect(self._requested[0].request, timeout)
         self._requested.popleft()
         return answer
 
@@ -74,14 +101,15 @@ class PrefetchQueue:
 
     def rest(self) -> Iterator[Step]:
         """The steps not yet taken, for another queue to request."""
-        return chain([step for step, _ in self._requested], self.epoch.steps)
+        return chain([queued.step for queued in self._requested], self.epoch.steps)
 
-    def _request(self, step: Step) -> BatchRequest:
+    def _request(self, step: Step) -> Requested:
         dataset = self.dataset
         indices = dataset.served.pack_indices(step.indices if step.given is None else step.given)
-        work = encode(Work(indices, step.seeds, step.shared))
-        return dataset.session.request(dataset.handle, work, len(step.seeds))
+        work = encode(Work(indices, step.seeds, step.shared, *self._seeding))
+        name = partial(name_samples, step.indices)
+        return Requested(step, dataset.session.request(dataset.handle, work, len(step.seeds), name))
 
 
-def _abandon(session: DaemonSession, requested: _Requested) -> None:
-    session.abandon(*(request for _, request in requested))
+def _abandon(session: DaemonSession, requested: deque[Requested]) -> None:
+    session.abandon(*(queued.request for queued in requested))

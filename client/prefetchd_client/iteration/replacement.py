@@ -20,20 +20,24 @@ MAX_DRAWS = 32
 class Replacements:
     """Picks stand-ins for one client's bad samples, up to `max_errors` different ones."""
 
-    def __init__(self, limit: int, allowed: bool) -> None:
-        self.allowed = allowed
+    def __init__(self, limit: int, allowed: bool, option: str = "max_errors=") -> None:
+        self.allowed, self._option = allowed, option
         self.errors: dict[str, SampleError] = {}  # The first for each culprit.
         self._limit = limit
+
+    def record(self, error: SampleError, name: str) -> None:
+        """Count and report a sample that is being replaced, or raise if that is one too many."""
+        if name not in self.errors:
+            if len(self.errors) >= self._limit:
+                raise _gave_up(error, f"{self._option}{self._limit} samples have been replaced")
+            self.errors[name] = error
+            log.warning("%s It is being replaced.", summary_of(error))
 
     def replace(
         self, step: Step, slot: int, error: SampleError, name: str, pool: Sequence[Any], draw: int
     ) -> Step:
         """The choice depends only on the sample's seed and on how many stand-ins have failed."""
-        if name not in self.errors:
-            if len(self.errors) >= self._limit:
-                raise _gave_up(error, f"max_errors={self._limit} samples have been replaced")
-            self.errors[name] = error
-            log.warning("%s It is being replaced.", summary_of(error))
+        self.record(error, name)
         if draw >= MAX_DRAWS:
             raise _gave_up(error, f"{MAX_DRAWS} stand-ins in a row were bad too")
         (choice,) = seeds_at(step.seeds[slot], [draw + 1])

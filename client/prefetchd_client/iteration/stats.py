@@ -1,8 +1,14 @@
-"""What `stats()` reports."""
+"""What `stats()` and the summary of `prefetchd run` report of a loader."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+import logging
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+
+from prefetchd_client.text import printable
+
+log = logging.getLogger("prefetchd")
 
 
 @dataclass
@@ -21,3 +27,19 @@ class Stats:
             "waiting": self.wait_seconds / seconds,
         }
         return asdict(self) | rates
+
+
+@dataclass
+class LaneEvents:
+    """What has happened to one loader's lanes."""
+
+    losses: Counter[str] = field(default_factory=Counter)  # Of a lane's state, by their cause.
+    memory_advice: str = ""  # The option that would have avoided the last such loss.
+    pinned: str = ""  # Why a lane first kept a process to itself.
+    counts: Counter[str] = field(default_factory=Counter)  # Of accelerated calls.
+
+    def lost_state(self, who: str, why: str) -> None:
+        if not self.losses[why]:
+            text = f"{who} no longer gives DataLoader's own batches, since {why}."
+            log.warning("%s", printable(text))
+        self.losses[why] += 1

@@ -15,9 +15,10 @@ def check_wrappable(loader: Any) -> None:
 
     if not isinstance(loader, DataLoader):
         raise TypeError(f"wrap takes a DataLoader, not a {type(loader).__name__}.")
-    classes = type(loader).__mro__
-    methods = [vars(kind).get("__iter__") for kind in classes[: classes.index(DataLoader)]]
-    if overrides(loader, "_get_iterator") or not all(map(_calls_super, filter(None, methods))):
+    classes = type(loader).__mro__  # Accelerate's loaders only pretend to be DataLoaders.
+    below = classes[: classes.index(DataLoader)] if DataLoader in classes else None
+    methods = [vars(kind)["__iter__"] for kind in below or () if "__iter__" in vars(kind)]
+    if below is None or overrides(loader, "_get_iterator") or not all(map(_calls_super, methods)):
         raise TypeError(
             f"{type(loader).__name__} has its own __iter__, which takes its batches from somewhere "
             "other than super().__iter__(), so a PrefetchClient cannot stand in for it. Use "

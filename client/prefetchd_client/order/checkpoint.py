@@ -9,8 +9,10 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from prefetchd_client.errors import DataError
+from prefetchd_client.order.stream_migration import without_pickles
 from prefetchd_client.protocol.lanes import LanePlace
 
 log = logging.getLogger("prefetchd")
@@ -18,7 +20,7 @@ log = logging.getLogger("prefetchd")
 READERS = 1
 """Goes up with a release that finds other images or classes in some datasets' files."""
 
-VERSION = STREAM_VERSION = 1
+VERSION, STREAM_VERSION = 1, 2
 _IMAGES = re.compile(r"(\d+) images \((\w+)\)$")  # How an ImageData's identity ends.
 _START_ANEW = "Make the loader as it was, or call set_epoch() in place of load_state_dict()."
 
@@ -94,7 +96,7 @@ class State(Struct, frozen=True, kw_only=True):
         stream = plain.get("stream")
         inner = stream.get("version") if isinstance(stream, Mapping) else STREAM_VERSION
         for found, known in ((version, VERSION), (inner, STREAM_VERSION)):
-            if found != known:
+            if found not in range(1, known + 1):
                 raise DataError(
                     f"This state has version {found}, and this prefetchd reads version {known}. "
                     "Upgrade prefetchd."
@@ -109,6 +111,10 @@ class State(Struct, frozen=True, kw_only=True):
             and len(state.stream.place.lanes) != state.stream.lanes
         ):
             raise DataError("This state is damaged: a lane is missing.")
+        if state.stream and state.stream.place and inner == 1:
+            lanes = tuple(map(without_pickles, state.stream.place.lanes))
+            place = replace(state.stream.place, lanes=lanes)
+            return replace(state, stream=replace(state.stream, place=place))
         return state
 
     def check_fits(self, present: State) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,7 +14,7 @@ from prefetchd_client.order.ledger import RankLedger
 from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import current_world, has_process_group
 from prefetchd_client.order.steps import Cursor, Epoch, shared_key
-from prefetchd_client.protocol.lanes import LanePlace, StreamSetup
+from prefetchd_client.protocol.lanes import LanePlace, LaneSetup, StreamSetup
 from prefetchd_client.protocol.seeds import hash_of
 
 
@@ -25,6 +27,14 @@ class StreamPlan:
     follows: StreamPlace | None  # Where workers must be if they are to go on from the last epoch.
     lasting: bool  # Whether its workers serve the next epoch too.
     ledger: RankLedger
+    ahead: int  # Batches that each lane is asked for before they are due.
+    moved: Callable[[StreamPlace], None]  # Is told of batches that nobody took.
+
+
+def lane_setup(lanes: int, seed: int, dataset: Any) -> LaneSetup:
+    """`dataset` is the client's `CurrentDataset`, which tells where the workers come from."""
+    from_rank = dataset.opened().served.spec.from_rank
+    return LaneSetup(lanes, seed, *current_world(), has_process_group(), not from_rank)
 
 
 class StreamOrder(Order):
@@ -64,19 +74,11 @@ class StreamOrder(Order):
             self._refresh()
         follows, self._loaded = None if self._loaded else last, False
         self._began(start := start._replace(start=place))
-        given, (rank, world) = self._arguments, current_world()
-        setup = StreamSetup(
-            lanes=self._lanes,
-            batch_size=given.batch_size,
-            drop_last=given.drop_last,
-            seed=place.seed,
-            shared_seed=shared_key(0 if lasting else start.epoch) >> 2,
-            rank=rank,
-            world=world,
-            distributed=has_process_group(),
-            epoch=self._told,
-        )
-        return Epoch(start, iter(()), StreamPlan(setup, steps, follows, lasting, self._ledger))
+        shared_seed = shared_key(0 if lasting else start.epoch) >> 2
+        setup = StreamSetup(self._setup(place.seed), *self._batching, shared_seed, self._told)
+        ahead = self._arguments.prefetch_factor or 2
+        plan = StreamPlan(setup, steps, follows, lasting, self._ledger, ahead, self._moved)
+        return Epoch(start, iter(()), plan)
 
     def set_epoch(self, epoch: int) -> None:
         """Workers are told too, so it reaches persistent ones and a `Lazy` dataset."""
@@ -86,7 +88,7 @@ class StreamOrder(Order):
         super().set_epoch(epoch)
 
     def state(self) -> State:
-        about = current_world()[1], self._lanes, self._arguments.batch_size, self._told
+        about = current_world()[1], self._lanes, self._batching[0], self._told
         return replace(super().state(), stream=StreamState(*about, self._place))
 
     def _restore(self, saved: State, present: State) -> Cursor:
@@ -98,6 +100,19 @@ class StreamOrder(Order):
     @property
     def _lanes(self) -> int:
         return max(1, self._arguments.num_workers)
+
+    @property
+    def _batching(self) -> tuple[int | None, bool]:
+        """The batch size, which DataLoader takes from its batch sampler, and `drop_last`."""
+        given = self._arguments
+        return getattr(given.batch_sampler, "batch_size", given.batch_size), given.drop_last
+
+    def _setup(self, seed: int) -> LaneSetup:
+        return lane_setup(self._lanes, seed, self._dataset)
+
+    def _moved(self, after: StreamPlace) -> None:
+        if not self._loaded:
+            self._place = after
 
     def _refresh(self) -> None:
         self._dataset.refresh()

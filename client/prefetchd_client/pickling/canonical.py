@@ -14,10 +14,12 @@ import pickle
 import sys
 import types
 from multiprocessing.managers import BaseProxy
-from typing import Any
+from typing import Any, NoReturn
 
 import cloudpickle
 import numpy as np
+
+from prefetchd_client.errors import DataError
 
 _SORTABLE = (str, bytes, int, float, bool, type(None))
 # `from random import choice` binds a method of one of these, and a copy would never be seeded.
@@ -44,7 +46,6 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
             cloudpickle.register_pickle_by_value(script)
         self.by_value: list[object] = []
         self.latest: object = None  # After a failure, the object that caused it.
-        self.shared: object = None  # A tensor in shared memory, if there is any.
         self._sets: dict[int, _SortedSet | None] = {}
         self._storages: dict[tuple[int, int], np.ndarray[Any, Any]] = {}
 
@@ -68,7 +69,7 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if torch and isinstance(value, torch.Tensor) and not (value.is_cpu or value.is_meta):
             raise pickle.PicklingError(f"it is on {value.device}, and workers use only the CPU")
         if torch and isinstance(value, torch.Tensor) and _is_shared(value):
-            self.shared = value
+            raise pickle.PicklingError("it is in shared memory, and a copy would not see it change")
         if isinstance(value, BaseProxy):
             raise pickle.PicklingError("a Manager serves only its own process's children")
         for module, name in _GLOBAL_GENERATORS:
@@ -76,7 +77,7 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _global_generator, (module, name)
         kind = type(value)
         if (str(kind.__module__).partition(".")[0], kind.__name__) in _LEFT_BEHIND:
-            return type(None), ()
+            return _LeftBehind, (kind.__name__,)
         if kind is functools.cached_property:  # Until Python 3.12 it holds a lock.
             return kind, (value.func,), {"attrname": value.attrname}
         if kind is _CACHED_FUNCTION and value.__module__ in ("__main__", "__mp_main__"):
@@ -113,6 +114,24 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
 class CanonicalUnpickler(pickle.Unpickler):
     def persistent_load(self, value: Any) -> Any:
         return value
+
+
+class _LeftBehind:
+    """Stands in a worker for an object that stayed in the rank, and refuses any use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        raise DataError(
+            f"This code uses the rank's {self._name} ({attribute}), which cannot be sent to "
+            "workers that get a pickle. Keep the value that it needs on the dataset."
+        )
+
+    def __bool__(self) -> NoReturn:
+        self.__getattr__("its truth")
 
 
 class _SortedSet:

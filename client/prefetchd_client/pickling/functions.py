@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from prefetchd_client.pickling.canonical import CanonicalUnpickler
+from prefetchd_client.pickling.settings import apply_settings
 from prefetchd_client.protocol.datasets import Surroundings
 from prefetchd_client.protocol.encoding import Decoder
 
@@ -17,5 +18,6 @@ _decode: Decoder[tuple[Surroundings, bytes]] = Decoder(tuple[Surroundings, bytes
 def unpack_functions(code: bytes) -> Functions:
     rank, pickled = _decode(code)
     rank.adopt()
-    functions: Functions = CanonicalUnpickler(io.BytesIO(pickled)).load()
-    return functions
+    functions, settings = CanonicalUnpickler(io.BytesIO(pickled)).load()
+    apply_settings(settings, "a recipe's functions")
+    return list(functions)

@@ -1,82 +1,192 @@
-"""Finds module-level settings that differ between a rank and a template that imported afresh.
+"""Carries the rank's module-level settings to a template that has imported its modules afresh.
 
 A script often sets `config.cfg.size = 32` on a module that its Dataset reads. A forked worker sees
-that, and one that was given a pickle does not.
+that. One that is given a pickle gets the plain values too, and refuses if anything else differs.
 """
 
 from __future__ import annotations
 
+import dis
+import enum
+import importlib
+import pathlib
 import sys
 import types
-import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import Any, NamedTuple
 
-from prefetchd_client.pickling.walk import PLAIN, attributes, children, is_library, walk
+import numpy as np
 
-ModuleSettings = dict[str, dict[str, int]]
-"""For each module, the checksum of each plain value, by its path."""
+from prefetchd_client.errors import DataError
+from prefetchd_client.pickling.walk import (
+    PLAIN,
+    attributes,
+    is_importable,
+    is_library,
+    names_in,
+    users_functions,
+    walk,
+)
 
 _DEPTH, _MOST_VALUES = 5, 5000
-_CONFIGURED_LIBRARIES = ("gin.config",)
+_ATOMS = (*PLAIN, pathlib.PurePath, enum.Enum, np.generic, np.dtype)
+_ALWAYS = {
+    "PIL.ImageFile": {"LOAD_TRUNCATED_IMAGES"},
+    "PIL.Image": {"MAX_IMAGE_PIXELS"},
+    "gin.config": {"_CONFIG"},
+}
 # These hold caches and counters, and none of a user's settings.
-_OPAQUE = ("logging", "os", "_io", "threading", "torch", "typing", "pathlib", "_abc")
-_UNCONFIGURED_LIBRARIES = ("torch", "torchvision", "numpy", "prefetchd", "prefetchd_client")
+_OPAQUE = ("logging", "os", "_io", "threading", "torch", "typing", "_abc")
+_UNCONFIGURED = ("torch", "torchvision", "numpy", "prefetchd", "prefetchd_client")
+_SCRIPT = ("__main__", "__mp_main__")  # What its functions use is pickled with them.
 
 
-def watched_modules(roots: dict[str, object]) -> set[str]:
-    """The user's own modules, and the libraries' modules that define a dataset or a transform."""
-    defining = {
-        str(type(value).__module__)
-        for _, value in walk(roots)
-        if callable(value) or hasattr(type(value), "__getitem__")
+class Item(NamedTuple):
+    """A step into a dict or a list. A plain string is a step to an attribute."""
+
+    key: Any
+
+
+class Setting(NamedTuple):
+    """A value below a module. One that cannot be sent has a `likeness` that must match instead."""
+
+    module: str
+    steps: tuple[str | Item, ...]
+    value: Any
+    likeness: str = ""
+
+    def __str__(self) -> str:
+        steps = (f"[{step.key!r}]" if isinstance(step, Item) else f".{step}" for step in self.steps)
+        return self.module + "".join(steps)
+
+
+def collect_settings(roots: Mapping[str, object]) -> list[Setting]:
+    """Return those that the user's code mentions, and the public ones of its parts' libraries."""
+    functions = users_functions(roots)
+    mentioned = {name for function in functions for name in names_in(function.__code__)}
+    # A class or function that is pickled by its name would lack the attributes that were set on it.
+    parts = (part for _, part in walk(roots) if issubclass(type(part), type | types.FunctionType))
+    by_name: list[Any] = [part for part in parts if is_importable(part)]  # type: ignore[arg-type]
+    mentioned |= {
+        part.__qualname__.partition(".")[0] for part in by_name if not is_library(part.__module__)
     }
-    skipped = (*_UNCONFIGURED_LIBRARIES, *sys.stdlib_module_names, "__main__", "__mp_main__")
+    used = {part.__module__ for part in by_name}
+    for function in functions:
+        held = map(function.__globals__.get, names_in(function.__code__))
+        used |= {module.__name__ for module in held if isinstance(module, types.ModuleType)}
+    used |= {name for name in list(sys.modules) if name.rpartition(".")[2] in mentioned}
+    wanted = {name: mentioned for name in used if name not in _SCRIPT and not is_library(name)}
+    steps = (step for function in functions for step in dis.get_instructions(function))
+    set_by_the_code = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+    settings = []
+    for module, names in sorted((wanted | _ALWAYS).items()):
+        found = _settings_of(module, names)
+        settings += [s for s in found if not (s.likeness and s.steps[0] in set_by_the_code)]
+    for module in sorted(_defining_libraries(roots)):
+        public = {n for n in vars(sys.modules[module]) if n[0] != "_" and not n.endswith("RANK")}
+        settings += [s for s in _settings_of(module, public) if not s.likeness and len(s.steps) < 3]
+    return settings
+
+
+def apply_settings(settings: list[Setting], dataset: str) -> None:
+    """Set this process's modules as the rank's were."""
+    differing = []
+    for setting in sorted(settings, key=lambda setting: bool(setting.likeness)):
+        try:
+            holder = importlib.import_module(setting.module)
+            for step in setting.steps[:-1]:
+                holder = _follow(holder, step)
+            if not setting.likeness:
+                _assign(holder, setting.steps[-1], setting.value)
+            elif _likeness(_follow(holder, setting.steps[-1])) != setting.likeness:
+                differing.append(str(setting))
+        except (AttributeError, ImportError, LookupError, TypeError):
+            differing += [] if is_library(setting.module) else [str(setting)]
+    if differing:
+        raise DataError(
+            f"The workers of {dataset} import their modules afresh, and cannot be given what this "
+            f"rank has set: {', '.join(differing[:5])}{', ...' * (len(differing) > 5)}. Keep that "
+            "on the dataset, or pass it as an argument."
+        )
+
+
+def _defining_libraries(roots: Mapping[str, object]) -> set[str]:
+    """Return the installed modules that define the dataset or one of its transforms."""
+    parts = (
+        part for _, part in walk(roots) if callable(part) or hasattr(type(part), "__getitem__")
+    )
+    modules = {str((part if isinstance(part, type) else type(part)).__module__) for part in parts}
+    skipped = (*_UNCONFIGURED, *sys.stdlib_module_names, *_SCRIPT)
     return {
-        name
-        for name in list(sys.modules)
-        if name.partition(".")[0] not in skipped
-        and (name in defining or name in _CONFIGURED_LIBRARIES or not is_library(name))
+        m
+        for m in modules & sys.modules.keys()
+        if m.partition(".")[0] not in skipped and is_library(m)
     }
 
 
-def read_settings(modules: Collection[str]) -> ModuleSettings:
-    found = {name: attributes(sys.modules.get(name)) for name in modules}
-    return {
-        name: dict(islice(_values(name, dict(own)), _MOST_VALUES)) for name, own in found.items()
-    }
+def _settings_of(module: str, names: set[str]) -> list[Setting]:
+    members = attributes(sys.modules.get(module))
+    tops = sorted(name for name in members if name in names and name[:2] != "__")
+    below = (s for name in tops for s in _settings_below(module, (name,), members[name]))
+    return list(islice(below, _MOST_VALUES))
 
 
-def differing_settings(theirs: ModuleSettings) -> list[str]:
-    """The paths at which this process has another value than a template."""
-    ours = read_settings([name for name in theirs if name in sys.modules])
-    return [
-        path
-        for name, values in ours.items()
-        for path, mark in values.items()
-        if theirs[name].get(path, None if path.count(".") == name.count(".") + 1 else mark) != mark
-    ]
+def _settings_below(module: str, steps: tuple[str | Item, ...], value: Any) -> Iterator[Setting]:
+    kind = type(value)
+    if _is_plain(value, _DEPTH):
+        yield Setting(module, steps, value)
+        return
+    if kind is types.ModuleType or str(kind.__module__).partition(".")[0] in _OPAQUE:
+        return
+    yield Setting(module, steps, None, _likeness(value))
+    children: list[tuple[str | Item, Any]] = []
+    if isinstance(value, dict) and len(value) <= _MOST_VALUES:
+        children += [(Item(key), item) for key, item in dict.items(value) if _is_plain(key, 2)]
+    elif kind is list and len(value) <= _MOST_VALUES:
+        children += [(Item(number), item) for number, item in enumerate(value)]
+    if not (isinstance(value, type | types.FunctionType) and is_library(value.__module__)):
+        children += [(name, item) for name, item in attributes(value).items() if name[:2] != "__"]
+    for step, child in children if len(steps) < _DEPTH else ():
+        yield from _settings_below(module, (*steps, step), child)
 
 
-def _values(module: str, names: dict[str, object]) -> Iterator[tuple[str, int]]:
-    level = [(f"{module}.{name}", value) for name, value in names.items() if name[:2] != "__"]
-    for _ in range(_DEPTH):
-        below: list[tuple[str, object]] = []
-        for path, value in level[:_MOST_VALUES]:
-            kind = type(value)
-            if kind in PLAIN:
-                yield path, zlib.crc32(ascii(value).encode())
-            elif issubclass(kind, set | frozenset):  # Their order differs between processes.
-                continue
-            elif not issubclass(kind, types.ModuleType | types.FunctionType | types.MethodType):
-                # What a container gains shows in its length, and None becoming a list in its type.
-                size = len(value) if kind in (dict, list) and isinstance(value, dict | list) else 0
-                yield path, zlib.crc32(f"{kind.__name__} {size}".encode())
-                if kind.__module__.partition(".")[0] not in _OPAQUE:
-                    below += [(path + s, own) for s, own in children(value) if _is_followed(s)]
-        level = below
+def _is_plain(value: Any, depth: int) -> bool:
+    kind = type(value)
+    if kind is np.ndarray:
+        return bool(value.size <= _MOST_VALUES and not value.dtype.hasobject)
+    if issubclass(kind, _ATOMS) or (kind.__module__, kind.__name__) == ("torch", "dtype"):
+        return True
+    if not depth or kind not in (dict, list, tuple, set, frozenset) or len(value) > _MOST_VALUES:
+        return False
+    items = (*value, *value.values()) if kind is dict else value
+    return all(_is_plain(item, depth - 1) for item in items)
 
 
-def _is_followed(step: str) -> bool:
-    """Not Python's own attributes, nor a key that shows as an address, which is one process's."""
-    return bool(step) and not step.startswith(".__") and " at 0x" not in step
+def _likeness(value: Any) -> str:
+    """What a container gains shows in its length, and None becoming an object in its type."""
+    if isinstance(value, type | types.FunctionType):
+        return value.__qualname__
+    return f"{type(value).__name__} {len(value) if type(value) in (dict, list) else ''}"
+
+
+def _follow(holder: Any, step: str | Item) -> Any:
+    return holder[step.key] if isinstance(step, Item) else attributes(holder)[step]
+
+
+def _assign(holder: Any, step: str | Item, value: Any) -> None:
+    """A container is changed in place, since other modules may have imported it by name."""
+    try:
+        present = _follow(holder, step)
+    except LookupError:
+        present = None
+    if type(present) is type(value) and type(value) in (dict, list, set):
+        present.clear()
+        (present.extend if type(value) is list else present.update)(value)
+    elif isinstance(step, Item):
+        holder[step.key] = value
+    elif isinstance(holder, type):
+        if ascii(present) != ascii(value):  # An enum refuses even its own values.
+            setattr(holder, step, value)
+    else:
+        vars(holder)[step] = value

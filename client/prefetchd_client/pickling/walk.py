@@ -37,6 +37,12 @@ def path_to(wanted: object, roots: Mapping[str, object]) -> str | None:
     return next((path for path, value in walk(roots, whole=True) if value is wanted), None)
 
 
+def users_functions(roots: Mapping[str, object]) -> list[types.FunctionType]:
+    """Return the functions and methods that the roots lead to, other than those of libraries."""
+    functions = (value for _, value in walk(roots) if type(value) is types.FunctionType)
+    return [function for function in functions if not is_library(function.__module__)]
+
+
 def attributes(value: object) -> Mapping[str, object]:
     """Without running the object's own code, which may load things or make attributes up."""
     try:
@@ -66,7 +72,7 @@ def children(value: object, whole: bool = False) -> Iterator[tuple[str, object]]
     elif issubclass(kind, type | types.FunctionType) and isinstance(
         value, type | types.FunctionType
     ):
-        if _is_importable(value) if whole else is_library(value.__module__):
+        if is_importable(value) if whole else is_library(value.__module__):
             return
         if isinstance(value, types.FunctionType):
             yield from ((f"'s variable {name}", item) for name, item in _variables(value))
@@ -102,7 +108,7 @@ def _may_hold_parts(items: Any) -> bool:
     )
 
 
-def _is_importable(value: type | types.FunctionType) -> bool:
+def is_importable(value: type | types.FunctionType) -> bool:
     module = value.__module__
     return (
         module not in ("__main__", "__mp_main__")
@@ -116,15 +122,15 @@ def _variables(function: types.FunctionType) -> Iterator[tuple[str, object]]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if cell != types.CellType():
             yield name, cell.cell_contents
-    names = _names_in(code)
+    names = names_in(code)
     for name in (name for name in names if name in function.__globals__):
         yield name, (value := function.__globals__[name])
         if type(value) is types.ModuleType and not is_library(value.__name__):
-            yield from ((f"{name}.{own}", vars(value)[own]) for own in names if own in vars(value))
+            yield from ((f"{name}.{key}", vars(value)[key]) for key in names if key in vars(value))
     yield from (("default", item) for item in function.__defaults__ or ())
 
 
-def _names_in(code: types.CodeType) -> list[str]:
-    """With those of its comprehensions and inner functions."""
-    inner = (own for own in code.co_consts if isinstance(own, types.CodeType))
-    return list(dict.fromkeys([*code.co_names, *(n for own in inner for n in _names_in(own))]))
+def names_in(code: types.CodeType) -> list[str]:
+    """Return the names that it uses, with those of its comprehensions and inner functions."""
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return list(dict.fromkeys([*code.co_names, *(n for part in inner for n in names_in(part))]))

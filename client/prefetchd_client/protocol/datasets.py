@@ -37,11 +37,15 @@ class UserCode:
     collate_fn: Callable[[Any], Any] | None = None
     worker_init_fn: Callable[[int], None] | None = None
     batched: bool = True
+    num_workers: int = 0  # As the loader states it.
+    in_lanes: bool = False  # Whether each of those is a lane, as DataLoader's worker would be.
+    spawned: bool = False
+    accelerate: bool = True
 
     def roots(self) -> dict[str, object]:
         """Where to look for what the code holds."""
         names = "dataset", "collate_fn", "worker_init_fn"
-        return {name: own for name in names if (own := getattr(self, name)) is not None}
+        return {name: root for name in names if (root := getattr(self, name)) is not None}
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Payload:
 
     code: UserCode
     default_dtype: Any
-    pillow: dict[tuple[str, str], Any]  # Settings by module and name.
+    settings: list[Any]  # Of modules.
 
 
 class DatasetInfo(Record, frozen=True):

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.layout import Parts
-from prefetchd_client.service import service_entry
+from prefetchd_client.service import LocalDataset, find_service
+from prefetchd_client.session.handles import BatchRequest, DatasetHandle, LaneHandle, Sendable
 from prefetchd_client.session.launch import Target
 from prefetchd_client.session.progress import LoadingBar
-from prefetchd_client.session.requests import (
-    BatchRequest,
-    DaemonSession,
-    DatasetHandle,
-    LaneHandle,
-    Sendable,
-)
+from prefetchd_client.session.requests import DaemonSession
 
 
 def new_session(target: Target, in_process: bool | None = None) -> DaemonSession:
@@ -33,7 +27,7 @@ class InProcessSession(DaemonSession):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._datasets: dict[int, Any] = {}
+        self._datasets: dict[int, LocalDataset] = {}
 
     def can_fork(self) -> bool:
         """The dataset is used as it is, like a fork's."""
@@ -42,8 +36,10 @@ class InProcessSession(DaemonSession):
     def open(self, spec: m.Spec, sent: Sendable | None) -> DatasetHandle:
         self._check_open()
         self.flush()
+        forked: Any = sent  # A user's Dataset comes as a `ForkedDataset`, which is its codec too.
+        user = (forked.code, forked) if forked else None
         with LoadingBar() as bar:
-            dataset = service_entry("in_process", "InProcessDataset")(spec, sent, bar.update)
+            dataset = find_service().in_process(spec, user, bar.update)
         handle = DatasetHandle(next(self._ids), spec, None, "", dataset.info)
         self._datasets[handle.id] = dataset
         return handle
@@ -60,12 +56,9 @@ class InProcessSession(DaemonSession):
                     for dataset in self._datasets.values():
                         dataset.end_lane(lane)
 
-    def collect(
-        self, request: BatchRequest, timeout: float | None, what: Callable[[], str]
-    ) -> Parts | Failure:
+    def collect(self, request: BatchRequest, timeout: float | None) -> Parts | Failure:
         self._check_open()
         self.flush()
         self._requests.pop(request.job, None)
         dataset = self._datasets[request.handle.id]
-        answer: Parts | Failure = dataset.compute(request.work, request.lane)
-        return answer
+        return dataset.compute(request.work, request.lane.id if request.lane else None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import threading
 import weakref
 from collections import deque
 
@@ -54,7 +55,8 @@ class Leases:
             self._ended.append(job)
             return header, copies
         weakref.finalize(block, _end, self._ended, job, self._lifeline).atexit = False
-        _blocks[id(block)] = block
+        with _forking:
+            _blocks[id(block)] = block
         return header, [b if len(b) >= MIN_VIEW_BYTES else b.copy() for b in buffers]
 
 
@@ -73,9 +75,11 @@ def read_spill(file: io.FileIO, size: int) -> Parts:
 
 _blocks: weakref.WeakValueDictionary[int, layout.Bytes] = weakref.WeakValueDictionary()
 _copies: list[tuple[layout.Bytes, layout.Bytes]] = []
+_forking = threading.RLock()  # Held across a fork, so that no other thread adds a block or forks.
 
 
 def _copy_before_fork() -> None:
+    _forking.acquire()
     _copies.extend((block, block.copy()) for block in _blocks.values())
 
 
@@ -84,10 +88,15 @@ def _make_private() -> None:
         # If the map is refused, writing would reach the parent's ring.
         if map_private_pages(block.ctypes.data, len(block)):
             block[:] = copy
-    _copies.clear()
     _blocks.clear()
+    _end_fork()
+
+
+def _end_fork() -> None:
+    _copies.clear()
+    _forking.release()
 
 
 os.register_at_fork(
-    before=_copy_before_fork, after_in_parent=_copies.clear, after_in_child=_make_private
+    before=_copy_before_fork, after_in_parent=_end_fork, after_in_child=_make_private
 )

@@ -2,34 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import sys
 import threading
 import time
-import warnings
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import count
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from prefetchd_client.errors import (
     DaemonUnavailable,
     DataError,
-    DifferenceWarning,
     PrefetchError,
     Stalled,
 )
 from prefetchd_client.order.ranks import current_world
-from prefetchd_client.pickling.settings import differing_settings
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol import sides
 from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, Message, too_large
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.session.connection import Connection, ConnectionLost
+from prefetchd_client.session.handles import (
+    BatchRequest,
+    DatasetHandle,
+    LaneHandle,
+    Naming,
+    Sendable,
+)
+from prefetchd_client.session.idle import rest_the_idlest
 from prefetchd_client.session.launch import Target
 from prefetchd_client.session.leases import MIN_VIEW_BYTES, Leases, read_spill
 from prefetchd_client.session.progress import LoadingBar
@@ -44,47 +49,13 @@ MAX_LOSSES = 8
 T = TypeVar("T")
 _POLL = 0.25
 _PULL_BYTES = MAX_MESSAGE_BYTES // 4
+_JOB_VARIABLES = (
+    "MASTER_PORT",
+    "TORCHELASTIC_RUN_ID",
+    "TORCHELASTIC_RESTART_COUNT",
+    "SLURM_STEP_ID",
+)
 _opened: Counter[str] = Counter()
-
-
-class Sendable(Protocol):
-    """What a user's Dataset gives the daemon, beside its spec, each time that it is opened."""
-
-    def descriptor(self) -> int:
-        """A new file descriptor, which the session closes once it has been sent."""
-
-    def close(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class LaneHandle:
-    """A lane of a stream, for which the daemon keeps one worker until it is abandoned."""
-
-    id: int
-
-
-@dataclass(eq=False)
-class DatasetHandle:
-    """A dataset that this client has open."""
-
-    id: int
-    spec: m.Spec
-    sent: Sendable | None
-    tag: str
-    info: bytes | None = None
-    answer: m.Opened | m.NotOpened | None = None  # On the present connection.
-
-
-@dataclass(eq=False, slots=True)
-class BatchRequest:
-    """A batch that was asked for and not yet collected. A new connection asks for it again."""
-
-    job: int
-    handle: DatasetHandle
-    work: bytes
-    samples: int
-    lane: int | None
-    answer: m.Ready | Failure | Parts | None = None
 
 
 class DaemonSession:
@@ -99,6 +70,11 @@ class DaemonSession:
         self.depth = 1  # How many batches to keep requested, as the daemon advises.
         self.most_workers = 0  # That the pool should grow to for this client, or 0 for any.
         self.connections = 0  # So far.
+        self.shard: tuple[int, int] | None = None  # Its rank and world, if it names them itself.
+        self.epochs: weakref.WeakSet[object] = weakref.WeakSet()  # Iterators that are under way.
+        self.used_at = 0.0
+        self._lanes: set[LaneHandle] = set()
+        self._leaving: list[Sendable] = []  # Closed, and not yet waited for.
         self._said: set[str] = set()
         self._target = target
         self._closed = False
@@ -111,6 +87,21 @@ class DaemonSession:
         self._bar = LoadingBar()
         self._watchdog: WaitWatchdog | None = None
         _sessions.add(self)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._handles
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has a connection that could be closed without changing any batch."""
+        lasting = any(handle.spec.from_rank for handle in list(self._handles.values()))
+        return bool(self._link) and not (self.epochs or self._lanes or lasting)
+
+    def rest(self) -> None:
+        with self._if_unused() as unused:
+            if unused:
+                self._disconnect()
 
     def can_fork(self) -> bool:
         """Whether the daemon can see and signal this process's children."""
@@ -130,51 +121,67 @@ class DaemonSession:
         self._losses = 0
         return handle
 
-    def new_lane(self) -> LaneHandle:
-        return LaneHandle(next(self._ids))
+    def new_lane(self, can_restart: bool = True) -> LaneHandle:
+        self._lanes.add(lane := LaneHandle(next(self._ids), can_restart))
+        return lane
 
     def request(
-        self, handle: DatasetHandle, work: bytes, samples: int, lane: LaneHandle | None = None
+        self,
+        handle: DatasetHandle,
+        work: bytes,
+        samples: int,
+        name: Naming,
+        lane: LaneHandle | None = None,
     ) -> BatchRequest:
         """The request leaves with the next `flush` or `collect`."""
         if len(work) > MAX_MESSAGE_BYTES - 1024:
             raise too_large(len(work))
-        request = BatchRequest(next(self._ids), handle, work, samples, lane.id if lane else None)
+        request = BatchRequest(next(self._ids), handle, work, samples, name, lane)
         self._requests[request.job] = self._unsent[request.job] = request
         return request
 
     def abandon(self, *items: BatchRequest | DatasetHandle | LaneHandle) -> None:
         """Tells the daemon at once, unless the session is in use: then the next message does."""
         self.abandoned.extend(items)
-        if not self.lock._is_owned() and self.lock.acquire(blocking=False):  # type: ignore[attr-defined]
-            try:
+        with self._if_unused() as unused:
+            if unused:
                 self.flush()
-            finally:
-                self.lock.release()
 
     def flush(self) -> None:
+        """Send what is owed, and wait for the processes of closed datasets, as DataLoader does."""
+        self.used_at = time.monotonic()
         if self._link and not self._link[0].inherited:
             self._send(*self._link, None)
         else:
             self._sweep()
+        while self._leaving:
+            self._leaving.pop().join()
+
+    @contextlib.contextmanager
+    def _if_unused(self) -> Iterator[bool]:
+        """Take the lock, unless any thread has it, this one included."""
+        taken = not self.lock._is_owned() and self.lock.acquire(blocking=False)  # type: ignore[attr-defined]
+        try:
+            yield taken
+        finally:
+            if taken:
+                self.lock.release()
 
     def post(self, message: Message) -> None:
         """Send something that a new connection would have no need of."""
         if self._link and not self._link[0].inherited:
             self._link[0].post(message)
 
-    def collect(
-        self, request: BatchRequest, timeout: float | None, what: Callable[[], str]
-    ) -> Parts | Failure:
-        """Wait for a batch, which `what` names. After `Stalled`, the request still stands."""
+    def collect(self, request: BatchRequest, timeout: float | None) -> Parts | Failure:
+        """Wait for a batch. After `Stalled`, the request still stands."""
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         if request.job not in self._requests:  # It was collected, but an interrupt lost the batch.
             request.job = next(self._ids)
             self._requests[request.job] = self._unsent[request.job] = request
-        if (answer := self._persisting(lambda: self._collect(request, deadline, what))) is None:
+        if (answer := self._persisting(lambda: self._collect(request, deadline))) is None:
             rank = current_world()[0]
             raise Stalled(
-                f"Rank {rank} timed out after {timeout:g} s, waiting for {what()}. "
+                f"Rank {rank} timed out after {timeout:g} s, waiting for {request.name(None)}. "
                 "`prefetchd status` shows why. If that is as it should be, raise timeout=."
             )
         return answer
@@ -196,15 +203,14 @@ class DaemonSession:
             self._disconnect()
             for handle in list(self._handles.values()):
                 self._forget(handle)
+            self.flush()
 
-    def _collect(
-        self, request: BatchRequest, deadline: float, what: Callable[[], str]
-    ) -> Parts | Failure | None:
+    def _collect(self, request: BatchRequest, deadline: float) -> Parts | Failure | None:
         connection, leases = self._connect()
         self._listen(connection, 0)
         self._send(connection, leases, request.job if request.answer is None else None)
         if request.answer is None:
-            watchdog = WaitWatchdog(what, request.job)
+            watchdog = WaitWatchdog(lambda: request.name(None), request.job)
             if not self._await(connection, request, watchdog, deadline):
                 return None
         self._losses = 0
@@ -246,6 +252,7 @@ class DaemonSession:
             self._disconnect()
         if self._link is None:
             self._sweep()
+            rest_the_idlest(list(_sessions))
             connection = Connection(self._target, current_world()[0])
             self._link = connection, Leases(connection.ring_file, connection.lifeline)
             self.depth, self.connections = connection.depth, self.connections + 1
@@ -256,7 +263,9 @@ class DaemonSession:
 
     def _open(self, connection: Connection, handle: DatasetHandle) -> None:
         try:
-            message = m.Open(handle.id, handle.spec, handle.tag, self.most_workers)
+            rank, world = self.shard or current_world()
+            job = repr([world, *map(os.environ.get, _JOB_VARIABLES)])
+            message = m.Open(handle.id, handle.spec, handle.tag, self.most_workers, job, rank)
             fds = [handle.sent.descriptor()] if handle.sent else []
             try:
                 connection.tell(message, fds)
@@ -279,14 +288,6 @@ class DaemonSession:
                     f"{handle.spec.name} changed on disk while it was in use, and the daemon lost "
                     "the old one. Make a new PrefetchClient to go on with the new data."
                 )
-            if handle.info is None and (paths := differing_settings(handle.answer.settings)):
-                warnings.warn(
-                    f"The workers of {handle.spec.name} import their modules afresh, and so lack "
-                    f"what this rank has set: {', '.join(paths[:5])}{', ...' * (len(paths) > 5)}. "
-                    "If the dataset reads that, keep it on the dataset or pass it as an argument.",
-                    DifferenceWarning,
-                    stacklevel=1,
-                )
             handle.info = handle.answer.info
         except BaseException:
             self._disconnect()  # So that no half-opened dataset is left behind.
@@ -296,6 +297,7 @@ class DaemonSession:
         self._handles.pop(handle.id, None)
         if handle.sent:
             handle.sent.close()
+            self._leaving.append(handle.sent)
 
     def _disconnect(self) -> None:
         if self._link:
@@ -331,6 +333,7 @@ class DaemonSession:
                 self._forget(item)
                 endings.append(m.Close(item.id))
             elif isinstance(item, LaneHandle):
+                self._lanes.discard(item)
                 endings.append(m.EndLane(item.id))
             elif self._requests.pop(item.job, None) and not self._unsent.pop(item.job, None):
                 jobs.append(item.job)
@@ -345,10 +348,9 @@ class DaemonSession:
             if (requests or release) and size + len(request.work) > _PULL_BYTES:
                 connection.post(m.Pull(requests, release, None))
                 requests, release, size = [], [], 0
+            lane = (request.lane.id, request.lane.can_restart) if request.lane else (None, True)
             requests.append(
-                m.Request(
-                    request.job, request.handle.id, request.work, request.samples, request.lane
-                )
+                m.Request(request.job, request.handle.id, request.work, request.samples, *lane)
             )
             size += len(request.work)
         self._unsent.clear()
@@ -369,6 +371,9 @@ class DaemonSession:
                         self._requests[job].answer = message
                 case m.NotReady(job, failure) if job in self._requests:
                     self._requests[job].answer = failure
+                case m.Overdue(job, slot, report) if job in self._requests:
+                    what, rank = self._requests[job].name(slot), current_world()[0]
+                    log.warning("%s", printable(f"Rank {rank} is still loading {what}: {report}"))
                 case m.Opened(handle) | m.NotOpened(handle) if handle in self._handles:
                     self._handles[handle].answer = message
                 case m.Progress(label, fraction):

@@ -18,7 +18,10 @@ def run(
     context: typer.Context,
     command: Annotated[list[str], typer.Argument(help="Such as: torchrun train.py")],
     strict: Annotated[
-        bool, typer.Option("--strict", help="Make a loader that cannot be served an error.")
+        bool,
+        typer.Option(
+            "--strict", help="Fail if a loader is not served, or a worker loses its state."
+        ),
     ] = False,
     all_loaders: Annotated[
         bool, typer.Option("--all-loaders", help="Serve loaders with num_workers=0 too.")
@@ -26,6 +29,9 @@ def run(
     accelerate: Annotated[
         bool, typer.Option(help="Answer Datasets' library calls with faster, equal code.")
     ] = True,
+    skip_bad_samples: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Replace up to N bad samples of each loader.")
+    ] = 0,
 ) -> None:
     """Run a command, with every DataLoader in it served from the node's one pool."""
     from prefetchd.cli.run.command import GuardedCommand, exit_like
@@ -35,7 +41,7 @@ def run(
     os.environ.update(daemon_variables(context))
     if not accelerate:
         os.environ["PREFETCHD_ACCELERATE"] = "0"
-    variables = InstallOptions(strict, all_loaders).variables(os.environ)
+    variables = InstallOptions(strict, all_loaders, skip_bad_samples).variables(os.environ)
     given = daemon_options(context)
     try:
         watch = RunWatch(given)

@@ -11,7 +11,8 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from prefetchd.integrations.reporting import ADDRESS, LoaderReport, decode_report
+from prefetchd.cli.run.summary import describe_loaders
+from prefetchd.integrations.reporting import ADDRESS, MAX_REPORT_BYTES, LoaderReport, decode_report
 from prefetchd.system.processes import exit_status, parent_of, start_time
 from prefetchd_client.arguments import Options
 from prefetchd_client.errors import PrefetchError
@@ -21,12 +22,13 @@ from prefetchd_client.protocol.status import Bottleneck
 from prefetchd_client.session.connection import Connection, ConnectionLost
 from prefetchd_client.session.launch import Target
 from prefetchd_client.session.status import read_status
-from prefetchd_client.text import format_size, one_line, printable
+from prefetchd_client.text import format_size, printable
 
 log = logging.getLogger("prefetchd")
 
 _LOOK_EVERY = 0.5
 _DAEMON_LEAVES_IN = 5.0
+_NOTABLE_OLD_PAGES = 256 * 2**20
 
 
 class RunWatch:
@@ -45,7 +47,7 @@ class RunWatch:
         self.variables = {ADDRESS: f"prefetchd-run-{os.urandom(8).hex()}"}
         self._socket.bind(f"\0{self.variables[ADDRESS]}")
         self._reports: dict[bytes, LoaderReport] = {}
-        self._peak, self._due = 0, 0.0
+        self._peak, self._old_pages, self._due = 0, 0, 0.0
         self._causes: Counter[str] = Counter()
         self._bottlenecks: dict[str, Bottleneck] = {}
 
@@ -72,20 +74,17 @@ class RunWatch:
 
     def _summary(self) -> list[str]:
         served = [report for report in self._reports.values() if report.served]
-        left = sorted({one_line(r.name) for r in self._reports.values() if not r.served})
-        lines = [f"Left to torch's workers: {', '.join(left)}."] if left else []
+        lines = list(describe_loaders(self._reports.values()))
         if not served:
-            return [
-                *lines,
-                "No DataLoader was served. That takes num_workers above 0 (or --all-loaders), in a "
-                "Python that has prefetchd and keeps PYTHONPATH. A PrefetchClient is not counted.",
-            ]
-        names = ", ".join(dict.fromkeys(one_line(report.name) for report in served))
+            return lines
         waited = sum(r.wait_seconds for r in served) / sum(r.seconds for r in served)
+        if self._old_pages > _NOTABLE_OLD_PAGES:
+            lines.append(
+                f"Workers kept up to {format_size(self._old_pages)} of pages that their ranks have "
+                "rewritten since, outside the budget. DataLoader's would too."
+            )
         causes = [cause for cause, _ in self._causes.most_common() if cause != "none"]
         return [
-            f"Served {len(served)} loader{'s' * (len(served) > 1)} ({names}), "
-            f"{sum(report.batches for report in served):,} batches.",
             *lines,
             f"Memory peaked at {format_size(self._peak)} of {format_size(self._status.budget)}.",
             f"Ranks waited {waited:.0%} of the time.",
@@ -96,7 +95,7 @@ class RunWatch:
 
     def _read_reports(self) -> None:
         with contextlib.suppress(BlockingIOError, ProtocolError):
-            while report := decode_report(self._socket.recv(4096)):
+            while report := decode_report(self._socket.recv(MAX_REPORT_BYTES)):
                 self._reports[report.key] = report
 
     def _hear_daemon(self) -> None:
@@ -114,6 +113,7 @@ class RunWatch:
         with contextlib.suppress(PrefetchError):
             self._status = status = read_status(timeout=0)
             self._peak = max(self._peak, sum(status.memory.values()))
+            self._old_pages = max(self._old_pages, status.old_pages)
             self._causes[status.bottleneck.cause] += 1
             self._bottlenecks[status.bottleneck.cause] = status.bottleneck
 

@@ -121,7 +121,7 @@ class ActivityMonitor:
                 state = "blocked" if read_worker_status(process.status_file).working else "idle"
             states[state] += len(busy) / len(chosen)
         free = max(0, scheduler.slots - len(busy))
-        states["no_room"] = min(free, scheduler.held_back())
+        states["no_room"] = min(free, scheduler.dispatcher.held_back())
         waiting = any(client.awaited for client in scheduler.clients.values())
         states["unasked" if waiting else "idle"] += free - states["no_room"]
         states["no_memory"] = max(

@@ -79,6 +79,7 @@ class StatusReporter:
             bottleneck=diagnose(evidence),
             budget=settings.memory,
             memory=self.enforcer.memory(now) | shared,
+            old_pages=self.enforcer.ranks_old_pages(),
             ring=settings.ring,
             leased=sum(client.held for client in scheduler.clients.values()),
             cache=cache,
@@ -141,9 +142,9 @@ def explain(
             return (
                 f"worker {process.pid} has been on {what} for {now - process.since:.0f} s.{deaths}"
             )
-    busy = sum(worker.job is not None for worker in scheduler.workers.values())
+    busy = scheduler.staffing.busy
     if busy >= scheduler.slots:
         return f"all {busy} workers are busy with other batches.{deaths}"
-    if scheduler.must_yield(waited.client):
+    if scheduler.dispatcher.must_yield(waited.client):
         return f"{busy} workers are busy, and the rest are kept for quicker batches.{deaths}"
     return f"there is no room for the batch until others are released.{deaths}"

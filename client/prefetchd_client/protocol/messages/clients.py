@@ -1,4 +1,4 @@
-"""Every message between client, daemon, template and worker, and their msgpack form.
+"""The messages between a client and the daemon.
 
 A client has two sockets. The lifeline, a plain Unix socket, carries the greeting and whatever
 comes with a file descriptor, and its EOF means that the other side is dead. ZeroMQ carries the
@@ -7,52 +7,32 @@ traffic of each batch. Order holds within a socket, not between the two.
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-import msgspec
 from msgspec import Meta
 
 from prefetchd_client.protocol.encoding import Count, Decoder, Message, Record
 from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.messages.common import Notice, Printed, Progress, Spec
 from prefetchd_client.protocol.status import Bottleneck, CacheStatus, RankStatus, StorageStatus
 
-VERSION = 4
+VERSION = 5
 MAX_JOBS = 4096
 """Batches that one client may have requested and not released."""
 
 
-class Runtime(Record, frozen=True):
-    """How to start a template that runs a rank's code."""
-
-    executable: str
-    env: dict[str, str]
-    python: str = ""  # The version that the executable must turn out to be.
-
-
-class Spec(Record, frozen=True):
-    """A dataset as the daemon knows it. Equal specs share one template."""
-
-    kind: Literal["images", "dataset", "forked"]
-    name: str
-    description: bytes
-    runtime: Runtime | None = None
-
-
-class Work(Record, frozen=True):
-    """One batch to compute. A `Request` holds it encoded, and the daemon passes it on unread."""
-
-    indices: list[int] | bytes
-    seeds: list[int]
-    step: tuple[int, int] = (0, 0)
-    """A seed that all ranks share, and the step's number in the epoch."""
-
-
 class Request(Record, frozen=True):
+    """Asks for one batch. Those that name the same `lane` are computed in order.
+
+    `can_restart` says that the lane may start afresh if the budget cannot hold its state.
+    """
+
     job: Count
     handle: Count
     work: bytes
     samples: Count = 0
-    lane: Count | None = None  # Of a stream. Its jobs run in order, on a worker of their own.
+    lane: Count | None = None
+    can_restart: bool = True
 
 
 # Client to daemon
@@ -82,12 +62,15 @@ class Open(Message, frozen=True):
     rank forked. Ranks of one job that open it at the same point of their program give the same
     `tag`, by which the daemon sees that they could not share.
     `most_workers`, unless 0, is as far as the pool grows past the CPUs for this client.
+    A user's Dataset is shared only within one `job`, which has one process for each `member`.
     """
 
     handle: Count
     spec: Spec
     tag: str = ""
     most_workers: Count = 0
+    job: str = ""
+    member: Count = 0
 
 
 class Close(Message, frozen=True):
@@ -95,7 +78,7 @@ class Close(Message, frozen=True):
 
 
 class EndLane(Message, frozen=True):
-    """The lane's worker is no longer needed."""
+    """The lane has no further batch, so its state and any worker that holds it can go."""
 
     lane: Count
 
@@ -151,18 +134,10 @@ class Refused(Message, frozen=True):
     reason: str
 
 
-class Progress(Message, frozen=True):
-    """How far a template has come in loading its dataset."""
-
-    label: str
-    fraction: float
-
-
 class Opened(Message, frozen=True):
     handle: Count
     info: bytes
-    code: dict[str, int]  # Fingerprints of what a pickled Dataset imported,
-    settings: dict[str, dict[str, int]]  # and of the values in those modules.
+    code: dict[str, int]  # Fingerprints of what a pickled Dataset imported.
 
 
 class NotOpened(Message, frozen=True):
@@ -186,22 +161,16 @@ class NotReady(Message, frozen=True):
     failure: Failure
 
 
+class Overdue(Message, frozen=True):
+    """A worker has been on one sample of this job for a long time. It is left to go on."""
+
+    job: Count
+    slot: int | None
+    report: str
+
+
 class Explained(Message, frozen=True):
     reason: str
-
-
-class Notice(Message, frozen=True):
-    """A warning for the rank's log, since a daemon that started itself has no terminal."""
-
-    text: str
-    once: bool = False  # Each worker may send it, and the rank shows the first.
-
-
-class Printed(Message, frozen=True):
-    """What a user's code printed in a process that the daemon started, for the rank to print."""
-
-    text: str
-    to_stderr: bool
 
 
 class Reset(Message, frozen=True):
@@ -222,6 +191,7 @@ class Status(Message, frozen=True):
     bottleneck: Bottleneck
     budget: int
     memory: dict[str, int]
+    old_pages: int  # That ranks have rewritten and their forks keep. It is outside the budget.
     ring: int
     leased: int
     cache: CacheStatus
@@ -237,104 +207,6 @@ class Status(Message, frozen=True):
     ranks: list[RankStatus]
 
 
-# Daemon to template and worker
-
-
-class Serve(Message, frozen=True):
-    """From a rank to the template that it forked. Comes with a socket to a daemon."""
-
-
-class Load(Message, frozen=True):
-    """Comes with the ring's and the cache's descriptors. Answered by Loaded or Failed."""
-
-    spec: Spec
-
-
-class Verify(Message, frozen=True):
-    """Is what was loaded still what is on disk? Answered by Verified."""
-
-
-class Fork(Message, frozen=True):
-    """Start a worker. Comes with the descriptors of its socket and its status file."""
-
-    worker: int
-    number: int
-    count: int
-
-
-class Reap(Message, frozen=True):
-    """The daemon has seen this worker dead, and will not signal its pid again."""
-
-    worker: int
-
-
-class Space(Message, frozen=True):
-    """Where a worker may write. With no offset it is a spill, and comes with its descriptor."""
-
-    offset: Count | None
-    size: Count
-
-
-class Task(Message, frozen=True):
-    """Compute a batch. Ends in Done, in Failed, or in a Need that is answered by Drop."""
-
-    holds_no_text = True
-
-    work: bytes
-    space: Space | None
-
-
-class Drop(Message, frozen=True):
-    pass
-
-
-# Template and worker to daemon
-
-
-class Loaded(Message, frozen=True):
-    info: bytes
-    code: dict[str, int] = msgspec.field(default_factory=dict)
-    settings: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
-
-
-class Verified(Message, frozen=True):
-    fresh: bool
-
-
-class Started(Message, frozen=True):
-    """A child's first message. `inherited` is the memory that a worker shares with its template."""
-
-    pid: int
-    inherited: int
-
-
-class NotForked(Message, frozen=True):
-    """In place of Started, from the template, when the system refused it a process."""
-
-    reason: str
-
-
-class CompileKernels(Message, frozen=True):
-    """A template found no compiled kernels, and asks the daemon to have them made."""
-
-
-class Need(Message, frozen=True):
-    """The batch is larger than the task's space. Answered at once, by Space or Drop."""
-
-    size: Count
-
-
-class Done(Message, frozen=True):
-    holds_no_text = True
-
-    size: Count
-    samples: Count | None = None  # If the request could not know.
-
-
-class Failed(Message, frozen=True):
-    failure: Failure
-
-
 from_client: Decoder[Message] = Decoder(
     Hello | Open | Close | EndLane | Renew | Pull | Bye | NoLinger | Explain | AskStatus
 )
@@ -346,24 +218,10 @@ to_client: Decoder[Message] = Decoder(
     | NotOpened
     | Ready
     | NotReady
+    | Overdue
     | Explained
     | Notice
     | Printed
     | Reset
     | Status
 )
-to_child: Decoder[Message] = Decoder(Serve | Load | Verify | Fork | Reap | Task | Space | Drop)
-from_child: Decoder[Message] = Decoder(
-    Progress
-    | Notice
-    | Printed
-    | Loaded
-    | Verified
-    | Started
-    | NotForked
-    | CompileKernels
-    | Need
-    | Done
-    | Failed
-)
-decode_work: Decoder[Work] = Decoder(Work)

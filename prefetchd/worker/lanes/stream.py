@@ -4,80 +4,67 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import os
-import pickle
-import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
-import torch.distributed as dist
+from msgspec.structs import replace
 from torch.utils.data import IterDataPipe, graph_settings
-from torch.utils.data._utils import worker as torch_worker
 
-from prefetchd.producer import Sink
-from prefetchd.worker.fingerprint import fingerprint
-from prefetchd.worker.user_code import UserProducer
+from prefetchd.producer import Outcome, TaskSink
+from prefetchd.worker.lanes.fingerprint import fingerprint
+from prefetchd.worker.lanes.producer import LaneProducer
 from prefetchd_client.pickling.walk import attributes, walk
-from prefetchd_client.protocol.encoding import encode
-from prefetchd_client.protocol.lanes import LaneNote, LanePlace, LaneWork, decode_lane_work
-from prefetchd_client.protocol.layout import Bytes
+from prefetchd_client.protocol.lanes import LanePlace, StreamNote, StreamWork, decode_stream_work
 from prefetchd_client.protocol.messages import Work
+from prefetchd_client.protocol.plain import pack_plain, unpack_plain
 
 log = logging.getLogger("prefetchd")
 
 REPORT_REPLAY_AFTER, _REPORT_EVERY = 5.0, 30.0
-_Answer = tuple[LaneNote, Any]
+_Answer = tuple[StreamNote, Any]
 
 
-class StreamProducer(UserProducer):
-    """Answers requests for one lane's batches. The daemon gives each lane a worker of its own."""
+class StreamProducer(LaneProducer):
+    """Answers requests for one lane's batches. The lane is pinned to this worker."""
 
-    _lane: Lane | None = None
+    _lane: LiveStream | None = None
     _unsent: tuple[tuple[int, int], _Answer] | None = None  # For which the ring had no room.
 
-    def produce(self, work: Work, sink: Sink) -> int:
+    def compute(self, work: Work, sink: TaskSink) -> Outcome:
         assert isinstance(work.indices, bytes)
-        asked = decode_lane_work(work.indices)
+        asked = decode_stream_work(work.indices)
         if not self._unsent or self._unsent[0] != (asked.passes, asked.number):
             self._unsent = (asked.passes, asked.number), self._answer(asked, sink)
         note, batch = self._unsent[1]
-        packed = np.frombuffer(encode(note), np.uint8)
-
-        def reserve(header: bytes, sizes: Sequence[int]) -> list[Bytes]:
-            *buffers, last = sink.reserve(header, [*sizes, len(packed)])
-            last[:] = packed
-            return buffers
-
-        self.codec.pack(batch, reserve)
+        self.write(batch, replace(note, counts=self.take_counts()), sink)
         self._unsent = None
-        return note.samples
+        return Outcome(note.samples)
 
     def close(self) -> None:
         """Drops the lane's iterator, so that its `finally` and `with` blocks end."""
         self._lane = None
 
-    def _answer(self, asked: LaneWork, sink: Sink) -> _Answer:
+    def _answer(self, asked: StreamWork, sink: TaskSink) -> _Answer:
         if self._lane is None:
             if asked.place is None and (asked.passes or asked.number):
-                return LaneNote("lost"), None
-            lane = Lane(self, asked, sink)
+                return StreamNote("lost"), None
+            lane = LiveStream(self, asked, sink)
             if asked.place and (why := lane.return_to(asked.place, asked)) is not None:
-                return LaneNote("differs", why=why), None
+                return StreamNote("differs", why=why), None
             self._lane = lane
         return self._lane.answer(asked)
 
 
-class Lane:
+class LiveStream:
     """One live iterator over a stream.
 
     Its generators are seeded once, as DataLoader's worker seeds them, and not for each sample:
     many streams rely on all lanes drawing the same shuffle.
     """
 
-    def __init__(self, producer: UserProducer, asked: LaneWork, sink: Sink) -> None:
+    def __init__(self, producer: LaneProducer, asked: StreamWork, sink: TaskSink) -> None:
         self._producer, self._setup, self._id, self._sink = producer, asked.setup, asked.lane, sink
         self._dataset = producer.code.dataset
         self._samples: Iterator[Any] = iter(())
@@ -88,23 +75,23 @@ class Lane:
         self._loaded = False
         self._start()
 
-    def answer(self, asked: LaneWork) -> _Answer:
+    def answer(self, asked: StreamWork) -> _Answer:
         if asked.passes > self._passes and not asked.number:
             self._begin_pass(asked.passes, asked.setup.epoch)
         if (asked.passes, asked.number) != (self._passes, self._number):
-            return LaneNote("lost"), None
+            return StreamNote("lost"), None
         state = self._state() if self._number else b""
         samples = self._next_samples()
         batch = self._producer.collate(samples) if samples else None
         began_with, self._began_with = self._began_with, b""
         if samples:
-            return LaneNote(
+            return StreamNote(
                 "batch", len(samples), self._trace, began_with, state, None, self._epoch
             ), batch
         dataset = fingerprint(vars(self._dataset))
-        return LaneNote("end", 0, self._trace, began_with, self._generators(), dataset), None
+        return StreamNote("end", 0, self._trace, began_with, self._generators(), dataset), None
 
-    def return_to(self, place: LanePlace, asked: LaneWork) -> str | None:
+    def return_to(self, place: LanePlace, asked: StreamWork) -> str | None:
         """None if the lane is then at that place, and else what is known of the reason."""
         try:
             if asked.method == "state":
@@ -118,24 +105,19 @@ class Lane:
                 if place.dataset != fingerprint(vars(self._dataset)):
                     return ""
             if place.generators:
-                self._producer.generators.restore(pickle.loads(place.generators))
+                self._producer.generators.restore(unpack_plain(place.generators))
             self._begin_pass(len(place.earlier), place.epoch if place.number else asked.setup.epoch)
             return self._replay(place.number, place.trace)
         except Exception as error:
             return f"{type(error).__name__}: {error}"
 
     def _start(self) -> None:
-        setup, init = self._setup, self._producer.code.worker_init_fn
-        _join_world(setup.rank, setup.world, setup.distributed)
-        random.seed(seed := setup.seed + self._id)
-        torch.default_generator.manual_seed(seed)
-        np.random.seed(torch_worker._generate_state(setup.seed, self._id))  # type: ignore[no-untyped-call]
-        torch_worker._worker_info = torch_worker.WorkerInfo(
-            id=self._id, num_workers=setup.lanes, seed=seed, dataset=self._dataset
-        )
+        setup, init = self._setup.common, self._producer.code.worker_init_fn
+        self._producer.enter_lane(setup, self._id, setup.seed)
+        self._producer.seed_lane(self._id, setup.seed)
         if isinstance(self._dataset, IterDataPipe):
-            parts, own = setup.lanes * setup.world, self._id * setup.world + setup.rank
-            graph_settings.apply_sharding(self._dataset, parts, own)
+            parts, part = setup.lanes * setup.world, self._id * setup.world + setup.rank
+            graph_settings.apply_sharding(self._dataset, parts, part)
         if init:
             init(self._id)
             self._producer.generators.look_again()
@@ -153,7 +135,8 @@ class Lane:
         if epoch is not None and hasattr(self._dataset, "set_epoch"):
             self._dataset.set_epoch(epoch)
         if isinstance(self._dataset, IterDataPipe):  # All ranks must shuffle alike.
-            seed = self._setup.seed if self._setup.world == 1 else self._setup.shared_seed
+            common = self._setup.common
+            seed = common.seed if common.world == 1 else self._setup.shared_seed
             shared = torch.Generator().manual_seed(seed + self._passes)
             graph_settings.apply_random_seed(self._dataset, shared)
 
@@ -163,9 +146,10 @@ class Lane:
         first, self._number = self._number * size, self._number + 1
         samples = []
         for position in range(first, first + size):
-            self._sink.note(position % 2**31)
             try:
-                samples.append(next(self._samples))
+                samples.append(
+                    self._producer.run_sample(self._sink, position % 2**31, next, self._samples)
+                )
             except StopIteration:
                 self._samples = iter(())
                 break
@@ -197,23 +181,25 @@ class Lane:
         return None if trace in (None, self._trace) else why
 
     def _generators(self) -> bytes:
-        return pickle.dumps(self._producer.generators.states(), 4)
+        return pack_plain(self._producer.generators.states())
 
     def _holders(self) -> list[Any]:
         """By torchdata's convention the dataset, its iterator or both may have a state."""
         holders = [self._dataset, None if self._samples is self._dataset else self._samples]
-        return [own if hasattr(own, "load_state_dict") else None for own in holders]
+        return [holder if hasattr(holder, "load_state_dict") else None for holder in holders]
 
     def _state(self) -> bytes:
-        if self._stateful and any(own is not None for own in self._holders()):
-            with contextlib.suppress(Exception):  # Then replay has to do.
-                states = [None if own is None else own.state_dict() for own in self._holders()]
-                return pickle.dumps((states, self._producer.generators.states()), 4)
+        if self._stateful and any(holder is not None for holder in self._holders()):
+            with contextlib.suppress(
+                Exception
+            ):  # It may hold more than plain data. Replay will do.
+                states = [None if part is None else part.state_dict() for part in self._holders()]
+                return pack_plain((states, self._producer.generators.states()))
             self._stateful = False
         return b""
 
     def _load(self, place: LanePlace) -> None:
-        (of_dataset, of_iterator), generators = pickle.loads(place.state)
+        (of_dataset, of_iterator), generators = unpack_plain(place.state)
         self._passes, self._number, self._trace = len(place.earlier), place.number - 1, place.before
         self._tell_epoch(place.epoch)
         if of_dataset is not None:
@@ -230,13 +216,3 @@ class Lane:
             if attributes(part).get("_starting_state_dict") is not None:
                 vars(part)["_starting_state_dict"] = None
         self._loaded = False
-
-
-def _join_world(rank: int, world: int, distributed: bool) -> None:
-    """Streams shard by rank. A forked worker has its rank's view; others get it here."""
-    if world > 1 and "RANK" not in os.environ and not dist.is_initialized():
-        os.environ.update(RANK=str(rank), WORLD_SIZE=str(world))
-    if distributed and not dist.is_initialized():
-        from torch.testing._internal.distributed.fake_pg import FakeStore
-
-        dist.init_process_group("fake", rank=rank, world_size=world, store=FakeStore())
