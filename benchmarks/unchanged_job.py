@@ -156,7 +156,7 @@ def cpu_seconds(top):
 def add_to_digest(digest, batch):
     for leaf in tree_leaves(batch):
         if isinstance(leaf, torch.Tensor):
-            digest.update(repr((type(leaf), leaf.dtype, leaf.shape)))
+            digest.update(repr((type(leaf), leaf.dtype, leaf.shape)).encode())
             digest.update(leaf.as_subclass(torch.Tensor).contiguous().numpy())
 
 

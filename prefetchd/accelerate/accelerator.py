@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from prefetchd.accelerate.calls import Call, Switchboard
+from prefetchd.accelerate.calls import FastCall, Switchboard
 
 
 class Accelerator:
@@ -61,7 +61,7 @@ def _open_decodes(board: Switchboard, cache: io.FileIO) -> Any:
     return Decodes(board, cache)
 
 
-def _pillow(board: Switchboard, decodes: Any) -> Iterator[Call]:
+def _pillow(board: Switchboard, decodes: Any) -> Iterator[FastCall]:
     from prefetchd.accelerate import pillow, pillow_decoding, pillow_memory
 
     if pillow_memory.IS_SUPPORTED:
@@ -71,7 +71,7 @@ def _pillow(board: Switchboard, decodes: Any) -> Iterator[Call]:
         board.drop("Pillow", "it needs Pillow 11.2 or later")
 
 
-def _torchvision(_: Switchboard, decodes: Any) -> Iterator[Call]:
+def _torchvision(_: Switchboard, decodes: Any) -> Iterator[FastCall]:
     from prefetchd.accelerate import torchvision
 
     yield from torchvision.calls(decodes)
@@ -81,7 +81,7 @@ def _torchvision(_: Switchboard, decodes: Any) -> Iterator[Call]:
         yield from torchvision_crop.calls()
 
 
-def _opencv(_: Switchboard, decodes: Any) -> Iterator[Call]:
+def _opencv(_: Switchboard, decodes: Any) -> Iterator[FastCall]:
     from prefetchd.accelerate import opencv
 
     return opencv.calls(decodes)

@@ -31,7 +31,7 @@ PASS = Left()
 
 
 @dataclass(frozen=True)
-class Call:
+class FastCall:
     """One function of a library, `owner.attribute`, and a faster way to its result."""
 
     name: str  # As the summary shows it. Calls of one name are dropped together.
@@ -63,7 +63,7 @@ class Switchboard:
         self.undo = contextlib.ExitStack()
         self._dropped: set[str] = set()
 
-    def install(self, call: Call) -> None:
+    def install(self, call: FastCall) -> None:
         """Put the faster way in the library's place, if it passes its probes."""
         if call.needs in self._dropped:
             self.drop(call.name, "this build of the library rounds differently")
@@ -89,7 +89,7 @@ class Switchboard:
         counts, self.counts = self.counts, Counter()
         return dict(counts)
 
-    def connect(self, call: Call, library: Function) -> Function:
+    def connect(self, call: FastCall, library: Function) -> Function:
         """Return a function that does what `library` does, by the faster way where it can."""
         name, fast, before, dropped = call.name, call.fast, call.before, self._dropped
         counter, answers = f"fast|{name}", 0
@@ -137,7 +137,7 @@ class Switchboard:
             self.note_fault(name, error)
         return result
 
-    def _outcome(self, call: Call, result: Any, arguments: Any) -> object:
+    def _outcome(self, call: FastCall, result: Any, arguments: Any) -> object:
         try:
             return call.outcome and call.outcome(result, arguments)
         except Exception as error:
@@ -148,7 +148,7 @@ class Switchboard:
         self.drop(name, f"prefetchd failed with {error!r}"[:200])
         return PASS
 
-    def _passes_probes(self, call: Call) -> bool:
+    def _passes_probes(self, call: FastCall) -> bool:
         if not (call.probes and call.outcome):
             return True
         library = getattr(call.owner, call.attribute)

@@ -52,7 +52,7 @@ def _stamp(path: Any) -> object:
     return found and (found.st_ino, found.st_size, found.st_ctime_ns)
 
 
-class Request(NamedTuple):
+class DecodeRequest(NamedTuple):
     """One call of a library's decoder."""
 
     name: str  # The call's.
@@ -116,14 +116,14 @@ class Decodes:
         except Exception:  # The library will meet the same error, and raise it in its own way.
             return None
 
-    def decode(self, request: Request) -> NDArray[Any] | Left:
+    def decode(self, request: DecodeRequest) -> NDArray[Any] | Left:
         """Return the library's pixels in an array of the caller's own, or leave the call."""
         found = self.find(request)
         if isinstance(found, Jpeg):
             return Left() if (pixels := found.decode()) is None else pixels
         return found if isinstance(found, Left) or found.flags.writeable else found.copy()
 
-    def find(self, request: Request) -> NDArray[Any] | Jpeg | Left:
+    def find(self, request: DecodeRequest) -> NDArray[Any] | Jpeg | Left:
         """Return the library's pixels, read-only if they are the cache's, or else their JPEG.
 
         A `Left` keeps what the library then decodes. Some JPEGs of each kind are left too, so that
@@ -152,7 +152,7 @@ class Decodes:
         self._keep(key, pixels)
         return pixels
 
-    def _open(self, request: Request) -> Jpeg | None:
+    def _open(self, request: DecodeRequest) -> Jpeg | None:
         if not self._seeker or request.name in self._distrusted:
             return None
         scan = read_scan(request.file.data)
@@ -163,7 +163,7 @@ class Decodes:
 
     def _leave(
         self,
-        request: Request,
+        request: DecodeRequest,
         key: bytes,
         reason: str,
         jpeg: Jpeg | None = None,

@@ -13,8 +13,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd.accelerate.calls import PASS, Call, Left
-from prefetchd.accelerate.decodes import JPEG_START, Decodes, FileBytes, Request, is_compressed
+from prefetchd.accelerate.calls import PASS, FastCall, Left
+from prefetchd.accelerate.decodes import (
+    JPEG_START,
+    DecodeRequest,
+    Decodes,
+    FileBytes,
+    is_compressed,
+)
 from prefetchd.images.seek.scan import Scan
 
 _ORDERS = {cv2.IMREAD_COLOR: "BGR", getattr(cv2, "IMREAD_COLOR_RGB", None): "RGB"}
@@ -24,13 +30,13 @@ _TURNED = re.compile(
 )
 
 
-def calls(decodes: Decodes) -> Iterator[Call]:
+def calls(decodes: Decodes) -> Iterator[FastCall]:
     def made(result: NDArray[Any], _: Any) -> object:
         return result.dtype, result.shape, result.strides, result.tobytes()
 
     decoder = _Decoder(decodes)
-    yield Call("OpenCV imread", cv2, "imread", decoder.imread, made)
-    yield Call("OpenCV imdecode", cv2, "imdecode", decoder.imdecode, made)
+    yield FastCall("OpenCV imread", cv2, "imread", decoder.imread, made)
+    yield FastCall("OpenCV imdecode", cv2, "imdecode", decoder.imdecode, made)
 
 
 class _Decoder:
@@ -90,7 +96,7 @@ class _Decoder:
             return None
 
         return self._decodes.decode(
-            Request(name, file, (name, self._build, flags), as_array, order)
+            DecodeRequest(name, file, (name, self._build, flags), as_array, order)
         )
 
 

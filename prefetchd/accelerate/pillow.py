@@ -16,7 +16,7 @@ from PIL import Image
 
 from prefetchd.accelerate import pillow_memory as memory
 from prefetchd.accelerate.arrays import noise
-from prefetchd.accelerate.calls import PASS, Call, Left, are_numbers
+from prefetchd.accelerate.calls import PASS, FastCall, Left, are_numbers
 from prefetchd.accelerate.pillow_memory import CORE_TYPE, Core, core, noisy_image, rows
 from prefetchd.kernels.library import call
 
@@ -39,7 +39,7 @@ _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize
 Probes = Iterator[tuple[Any, ...]]
 
 
-def calls() -> Iterator[Call]:
+def calls() -> Iterator[FastCall]:
     def made(result: Core, _: Any) -> object:
         return memory.contents(result)
 
@@ -47,11 +47,11 @@ def calls() -> Iterator[Call]:
         return memory.contents(arguments[0])
 
     by_order = functools.partial(resize, _may_resize_down_first())
-    yield Call("Pillow resize", CORE_TYPE, "resize", by_order, made, _resize_probes)
-    yield Call("Pillow blend", core, "blend", blend, made, _blend_probes)
+    yield FastCall("Pillow resize", CORE_TYPE, "resize", by_order, made, _resize_probes)
+    yield FastCall("Pillow blend", core, "blend", blend, made, _blend_probes)
     # A Pillow whose compiler fused multiplications and additions fails blend's probes at once, but
     # would differ in these only now and then.
-    unfused = functools.partial(Call, owner=CORE_TYPE, outcome=made, needs="Pillow blend")
+    unfused = functools.partial(FastCall, owner=CORE_TYPE, outcome=made, needs="Pillow blend")
     yield unfused("Pillow convert", attribute="convert", fast=convert, probes=_convert_probes)
     yield unfused("Pillow blur", attribute="gaussian_blur", fast=blur, probes=_blur_probes)
     yield unfused("Pillow filter", attribute="filter", fast=filter_3x3, probes=_filter_probes)
@@ -62,7 +62,7 @@ def calls() -> Iterator[Call]:
         probes=_affine_probes,
         outcome=written,
     )
-    yield Call(
+    yield FastCall(
         "Pillow tobytes",
         Image.Image,
         "tobytes",
@@ -70,7 +70,7 @@ def calls() -> Iterator[Call]:
         lambda result, _: result,
         lambda: [(noisy_image(),)],
     )
-    yield Call(
+    yield FastCall(
         "Pillow fromarray",
         Image,
         "fromarray",

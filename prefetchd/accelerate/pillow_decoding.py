@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from prefetchd.accelerate import pillow_memory as memory
-from prefetchd.accelerate.calls import PASS, Call, Left, Switchboard, are_numbers
-from prefetchd.accelerate.decodes import Decodes, Jpeg, Request
+from prefetchd.accelerate.calls import PASS, FastCall, Left, Switchboard, are_numbers
+from prefetchd.accelerate.decodes import DecodeRequest, Decodes, Jpeg
 from prefetchd.accelerate.pillow import FEWEST_PIXELS
 from prefetchd.accelerate.pillow_memory import Core, core
 from prefetchd.images.seek.scan import Scan
@@ -30,7 +30,7 @@ _TURBO = getattr(core, "libjpeg_turbo_version", None)
 _BUILD = PIL.__version__, getattr(core, "jpeglib_version", None), _TURBO
 
 
-def calls(board: Switchboard, decodes: Decodes) -> Iterator[Call]:
+def calls(board: Switchboard, decodes: Decodes) -> Iterator[FastCall]:
     loader = _Loader(board, decodes)
     plain = vars(Image.Image)["im"]
 
@@ -46,10 +46,10 @@ def calls(board: Switchboard, decodes: Decodes) -> Iterator[Call]:
     board.undo.callback(setattr, Image.Image, "im", plain)
     Image.register_decoder(_NO_DECODER, _NoDecoder)
     board.undo.callback(Image.DECODERS.pop, _NO_DECODER)
-    yield Call(_NAME, ImageFile.ImageFile, "load", loader.load)
-    yield Call(_NAME, Image.Image, "convert", _convert, before=loader.defer)
-    yield Call(_NAME, Image.Image, "copy", _copy, before=loader.defer)
-    yield Call(_NAME, Image.Image, "crop", _crop, made, before=loader.defer_to_crop)
+    yield FastCall(_NAME, ImageFile.ImageFile, "load", loader.load)
+    yield FastCall(_NAME, Image.Image, "convert", _convert, before=loader.defer)
+    yield FastCall(_NAME, Image.Image, "copy", _copy, before=loader.defer)
+    yield FastCall(_NAME, Image.Image, "crop", _crop, made, before=loader.defer_to_crop)
 
 
 class Deferred:
@@ -134,7 +134,7 @@ class _Loader:
     def __init__(self, board: Switchboard, decodes: Decodes) -> None:
         self._decodes = decodes
         self._patched_load: Any = ImageFile.ImageFile.load
-        self._load_lazily = board.connect(Call(_NAME, None, "", self._load), self._library_load)
+        self._load_lazily = board.connect(FastCall(_NAME, None, "", self._load), self._library_load)
 
     def defer(self, image: Any, *_: Any, **__: Any) -> None:
         """Do what `image.load()` does, errors included, but perhaps without decoding yet."""
@@ -172,7 +172,7 @@ class _Loader:
             return "RGB" if _TURBO and as_stored and size == (scan.width, scan.height) else None
 
         settings = _BUILD, ImageFile.LOAD_TRUNCATED_IMAGES, mode, tile, config
-        request = Request(_NAME, file, settings, lambda _: memory.to_array(image.im), order)
+        request = DecodeRequest(_NAME, file, settings, lambda _: memory.to_array(image.im), order)
         found = self._decodes.find(request)
         if isinstance(found, Left):
             return found

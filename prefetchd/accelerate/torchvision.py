@@ -16,8 +16,8 @@ from torchvision.transforms import _functional_tensor, functional  # type: ignor
 
 from prefetchd.accelerate import pillow_memory as memory
 from prefetchd.accelerate.arrays import noise
-from prefetchd.accelerate.calls import PASS, Call, Left, are_numbers
-from prefetchd.accelerate.decodes import PNG_START, Decodes, FileBytes, Request
+from prefetchd.accelerate.calls import PASS, FastCall, Left, are_numbers
+from prefetchd.accelerate.decodes import PNG_START, DecodeRequest, Decodes, FileBytes
 from prefetchd.accelerate.torch_tensors import as_numpy, is_eager, is_plain, is_rgb, tensor_contents
 from prefetchd.accelerate.torchvision_blur import Blur
 from prefetchd.images.seek.scan import Scan
@@ -28,12 +28,12 @@ _UNCHANGED, _RGB = 0, 3  # Of `ImageReadMode`.
 Probes = Iterator[tuple[Any, ...]]
 
 
-def calls(decodes: Decodes) -> Iterator[Call]:
+def calls(decodes: Decodes) -> Iterator[FastCall]:
     def image(result: Image.Image, _: Any) -> object:
         return memory.image_contents(result)
 
-    def named(name: str, owner: Any, attribute: str, fast: Any, *more: Any) -> Call:
-        return Call(f"torchvision {name}", owner, attribute, fast, *more)
+    def named(name: str, owner: Any, attribute: str, fast: Any, *more: Any) -> FastCall:
+        return FastCall(f"torchvision {name}", owner, attribute, fast, *more)
 
     tensor, v1 = tensor_contents, _functional_tensor
     v2 = sys.modules.get("torchvision.transforms.v2.functional")
@@ -187,7 +187,7 @@ def decode(decodes: Decodes, decoder: str, data: Any, *settings: Any, **keywords
     file, form = FileBytes(as_numpy(data).tobytes()), (torchvision.__version__, decoder, settings)
     if file.data.startswith(PNG_START) and file.data[24:25] < b"\x08":
         return PASS  # Of a PNG with fewer bits, torchvision may leave stray memory in the result.
-    found = decodes.decode(Request("torchvision decoding", file, form, as_array, order))
+    found = decodes.decode(DecodeRequest("torchvision decoding", file, form, as_array, order))
     if isinstance(found, Left):
         return found
     out = torch.empty(found.shape, dtype=torch.uint8)

@@ -12,20 +12,22 @@ from numpy.typing import NDArray
 from torchvision import tv_tensors  # type: ignore[import-untyped]
 from torchvision.transforms.v2 import _geometry  # type: ignore[import-untyped]
 
-from prefetchd.accelerate.calls import PASS, Call, Left, are_numbers
+from prefetchd.accelerate.calls import PASS, FastCall, Left, are_numbers
 from prefetchd.accelerate.torch_tensors import is_eager, is_plain, tensor_contents
 
 _single = np.float32
 
 
-def calls() -> Iterator[Call]:
+def calls() -> Iterator[FastCall]:
     def outcome(crop: dict[str, Any], _: Any) -> object:
         values = {key: torch.as_tensor(value).tolist() for key, value in crop.items()}
         return values, tensor_contents(torch.get_rng_state())
 
     owner = _geometry.RandomIoUCrop
     method = "make_params" if "make_params" in vars(owner) else "_get_params"  # Before 0.21.
-    yield Call("torchvision RandomIoUCrop", owner, method, choose, outcome, rewind=_remember_draws)
+    yield FastCall(
+        "torchvision RandomIoUCrop", owner, method, choose, outcome, rewind=_remember_draws
+    )
 
 
 def _remember_draws() -> Callable[[], None]:
