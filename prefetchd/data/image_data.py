@@ -20,6 +20,7 @@ from prefetchd.data.origin import Location, NamedColumns, describe
 from prefetchd.data.recipe import Function, ImageRequest, Keep, Recipe, Selection
 from prefetchd.data.storage.access import variables_for
 from prefetchd.data.targets.held import HeldKinds
+from prefetchd.kernels.pixels import to_floats
 from prefetchd_client.batches.batch import Batch
 from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, log_notes
 from prefetchd_client.protocol.encoding import encode
@@ -223,4 +224,4 @@ class ImageData(BuiltIn):
             self._origin, self.recipe.encode(), asked, code, selection, variables
         )
         spec = Spec("images", self._origin.path, encode(request), runtime)
-        return BuiltInDataset(spec, self.recipe.output, HeldKinds)
+        return BuiltInDataset(spec, self.recipe.output, HeldKinds, to_floats)

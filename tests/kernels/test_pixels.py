@@ -4,18 +4,20 @@ import colorsys
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from pycocotools import mask as coco
 
-from prefetchd import ImageData, recipes
+from prefetchd import ImageData, Output, recipes
 from prefetchd.data.geometry import IDENTITY, Affine, corners
 from prefetchd.data.render import masks, tints
 from prefetchd.data.render.resample import resampler
 from prefetchd.data.render.stencil import paste, stencil
 from prefetchd.kernels import pixels
 from prefetchd.kernels.library import instruction_sets, using
+from prefetchd_client.batches import assembly
 from prefetchd_client.protocol.messages import Work
 from tests.kernels import reference
 
@@ -144,6 +146,13 @@ def test_floats_are_numpys(height, width, channels, seed):
     for name in instruction_sets():
         with using(name):
             assert (pixels.to_floats(levels, gains, biases) == levels * gains + biases).all()
+
+
+def test_a_device_normalises_as_the_kernel_does():
+    levels, output = noise(9, 40, 0)[None], Output(dtype="float32", mean=(0.4, 0.5, 0.6), std=0.2)
+    by_torch = assembly._normalised(torch.from_numpy(levels), output)
+    by_kernel = pixels.to_floats(levels, *output.gains_and_biases())
+    np.testing.assert_allclose(by_torch.numpy(), by_kernel, atol=1e-6)
 
 
 def test_images_of_any_layout_are_read_and_written_and_other_arrays_refused():

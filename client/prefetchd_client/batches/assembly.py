@@ -28,7 +28,7 @@ class Packed:
     crowds: bool
     output: Output
     kinds: TargetKinds
-    to_floats: ToFloats | None
+    to_floats: ToFloats
 
     @classmethod
     def read(
@@ -37,7 +37,7 @@ class Packed:
         buffers: list[Bytes],
         output: Output,
         kinds: TargetKinds,
-        to_floats: ToFloats | None = None,
+        to_floats: ToFloats,
     ) -> Packed:
         table = decode_table(header)
         arrays: dict[str, Array] = table.view(buffers)
@@ -82,25 +82,20 @@ class Packed:
         return images if output.channels_last else converted(images, output.dtype)
 
     def _floats(self, pixels: Array) -> Array:
-        if not self.to_floats or not (isinstance(pixels, np.ndarray) or pixels.is_cpu):
+        if not (isinstance(pixels, np.ndarray) or pixels.is_cpu):
             return _normalised(pixels, self.output)
         floats = self.to_floats(np.asarray(pixels), *self.output.gains_and_biases())
         return like(floats, pixels, "float32")
 
 
 def _normalised(pixels: Array, output: Output) -> Array:
-    """Neither library vectorises over a last dimension of 3, so they are given whole rows."""
-    floats, (gains, biases) = converted(pixels, "float32"), output.gains_and_biases()
-    if set(gains) == {1} and not any(biases):
-        return floats
-    width = pixels.shape[2]
-    rows = floats.reshape(-1, width * len(gains))
-    if isinstance(pixels, np.ndarray):
-        rows *= np.tile(np.array(gains, np.float32), width)
-        rows += np.tile(np.array(biases, np.float32), width)
-    else:
-        import torch
+    """Convert on a device. Torch does not vectorise over a last dimension of 3, so it gets rows."""
+    import torch
 
+    floats, (gains, biases) = converted(pixels, "float32"), output.gains_and_biases()
+    if set(gains) != {1} or any(biases):
+        width = pixels.shape[2]
+        rows = floats.reshape(-1, width * len(gains))
         gain, bias = _coefficients(output, pixels.device).repeat(1, width)
         torch.addcmul(bias, rows, gain, out=rows)
     return floats

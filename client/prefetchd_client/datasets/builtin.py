@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd_client.batches.assembly import Packed
+from prefetchd_client.batches.assembly import Packed, ToFloats
 from prefetchd_client.batches.batch import Batch, TargetKinds
 from prefetchd_client.batches.output import Output
 from prefetchd_client.errors import SampleError
@@ -91,8 +91,13 @@ class BuiltInDataset:
     ordering: Ordering
 
     def __init__(
-        self, spec: Spec, output: Output, kinds_of: Callable[[KindFields], TargetKinds]
+        self,
+        spec: Spec,
+        output: Output,
+        kinds_of: Callable[[KindFields], TargetKinds],
+        to_floats: ToFloats,
     ) -> None:
+        self._to_floats = to_floats
         self.spec, self._output, self._kinds_of = spec, output, kinds_of
 
     def opened(self, info: bytes) -> None:
@@ -104,7 +109,7 @@ class BuiltInDataset:
         return [operator.index(index) for index in indices]
 
     def unpack(self, parts: Parts) -> Packed:
-        return Packed.read(*parts, self._output, self._kinds)
+        return Packed.read(*parts, self._output, self._kinds, self._to_floats)
 
     def finish(self, unpacked: Packed) -> Batch:
         return unpacked.assemble()
