@@ -1,6 +1,7 @@
-"""Users' own Datasets, unchanged: batches a second through PrefetchClient and DataLoader."""
+"""Users' Datasets: batches a second under `prefetchd run`, through PrefetchClient, and alone."""
 
 import argparse
+import os
 import statistics
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from benchmarks.harness import CPUS, daemon, interleave, ratio, steady_rate
-from prefetchd import PrefetchClient
+from prefetchd import PrefetchClient, install
 
 WARM_UP = 8 * CPUS
 
@@ -72,15 +73,20 @@ CASES = {
 }
 
 
-def measure(case, images, ours):
+def measure(case, images, way):
     torch.set_num_threads(1)
     dataset, batch_size, collate_fn, batches = CASES[case](images)
     options = {"batch_size": batch_size, "shuffle": True, "collate_fn": collate_fn}
-    if not ours:
-        loader = DataLoader(dataset, num_workers=CPUS, multiprocessing_context="fork", **options)
+    loader = DataLoader(dataset, num_workers=CPUS, multiprocessing_context="fork", **options)
+    if way == "torch":
         return steady_rate(loader, WARM_UP, batches * CPUS)
-    with daemon() as (socket, _), PrefetchClient(dataset, socket=socket, **options) as loader:
-        return steady_rate(loader, WARM_UP, batches * CPUS)
+    with daemon() as (socket, _):
+        if way == "run":
+            os.environ["PREFETCHD_SOCKET"] = socket
+            install(strict=True)
+            return steady_rate(loader, WARM_UP, batches * CPUS)
+        with PrefetchClient(dataset, socket=socket, **options) as client:
+            return steady_rate(client, WARM_UP, batches * CPUS)
 
 
 def main():
@@ -89,14 +95,15 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="the cases whose name contains this")
     options = parser.parse_args()
-    print("| Dataset | DataLoader | prefetchd | Ratio | First batch (s) |\n|---|---|---|---|---|")
+    print("| Dataset | DataLoader | `run` | `PrefetchClient` | First batch of each (s) |")
+    print("|---|---|---|---|---|")
     for case in (case for case in CASES if options.only in case):
-        contestants = {ours: (measure, case, options.images, ours) for ours in (False, True)}
-        results = interleave(contestants, options.rounds)
-        (theirs, their_first), (ours, our_first) = (zip(*r, strict=True) for r in results.values())
-        rates = " | ".join(f"{statistics.median(rates):.0f}" for rates in (theirs, ours))
-        firsts = ", ".join(f"{statistics.median(first):.1f}" for first in (their_first, our_first))
-        print(f"| {case} | {rates} | {ratio(ours, theirs)} | {firsts} |", flush=True)
+        ways = {way: (measure, case, options.images, way) for way in ("torch", "run", "client")}
+        results = [list(zip(*r, strict=True)) for r in interleave(ways, options.rounds).values()]
+        theirs, *ours = (rates for rates, _ in results)
+        ratios = " | ".join(ratio(rates, theirs) for rates in ours)
+        firsts = ", ".join(f"{statistics.median(first):.1f}" for _, first in results)
+        print(f"| {case} | {statistics.median(theirs):.0f} | {ratios} | {firsts} |", flush=True)
 
 
 if __name__ == "__main__":

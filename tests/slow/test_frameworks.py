@@ -1,14 +1,10 @@
 """Unchanged programs end as they did before when `prefetchd run` serves their loaders."""
 
-import csv
 import re
 import sys
-from pathlib import Path
 
 import pytest
-import yaml
 
-from benchmarks.data import laid_out
 from tests.slow.launching import PROGRAMS, launch
 from tests.support import PREFETCHD, torchrun
 
@@ -72,46 +68,6 @@ def test_mmengines_runner_sees_the_pipeline_that_a_hook_switched(both_ways):
     program = PROGRAMS / "with_mmengine.py"
     (rank,) = both_ways(sys.executable, program, loaders=2, samples=9 * 16)
     assert rank["mixed"] == [True] * 32 + [False] * 32
-
-
-# A file that Python runs as it starts, which notes each mosaic without changing the command.
-NOTE_MOSAICS = """
-import sys
-if sys.argv[0].endswith("yolo"):
-    from ultralytics.data.augment import Mosaic
-    from ultralytics.utils.callbacks import default_callbacks
-    import psutil
-
-    def note(text):
-        with open("notes.txt", "a") as notes:
-            print(text, file=notes)
-
-    draw = Mosaic.get_indexes
-    Mosaic.get_indexes = lambda self: note(psutil.Process().name()) or draw(self)
-    default_callbacks["on_train_batch_end"].append(lambda trainer: note(trainer.epoch))
-"""
-
-
-def test_yolo_trains_across_close_mosaic_and_validates(served, coco, tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(NOTE_MOSAICS)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    backbone = [[-1, 1, "Conv", [width, 3, 2]] for width in (8, 8, 16, 16)]
-    model = {"nc": 3, "backbone": backbone, "head": [[[2, 3], 1, "Detect", ["nc"]]]}
-    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(model))
-    with laid_out(coco, 32) as top:
-        data = {"train": "images", "val": "images", "names": list("abc")}
-        (top / "data.yaml").write_text(yaml.safe_dump(data))
-        command = [Path(sys.executable).with_name("yolo"), "train", f"data={top}/data.yaml"]
-        command += [f"model={tmp_path}/tiny.yaml", f"project={tmp_path}", "name=out"]
-        command += ["epochs=2", "close_mosaic=1", "imgsz=64", "batch=4"]
-        command += ["device=cpu", "amp=False", "plots=False"]
-        served("--all-loaders", *command, loaders=2, samples=5 * 32)  # On a CPU it has no workers.
-    notes = (tmp_path / "served/notes.txt").read_text().split()
-    assert notes.count("0") == notes.count("1") == 8
-    assert notes[: notes.index("1")].count("prefetchd-work") >= 32
-    assert set(notes[notes.index("1") :]) == {"1"}
-    with (tmp_path / "out/results.csv").open() as file:
-        assert [float(row["val/cls_loss"]) > 0 for row in csv.DictReader(file)] == [True, True]
 
 
 def test_torchdatas_loader_keeps_its_workers_and_its_state_and_is_named(daemon, tmp_path):

@@ -1,7 +1,9 @@
 """What the training programs here share. Each saves its results in the working directory."""
 
 import gc
+import random
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -14,7 +16,8 @@ class Points(torch.utils.data.Dataset):
         return len(self.x)
 
     def __getitem__(self, index):
-        return {"x": self.x[index], "labels": self.x[index].sum(0, keepdim=True)}
+        noise = torch.randn(4) + random.random() + np.random.rand()  # Stands for augmentation.
+        return {"x": self.x[index] + 0.1 * noise, "labels": self.x[index].sum(0, keepdim=True)}
 
 
 def network():

@@ -46,6 +46,7 @@ def train(dataset, checkpoint=None, **more):
 
 
 if __name__ == "__main__":
+    transformers.set_seed(0)
     table = datasets.Dataset.from_list([Points(48)[index] for index in range(48)])
     finish(
         whole=train(Points(48)),
