@@ -35,6 +35,11 @@ class Handler(http.server.SimpleHTTPRequestHandler):
     def list_directory(self, path):
         return super().list_directory(path) if self.server.lists else self.send_error(403)
 
+    def end_headers(self):
+        if "x-ms-version" in self.headers:  # Azure's client insists on one.
+            self.send_header("ETag", '"1"')
+        super().end_headers()
+
     def send_head(self):
         if self.server.query not in self.path or self.path.partition("?")[0] in self.server.denied:
             return self.send_error(403, explain=self.path)
@@ -135,6 +140,17 @@ def test_a_missing_file_and_a_missing_extra_are_named(web, monkeypatch):
     monkeypatch.setattr(object_store, "_has_library", lambda: False)
     with pytest.raises(DataError, match=rf"{web.url}: .*pip install 'prefetchd\[cloud\]'"):
         read(web.url)
+
+
+def test_an_abfss_url_names_its_container_and_account(web, tmp_path, monkeypatch):
+    """The web server stands in for Azure's, which serves a blob at /container/name."""
+    write(tmp_path / "data/photos/a.txt", "read")
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", web.url)
+    monkeypatch.setenv("HTTPS_PROXY", web.url)  # Were the endpoint ever lost.
+    monkeypatch.setenv("AZURE_SKIP_SIGNATURE", "true")
+    url = describe("abfss://photos@account.dfs.core.windows.net/a.txt").path
+    assert object_store.ObjectStorage().read(url)[0] == b"read"
+    assert "AZURE_STORAGE_ENDPOINT" in access.variables_for([url])
 
 
 def test_a_password_in_a_url_is_refused_and_not_repeated():

@@ -28,6 +28,7 @@ class Server:
     def __init__(self):
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
         self.requests, self.faults, self.keys, self.delay = [], {}, set(), 0
+        self.regions = set()
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
         self._server.socket.listen(1024)
@@ -60,6 +61,7 @@ class Server:
         self.requests.append((environ["REQUEST_METHOD"], path))
         signed = environ.get("HTTP_AUTHORIZATION", "")
         self.keys.add(signed.partition("Credential=")[2].partition("/")[0])
+        self.regions.update(signed.split("/")[2:3])
         time.sleep(self.delay)
         end = next((end for end in self.faults if path.endswith(end)), None)
         fault, times = self.faults.get(end, (None, 0))

@@ -32,6 +32,7 @@ def server():
         running = Server()
         patch.setenv("AWS_ENDPOINT_URL", running.endpoint)
         patch.setenv("AWS_METADATA_ENDPOINT", running.endpoint)
+        patch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")  # Were the endpoint ever lost.
         patch.delenv("AWS_ALLOW_HTTP")
         yield running
         running.close()
@@ -159,7 +160,7 @@ def test_a_ranks_credentials_are_used_and_a_denial_says_whose_they_were(
     shown = str(error.value) + daemon.log + repr(daemon.status())
     assert not any(secret in shown for secret in SECRETS.values())
     s3.faults |= dict.fromkeys(("/bucket", "/coco"), ("denied", 99))
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SHARED_CREDENTIALS_FILE"):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)  # Only the daemon, which has its own, makes requests.
     with pytest.raises(DataError, match=rf"{url}: Access is denied .*the daemon's AWS_ACCESS"):
         epoch(daemon, url)
@@ -174,6 +175,42 @@ def test_a_profile_gives_the_credentials(s3, url, tmp_path, monkeypatch):
     s3.keys.clear()
     assert read(url).info.size == 37
     assert s3.keys == {"LABSKEY"}
+
+
+def test_a_profile_gives_the_endpoint_and_region_whatever_other_tokens_are_set(
+    s3, url, tmp_path, monkeypatch
+):
+    profile = (
+        f"[profile lab]\nendpoint_url = {s3.endpoint}\nregion = eu-north-1\n"
+        "aws_access_key_id = LABSKEY\naws_secret_access_key = testing\n"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(write(tmp_path / "config", profile)))
+    monkeypatch.setenv("AWS_PROFILE", "lab")
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "unrelated")
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "ENDPOINT_URL", "DEFAULT_REGION"):
+        monkeypatch.delenv(f"AWS_{name}")
+    s3.keys.clear(), s3.regions.clear()
+    assert read(url).info.size == 37
+    assert (s3.keys, s3.regions) == ({"LABSKEY"}, {"eu-north-1"})
+
+
+def test_a_jobs_keys_never_reach_the_endpoint_of_the_daemons_variables(
+    s3, start_daemon, url, tmp_path, monkeypatch
+):
+    """The job names its server in a profile, and the daemon has another in AWS_ENDPOINT_URL."""
+    other = Server()
+    try:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", other.endpoint)
+        daemon = start_daemon()
+        monkeypatch.delenv("AWS_ENDPOINT_URL")
+        profile = f"[profile lab]\nendpoint_url = {s3.endpoint}\n"
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(write(tmp_path / "config", profile)))
+        monkeypatch.setenv("AWS_PROFILE", "lab")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "RANKSKEY")
+        assert epoch(daemon, url)
+        assert "RANKSKEY" in s3.keys - other.keys
+    finally:
+        other.close()
 
 
 FAULTS = {
@@ -194,7 +231,7 @@ def test_passing_faults_are_retried(s3, daemon, coco, url):
 def test_lasting_faults_are_named_and_never_indexed(s3, url, tmp_path):
     def failure(number):
         with pytest.raises(OSError, match=f"{url}/images/{number}.jpg") as error:
-            DataPath(f"{url}/images/{number}.jpg").read_bytes()
+            DataPath(f"{url}/images/{number}.jpg").head()
         return error.value
 
     top = s3.upload(yolo(tmp_path))
