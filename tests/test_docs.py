@@ -112,7 +112,7 @@ def test_what_contributors_are_shown_works(tmp_path, monkeypatch):
     run(ROOT / "CONTRIBUTING.md", vars(module))
     scene = module.Transpose().apply(Scene.of(None, 40, 30), Draw(0))
     assert (scene.width, scene.height, scene.matrix.map([(1, 2)])) == (30, 40, [(2, 1)])
-    monkeypatch.setitem(LAYOUTS, "corners", file_for_each(module, ".box", "boxes", "rows"))
+    monkeypatch.setitem(LAYOUTS, "corners", file_for_each(module, ".box", "boxes"))
     picture(40, 30).save(tmp_path / "a.png")
     (tmp_path / "a.box").write_text("dog,1,2,50,9\ncat,3,4,5,6\n")
     _, target = ImageData(tmp_path, [])[0]

@@ -282,6 +282,8 @@ def test_vocs_maps_are_read_when_asked_for(tmp_path):
         ("_classes.csv", "Pixel Value, Class\n0, sky\n1, road", []),
         ("labelmap.txt", "# label:color\nsky:0,0,9::\nroad:1,2,3::", [(0, 0, 9), (1, 2, 3)]),
         ("class_dict.csv", "name,r,g,b\nsky,0,0,9\nroad, 1, 2, 3", [(0, 0, 9), (1, 2, 3)]),
+        ("_classes.csv", "Class;Count;Pixel Value\nroad;7;1\nsky;9;0", []),
+        ("class_dict.csv", "b,g,r,name\n9,0,0,sky\n3,2,1,road", [(0, 0, 9), (1, 2, 3)]),
         ("class_names.txt", "sky\nroad", []),
     ],
 )

@@ -38,65 +38,48 @@ def classes_of_a_split(top: Folder) -> tuple[str, ...]:
 def _plain_classes(split: Folder) -> list[Folder]:
     inner = _unwrapped(split).folders
     named = [f for f in inner if not (_NO_CLASS.fullmatch(f.name) or split_in(f.name))]
-    return (
-        inner
-        if 2 * len(named) > len(inner) and sum(f.holds_images() for f in named[:4]) > 1
-        else []
-    )
+    is_plain = 2 * len(named) > len(inner) and sum(f.holds_images() for f in named[:4]) > 1
+    return inner if is_plain else []
 
 
 def find(search: Search) -> DataPlan | None:
-    origin, top = search.origin, search.folder
-    if search.file or search.images:
+    origin, top, file, images, insists = search
+    if file or images:
         return None
     splits = _splits(top, origin.split) or {"": top}
-    splits = (
-        splits if search.insists else {name: _unwrapped(split) for name, split in splits.items()}
-    )
+    splits = {name: split if insists else _unwrapped(split) for name, split in splits.items()}
     root = choose_split(origin, splits)
-    names, siblings = {composed(f.name) for f in root.folders}, []
-    for split in splits.values():
-        theirs = {composed(folder.name) for folder in split.folders}
-        spellings = {folded(name): name for name in theirs - names}
-        if twin := next(
-            (name for name in sorted(names - theirs) if folded(name) in spellings), None
-        ):
-            raise DataError(
-                f"{root.path} has the class {twin!r}, and {split.path} has "
-                f"{spellings[folded(twin)]!r}. Give the two folders one name."
-            )
-        siblings += [split.path] * bool(names & theirs and split is not root)
-    beside_classes = any(_plain_classes(split) for split in splits.values() if split is not root)
-    unknown = len(names) == 1 and beside_classes and not siblings  # As test/unknown is.
+    others = [split for split in splits.values() if split is not root]
+    siblings = tuple(split.path for split in others if _shares_classes(root, split))
+    beside_classes = any(map(_plain_classes, others))
+    unknown = len(root.folders) == 1 and beside_classes and not siblings  # As test/unknown is.
     sharded = root.folders and root.files(f"{root.folders[0].name}_stats.json")  # By img2dataset.
-    if not any(f.holds_images() for f in root.folders) or (
-        (unknown or sharded) and not search.insists
-    ):
-        note = Kind.UNLABELLED_SPLIT, root.path, "it has no class folders"
-        return (
-            DataPlan(top.path, (root.path,), format="images", notes=(note,) * beside_classes)
-            if root.holds_images()
-            else None
-        )
-    inner = root.folders[0].folders
-    for folder in (
-        ()
-        if search.insists
-        else [*root.folders, *(f for f in inner if f.name.lower() in ("labels", "annotations"))]
-    ):
-        if _NO_CLASS.fullmatch(folder.name) or (
-            split_in(folder.name) and len(folder.folders) > 1 and is_split_name(folder.name)
-        ):
+    if not any(f.holds_images() for f in root.folders) or ((unknown or sharded) and not insists):
+        notes = [(Kind.UNLABELLED_SPLIT, root.path, "it has no class folders")] * beside_classes
+        plan = DataPlan(top.path, (root.path,), format="images", notes=tuple(notes))
+        return plan if root.holds_images() else None
+    deeper = filter(None, [root.folders[0].child("labels", "annotations")])
+    for folder in () if insists else (*root.folders, *deeper):
+        is_split = is_split_name(folder.name) and len(folder.folders) > 1
+        if is_split or _NO_CLASS.fullmatch(folder.name):
             raise NotAClass(f"Its folder {folder.path.seen_from(top.path)!r} seems to be no class")
-    others = [f for f in top.folders if not (origin.split or "" in splits or f.name in splits)]
-    notes = [
-        (Kind.OTHER_FOLDER, f.path, f"read it with split={f.name!r}")
-        for f in others
-        if f.holds_images()
-    ]
-    return DataPlan(
-        top.path, (root.path,), tuple(siblings), names=names_file(root, top), notes=tuple(notes)
-    )
+    left = [] if origin.split or "" in splits else [f for f in top.folders if f.name not in splits]
+    notes = [(Kind.OTHER_FOLDER, f.path, "read it with split=") for f in left if f.holds_images()]
+    names = names_file(root, top)
+    return DataPlan(top.path, (root.path,), siblings, names=names, notes=tuple(notes))
+
+
+def _shares_classes(root: Folder, other: Folder) -> bool:
+    """A split that shares no class with another is laid out some other way."""
+    ours, theirs = ({composed(folder.name) for folder in split.folders} for split in (root, other))
+    spellings = {folded(name): name for name in theirs - ours}
+    for name in sorted(ours - theirs):
+        if twin := spellings.get(folded(name)):
+            raise DataError(
+                f"{root.path} has the class {name!r}, and {other.path} has {twin!r}. Give the two "
+                "folders one name."
+            )
+    return bool(ours & theirs)
 
 
 def _splits(top: Folder, wanted: str | None) -> dict[str, Folder]:
@@ -108,10 +91,8 @@ def _splits(top: Folder, wanted: str | None) -> dict[str, Folder]:
     if 2 * len(worded) > len(top.folders) and len({split_in(folder.name) for folder in worded}) > 1:
         named = worded
     elif wanted is None and len(named) < min(2, len(top.folders)):
-        others = (folder for folder in top.folders if folder not in named)
-        if not named or not all(
-            _NO_CLASS.fullmatch(f.name) or not f.holds_images() for f in others
-        ):
+        others = [f for f in top.folders if f not in named and not _NO_CLASS.fullmatch(f.name)]
+        if not named or any(folder.holds_images() for folder in others):
             return {}
     return {f.name: f for f in top.folders if f in named or (named and f.name == wanted)}
 
@@ -119,11 +100,8 @@ def _splits(top: Folder, wanted: str | None) -> dict[str, Folder]:
 def _unwrapped(split: Folder) -> Folder:
     """Unpacking leaves train/train/, and exports have train/images/. Neither is a class."""
     name = split.folders[0].name.lower() if len(split.folders) == 1 else "/"
-    return (
-        split.folders[0]
-        if name in (split.name.lower(), "data") or _NO_CLASS.fullmatch(name)
-        else split
-    )
+    wraps = name in (split.name.lower(), "data") or _NO_CLASS.fullmatch(name)
+    return split.folders[0] if wraps else split
 
 
 def read(plan: DataPlan, builder: Builder) -> None:
@@ -142,18 +120,13 @@ def read(plan: DataPlan, builder: Builder) -> None:
     folders = sorted(listing.folders, key=lambda folder: labels[composed(folder.name)])
     for folder in builder.progress(folders, f"Indexing {root.name}", lambda folder: [folder.path]):
         before, label = len(builder), labels[composed(folder.name)]
-        for name in images_below(folder.path, builder):
+        for name in images_below(folder.path, builder, ()):
             builder.add_image(f"{folder.name}/{name}", f"{folder.name}/{name}", label=label)
-        if (
-            len(builder) == before
-            and not builder.origin.format
-            and any(f.files("") for f in folder.tree())
-        ):
-            raise DataError(
-                f'{folder.path} has no images. If it is a class, pass format="folders".'
-            )
-        if len(builder) == before:
-            builder.note(Kind.EMPTY_CLASS, folder.name, "remove it if it is no class")
+        if len(builder) > before:
+            continue
+        if not builder.origin.format and any(inner.files("") for inner in folder.tree()):
+            raise DataError(f'{folder.path} has no images. For a class, pass format="folders".')
+        builder.note(Kind.EMPTY_CLASS, folder.name, "remove it if it is no class")
 
 
 def find_plain(search: Search) -> DataPlan | None:
@@ -161,14 +134,12 @@ def find_plain(search: Search) -> DataPlan | None:
     top, origin = search.folder, search.origin
     if search.file or search.images or not search.insists:
         return None
-    root = (
-        choose_split(origin, {f.name: f for f in top.folders} or {"": top}) if origin.split else top
-    )
-    return DataPlan(top.path, (root.path,))
+    splits = {folder.name: folder for folder in top.folders} if origin.split else {}
+    return DataPlan(top.path, (choose_split(origin, splits or {"": top}).path,))
 
 
 def read_plain(plan: DataPlan, builder: Builder) -> None:
     builder.root = plan.files[0]
     builder.report(f"Indexing {builder.root.name}", 0)
-    for name in images_below(builder.root, builder):
+    for name in images_below(builder.root, builder, ()):
         builder.add_image(name, name)

@@ -1,27 +1,15 @@
-"""Names what looks like annotations, in a folder where no layout has found any."""
+"""Names what looks like annotations, for images that no layout has found any for."""
 
-import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from prefetchd.data.detect.splits import mentions, split_in
-from prefetchd.data.detect.tree import File, Folder, folded, is_read_me, stem, with_heads
+from prefetchd.data.detect.tree import Folder, folded, is_read_me, stem, with_heads
 from prefetchd.data.formats import text
+from prefetchd.data.index.builder import Builder
 from prefetchd.data.storage.path import DataPath
 
-_TEXT = (
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".geojson",
-    ".xml",
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".odgt",
-    ".lst",
-    ".yaml",
-)
+_TEXT = (".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".csv", ".tsv", ".txt", ".odgt", ".yaml")
 _BINARY = (
     ".mat",
     ".parquet",
@@ -31,72 +19,63 @@ _BINARY = (
     ".ods",
     ".pkl",
     ".npy",
-    ".npz",
     ".h5",
     ".tfrecord",
 )
 _NOT_DATA = ("imagesets", "runs", "wandb", "node_modules", "venv", "calib", "velodyne")
-_NAMED_SO = re.compile(r"annot|label|target|ground_?truth|bbox|(?<![a-z])(gt|anno?s?)(?![a-z])")
+_NAMED_SO = re.compile(
+    r"annot(ation)?s?|labels?|target|ground_?truth|bbox|(?<![a-z])(gt|anno?s?)\b"
+)
+_AFFIX = re.compile(r"^(gt|ann|label)_|_(gt|ann|labels?|annotations?)$")
 _CAPTION = re.compile(
-    r'([^\W\d]+[ ,]+){3}|(?!.*(label|class)).*(caption|prompt|"text"|"url")', re.DOTALL
+    r'(?s)([^\W\d]+[ ,]+){2}[^\W\d]+ |(?!.*(label|class)).*(caption|prompt|"text")'
 )
 
 
-def unexplained(
-    top: Folder, root: Folder, split: str | None, beside: bool = False
-) -> Iterator[tuple[DataPath, bool]]:
-    """Yield such files for the images below `root`, each with whether it is named after one.
+class Leftovers:
+    """Looks, in a bounded number of files, for labels of the images below `root`."""
 
-    They are in `top`, or with `beside`, in the folder above it.
-    """
+    def __init__(self, root: Folder, split: str | None, builder: Builder | None = None) -> None:
+        names = [folded(name) for folder in root.tree() for name in folder.images[:20_000]]
+        self._images, self._split, self._builder = {*names, *map(stem, names)}, split, builder
 
-    def of_this_split(name: str) -> bool:
-        return not (split and split_in(name)) or mentions(name, split)
+    def inside(self, top: Folder) -> list[DataPath]:
+        folders = top.tree(lambda f: f.name.lower() not in _NOT_DATA and self._is_of_split(f.name))
+        return self._suspects(folders, by_name=not self._split)
 
-    def wanted(folder: Folder) -> bool:
-        named = not beside or (
-            folder.path != top.path and bool(_NAMED_SO.fullmatch(folder.name.rstrip("s")))
-        )
-        return named and folder.name.lower() not in _NOT_DATA and of_this_split(folder.name)
+    def beside(self, top: Folder) -> list[DataPath]:
+        others = (folder for folder in top.parent.folders if folder.path != top.path)
+        named = [folder for folder in others if _NAMED_SO.fullmatch(folder.name.lower())]
+        return self._suspects([top.parent, *named], by_name=False)
 
-    images = {
-        folded(n) for f in root.tree() for name in f.images[:20_000] for n in (name, stem(name))
-    }
-    files: list[File] = []
-    for folder in (top.parent if beside else top).tree(wanted):
-        names = [
-            n for n in folder.files(*_TEXT, *_BINARY) if not (is_read_me(n) or "submission" in n)
-        ]
-        files += [
-            (folder, name) for name in sorted(names, key=lambda n: not _NAMED_SO.search(n))[:8]
-        ]
-    for (folder, name), head in _heads(files[:64]):
-        after_image = (
-            re.sub(r"^(gt|ann|label)_|_(gt|ann|labels?|annotations?)$", "", folded(stem(name)))
-            in images
-        )
-        if (
-            _CAPTION.match(head[:4096])
-            or (after_image and name.endswith(".npy"))
-            or not (after_image or of_this_split(name))
-        ):
-            continue
-        # A list of a split has nothing but names, and a short name could be any word or number.
-        words = re.findall(r"[\w.-]+", folded(head))
-        lists = all(
-            (text.is_image(line) and "," not in line) or line in images
-            for _, line in text.lines_of(head)[:-1] or text.lines_of(head)
-        )
-        tied = not lists and any(
-            (word in images and len(word) > 4) or (not images and text.is_image(word))
-            for word in words
-        )
-        named_so = _NAMED_SO.search(name.lower()) and not (split or beside)
-        if after_image or tied or named_so:
-            yield folder.path / name, after_image
+    def is_named_after_image(self, file: DataPath) -> bool:
+        """As a.json, a.jpg.json and gt_a.txt are after a.jpg. Ultralytics' a.npy is a cache."""
+        return _AFFIX.sub("", folded(file.stem)) in self._images and file.suffix != ".npy"
 
+    def _suspects(self, folders: Iterable[Folder], by_name: bool) -> list[DataPath]:
+        files, found = [], []
+        for folder in folders:
+            names = [name for name in folder.files(*_TEXT, *_BINARY) if "submission" not in name]
+            names.sort(key=lambda name: not _NAMED_SO.search(name))
+            files += [(folder, name) for name in names[:8] if not is_read_me(name)]
+        texts = [(folder, name) for folder, name in files[:64] if name.lower().endswith(_TEXT)]
+        heads = {folder.path / name: head for folder, name, head in with_heads(texts)}
+        for file in (folder.path / name for folder, name in files[:64]):
+            head, named = heads.get(file, ""), by_name and _NAMED_SO.search(file.name.lower())
+            if self._builder and by_name and file.name.lower().endswith((".csv", ".tsv", ".jsonl")):
+                self._builder.watch(file)  # A table that is being filled in may become a suspect.
+            tied = self._is_of_split(file.name) and (named or self._names_an_image(head))
+            if (tied or self.is_named_after_image(file)) and not _CAPTION.match(head[:4096]):
+                found.append(file)
+        return found
 
-def _heads(files: list[File]) -> Iterable[tuple[File, str]]:
-    texts = with_heads(file for file in files if file[1].lower().endswith(_TEXT))
-    binaries = ((file, "") for file in files if file[1].lower().endswith(_BINARY))
-    return itertools.chain((((folder, name), head) for folder, name, head in texts), binaries)
+    def _is_of_split(self, name: str) -> bool:
+        return not (self._split and split_in(name)) or mentions(name, self._split)
+
+    def _names_an_image(self, head: str) -> bool:
+        """A split's list of bare names does not count, nor do names as short as words."""
+        lines = [line for _, line in text.lines_of(head)[:200]]
+        if all(line in self._images or (text.is_image(line) and "," not in line) for line in lines):
+            return False
+        words = re.findall(r"[\w.-]{5,}", folded(head))
+        return any(map(self._images.__contains__ if self._images else text.is_image, words))

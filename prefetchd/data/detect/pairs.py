@@ -15,16 +15,9 @@ from prefetchd.data.index.builder import Builder
 from prefetchd.data.storage.path import DataPath
 from prefetchd_client.errors import DataError
 
-IMAGE_FOLDERS = (
-    "images",
-    "jpegimages",
-    "imgs",
-    "img",
-    "image",
-    "image_2",
-    "leftimg8bit",
-    "img_dir",
-)
+IMAGE_FOLDERS: tuple[str, ...] = ("images", "jpegimages", "imgs", "img", "image")
+IMAGE_FOLDERS += ("image_2", "leftimg8bit", "img_dir")  # KITTI's, Cityscapes' and MMSegmentation's.
+_SUFFIXES = (*text.IMAGE_SUFFIXES, ".xml", ".json", ".txt")  # Which a split's list may give.
 
 Roles = Sequence[str]
 """The names that a kind of folder may have, in lower case. The earlier wins."""
@@ -49,24 +42,22 @@ def find_pairs(
     top, wanted, found = search.folder, search.origin.split, {}
     labels = labels or (search.images and top)
     if not labels and any(_without_role(f.name, roles) is not None for f in (top, top.parent)):
-        top = next(
-            (f for f in _counterparts(top, roles, IMAGE_FOLDERS, False) if f.parent is not top), top
-        )
+        twins = _counterparts(top, roles, IMAGE_FOLDERS, False)  # The path is of the annotations.
+        top = next((folder for folder in twins if folder.parent is not top), top)
     for name, images in _image_folders(search.images or top, wanted, roles).items():
         if not labels:
             found[name] = images, labels_of(images, roles, holds, flat)
             continue
         split = name or (images.name if is_split_name(images.name) else wanted or "")
-        inner = _descend(labels, [split] * bool(split))
-        options = [*_mirrors(labels, [split] * bool(split), roles, True)]
-        options += (
-            [*_mirrors(inner, [], roles, True), inner] if inner else [labels] * _is_flat(labels)
-        )
+        below = [split] if split else []
+        options = list(_mirrors(labels, below, roles, True))
+        if inner := _descend(labels, below):
+            options += [*_mirrors(inner, [], roles, True), inner]
+        elif _is_flat(labels):
+            options.append(labels)
         chosen = next((option for option in options if holds(images, option)), None)
-        of_split = is_split_name(images.name) or (
-            chosen and split_in(chosen.path.seen_from(labels.path))
-        )
-        found[split if of_split else name] = images, chosen
+        apart = chosen and split_in(chosen.path.seen_from(labels.path))
+        found[split if apart or is_split_name(images.name) else name] = images, chosen
     return found
 
 
@@ -77,10 +68,8 @@ def labels_of(images: Folder, roles: Roles, holds: Holds, flat: bool) -> Folder 
 
 def _image_folders(top: Folder, wanted: str | None, roles: Roles) -> dict[str, Folder]:
     def is_split(folder: Folder) -> bool:
-        return (
-            bool(split_in(folder.name) or folder.name == wanted)
-            and _without_role(folder.name, roles) is None
-        )
+        named = bool(split_in(folder.name)) or folder.name == wanted
+        return named and _without_role(folder.name, roles) is None
 
     inner = top.child(*IMAGE_FOLDERS)
     if inner and any(map(is_split, inner.folders)):
@@ -90,45 +79,33 @@ def _image_folders(top: Folder, wanted: str | None, roles: Roles) -> dict[str, F
     splits = [f for f in top.folders if is_split(f) and (not beside or f.child(*IMAGE_FOLDERS))]
     if not splits:
         return {"": inner or top}
-    return {
-        f.name: f.child(*IMAGE_FOLDERS) or f
-        for f in top.folders
-        if f in splits or f.child(*IMAGE_FOLDERS)
-    }
+    laid_out = {folder: folder.child(*IMAGE_FOLDERS) for folder in top.folders}
+    return {f.name: images or f for f, images in laid_out.items() if images or f in splits}
 
 
 def _counterparts(folder: Folder, these: Roles, those: Roles, flat: bool) -> Iterator[Folder]:
     """Yield what a/labels/b is to a/images/b, labels/valid to images/val, b_labels to b_images."""
     below: list[str] = []
-    while folder.name:
+    while True:
         yield from _mirrors(folder, below, those, flat)
         rest = _without_role(folder.name, these)
-        inside = any(part.lower() in these for part in folder.path.parts[:-1])
-        if rest is None and not (
-            inside or is_split_name(folder.name) or (not below and split_in(folder.name))
-        ):
+        of_split = is_split_name(folder.name) or (not below and split_in(folder.name))
+        if rest is None and not (of_split or any(p.lower() in these for p in folder.path.parts)):
             return
-        below, folder = (
-            [*filter(None, [folder.name if rest is None else rest]), *below],
-            folder.parent,
-        )
-    yield from _mirrors(folder, below, those, flat)
+        below = below if rest == "" else [rest or folder.name, *below]
+        folder = folder.parent
 
 
 def _mirrors(base: Folder, below: list[str], roles: Roles, flat: bool) -> Iterator[Folder]:
     """Yield the folders of these roles in `base`, each followed down by the names `below`."""
-    exact = filter(None, map(base.child, roles))
-    worded = (
-        f
-        for f in base.folders
-        if below and same_split(_without_role(f.name, roles) or "/", below[0])
-    )
-    for twin in exact:
+    for twin in filter(None, map(base.child, roles)):
         if found := _descend(twin, below):
             yield from filter(None, [None if found.images else found.child(*roles), found])
         if flat and below and all(map(split_in, below)) and _is_flat(twin):
             yield twin
-    yield from filter(None, (_descend(twin, below[1:]) for twin in worded))
+    for twin in base.folders if below else ():
+        if (split := _without_role(twin.name, roles)) and same_split(split, below[0]):
+            yield from filter(None, [_descend(twin, below[1:])])
 
 
 def _descend(folder: Folder, names: list[str]) -> Folder | None:
@@ -145,10 +122,8 @@ def _is_flat(folder: Folder) -> bool:
 
 def _without_role(name: str, roles: Roles) -> str | None:
     """Return "" for labels, "val" for val_labels, labels_val or valannot, and None for photos."""
-    pattern = (
-        rf"(?:(.*)[-_ ]|(train|val|test))?(?:{'|'.join(map(re.escape, roles))})(?:[-_ ](.*?))??"
-    )
-    match = re.fullmatch(pattern, name.lower())
+    role = "|".join(map(re.escape, roles))
+    match = re.fullmatch(rf"(?:(.*)[-_ ]|(train|val|test))?(?:{role})(?:[-_ ](.*))?", name.lower())
     return "" if name.lower() in roles else match and "_".join(filter(None, match.groups()))
 
 
@@ -168,17 +143,13 @@ def matched(
         if options := by_key.get(key(stem(name))) or by_key.get(key(name)):
             options = [file for file in options if stem(file) == stem(name)] or options
             if len(options) > 1:
-                raise DataError(
-                    f"{options[0]!r} and {options[1]!r} could each annotate {image!r}. Remove one."
-                )
+                raise DataError(f"Both {options[0]!r} and {options[1]!r} annotate {image!r}.")
             found[image] = options[0]
     return found
 
 
 def refuse_shared(file: object, one: str, other: str) -> DataError:
-    return DataError(
-        f"{file} could annotate either of two images: both {one} and {other} fit. Rename one."
-    )
+    return DataError(f"{file} fits either of two images, both {one} and {other}. Rename one.")
 
 
 def split_lists(top: Folder, labels: Folder, task: str, wanted: str) -> dict[str, DataPath]:
@@ -201,15 +172,8 @@ def listed(image_set: DataPath, keys: Collection[str], builder: Builder) -> list
         if line.startswith("#") or (words[1:] == ["-1"] and line not in known):
             continue
         names = [text.local_path(name) for name in (line, line.rsplit(None, 1)[0], words[0])]
-        bare = [
-            stem(n) if text.is_image(n) or n.lower().endswith((".xml", ".json", ".txt")) else n
-            for n in names
-        ]
-        spellings = (
-            *names,
-            *bare,
-            *map(folded, bare),
-            *(folded(n).rpartition("/")[2] for n in bare),
-        )
+        bare = [stem(name) if name.lower().endswith(_SUFFIXES) else name for name in names]
+        loose = list(map(folded, bare))
+        spellings = *names, *bare, *loose, *(name.rpartition("/")[2] for name in loose)
         found.append(next((known[name] for name in spellings if name in known), bare[-1]))
     return found

@@ -140,7 +140,7 @@ class _Contents:
         self._samples, self.labelled, examples = Journal(), False, dict[bool, DataPath]()
         for file in builder.progress(files, title):
             builder.watch(file)
-            samples, left_out = self._read(file)
+            samples, left_out = _read_shard(file, self.unread)
             examples |= {any(s.label not in (None, "-1") for s in samples): file} if samples else {}
             if len(examples) > 1 and noting:
                 raise DataError(
@@ -161,59 +161,43 @@ class _Contents:
     def samples(self) -> Iterator[Sample]:
         return map(Sample._make, replay(self._samples.array()))
 
-    def _read(self, file: DataPath) -> tuple[list[Sample], dict[str, Kind]]:
-        labels, objects, left_out = (
-            dict[str, str](),
-            dict[str, tuple[str, bytes]](),
-            dict[str, Kind](),
-        )
-        with file.stream() as stream:
-            listed = tar.members(stream, file).items()
-            members = {
-                n: span
-                for n, span in listed
-                if not any(is_litter(p) for p in n.split("/") if p != "..")
-            }
-            images = [name for name in members if text.is_image(name)]
-            by_stem = {_ROLE.sub("", stem(name)): name for name in images}
-            for name in itertools.filterfalse(text.is_image, members):
-                data = webdataset.content(stream, name, members[name])
-                image = by_stem.get(_ROLE.sub("", stem(name)))
-                if image and webdataset.has_objects(name, data):
-                    objects[image] = max(
-                        objects.get(image, ("", b"")), (name, data), key=lambda m: (len(m[1]), m[0])
-                    )
-                elif (label := webdataset.label_in(f"{file}/{name}", data)) is not None:
-                    labels[stem(name)] = (
-                        labels.get(stem(name), label) if name.lower().endswith(".json") else label
-                    )
-                elif _ANNOTATIONS.search(head := text.decode(data, "replace")) or (
-                    not image and _LISTS_IMAGES.search(head)
-                ):
-                    self.unread.append(f"{file}/{name}")
-                else:
-                    left_out[name] = Kind.NOT_AN_IMAGE
-        objects = objects if any(data.strip() for _, data in objects.values()) else {}
-        stems, samples = set(map(stem, images)), dict[str, Sample]()
-        for name in images:
-            # WebDataset's key ends at the first dot, but people's file names have more dots.
-            key, short = stem(name), name[: name.index(".", name.rfind("/") + 1)]
-            if key not in labels and key != short and short in stems:
-                left_out[name] = Kind.EXTRA_IMAGE
-            elif (key := short if key not in labels and short in labels else key) in samples:
-                raise DataError(
-                    f"In {file}, {samples[key].name} and {name} share one key. Rename one."
-                )
-            elif span := members[name]:
-                samples[key] = Sample(
-                    str(file), key, name, span, labels.get(key), objects.get(name)
-                )
+
+def _read_shard(file: DataPath, unread: list[str]) -> tuple[list[Sample], dict[str, Kind]]:
+    """Return its samples and the members that are left out. `unread` gains unknown annotations."""
+    labels, objects, left_out = dict[str, str](), dict[str, tuple[str, bytes]](), dict[str, Kind]()
+    with file.stream() as stream:
+        members = tar.members(stream, file)
+        names = [n for n in members if not any(is_litter(p) for p in n.split("/") if p != "..")]
+        images = list(filter(text.is_image, names))
+        by_stem = {_ROLE.sub("", stem(name)): name for name in images}
+        for name in itertools.filterfalse(text.is_image, names):
+            data = webdataset.content(stream, name, members[name])
+            image, head = by_stem.get(_ROLE.sub("", stem(name))), text.decode(data, "replace")
+            if image and webdataset.has_objects(name, data):
+                if head.strip() or image not in objects:
+                    objects[image] = name, data
+            elif (label := webdataset.label_in(f"{file}/{name}", data)) is not None:
+                if stem(name) not in labels or not name.lower().endswith(".json"):
+                    labels[stem(name)] = label
+            elif _ANNOTATIONS.search(head) or (not image and _LISTS_IMAGES.search(head)):
+                unread.append(f"{file}/{name}")
             else:
-                left_out[name] = Kind.MISSING_IMAGE
-        missing = {
-            key: Kind.MISSING_IMAGE for key in labels if key not in samples and key not in stems
-        }
-        return list(samples.values()), left_out | missing
+                left_out[name] = Kind.NOT_AN_IMAGE
+    objects = objects if any(data.strip() for _, data in objects.values()) else {}
+    stems, samples = set(map(stem, images)), dict[str, Sample]()
+    for name in images:
+        # WebDataset's key ends at the first dot, but people's file names have more dots.
+        key, short = stem(name), name[: name.index(".", name.rfind("/") + 1)]
+        if key not in labels and key != short and short in stems:
+            left_out[name] = Kind.EXTRA_IMAGE
+        elif (key := short if key not in labels and short in labels else key) in samples:
+            raise DataError(f"In {file}, {samples[key].name} and {name} share a key. Rename one.")
+        elif span := members[name]:
+            samples[key] = Sample(str(file), key, name, span, labels.get(key), objects.get(name))
+        else:
+            left_out[name] = Kind.MISSING_IMAGE
+    lone = [key for key in labels if key not in samples and key not in stems]
+    return list(samples.values()), left_out | dict.fromkeys(lone, Kind.MISSING_IMAGE)
 
 
 def _split(name: str) -> str:
@@ -225,8 +209,5 @@ def _split(name: str) -> str:
 
 def _folder(name: str) -> str | None:
     """Return the folder that would be an image's class."""
-    return (
-        next((folder for folder in name.split("/")[-2::-1] if folder.lower() != "images"), None)
-        if "/" in name
-        else None
-    )
+    folders = [folder for folder in name.split("/")[:-1] if folder.lower() != "images"]
+    return folders[-1] if folders else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -38,14 +39,15 @@ class Folder:
     @cached_property
     def _names(self) -> tuple[list[str], list[str], list[str]]:
         folders, images, others = list[str](), list[str](), list[str]()
-        with contextlib.suppress(
-            *[FileNotFoundError, NotADirectoryError, PermissionError] * (not self._needed)
-        ):
-            for entry in self.path.listing():
-                if not is_litter(name := entry.name) and (entry.is_dir() or entry.is_file()):
-                    (
-                        folders if entry.is_dir() else images if text.is_image(name) else others
-                    ).append(name)
+        try:
+            for entry in (entry for entry in self.path.listing() if not is_litter(entry.name)):
+                if entry.is_dir():
+                    folders.append(entry.name)
+                elif entry.is_file():
+                    (images if text.is_image(entry.name) else others).append(entry.name)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            if self._needed:
+                raise
         return sorted(folders), sorted(images), sorted(others)
 
     @cached_property
@@ -63,21 +65,18 @@ class Folder:
     def child(self, *names: str) -> Folder | None:
         """Return the subfolder with the earliest of these names, in any letter case."""
         found = {f.name.lower(): f for f in self.folders} | {f.name: f for f in self.folders}
-        return next(
-            filter(None, (found.get(name) or found.get(name.lower()) for name in names)), None
-        )
+        matches = (found.get(name) or found.get(name.lower()) for name in names)
+        return next(filter(None, matches), None)
 
-    def tree(
-        self, wanted: Callable[[Folder], bool] = lambda _: True, most: int = 64
-    ) -> Iterator[Folder]:
+    def tree(self, wanted: Callable[[Folder], bool] = bool, most: int = 64) -> Iterator[Folder]:
         """Yield it and some of the folders below it, nearest first."""
         found = [self]
         for folder in found:
             yield folder
             found += [*filter(wanted, folder.folders)][: most - len(found)]
 
-    def holds_images(self) -> bool:
-        return any(folder.images for folder in self.tree())
+    def holds_images(self, depth: int = 8) -> bool:
+        return bool(self.images or (depth and any(f.holds_images(depth - 1) for f in self.folders)))
 
     def head(self, name: str) -> str:
         """Return the start of a file, well enough decoded to tell its format."""
@@ -126,10 +125,9 @@ def names_file(*folders: Folder) -> tuple[DataPath, ...]:
     for folder in folders:
         guesses = (name for name in NAMES_FILES if (folder.path / name).probe())
         for name in guesses if folder.path.is_unlisted() else folder.files(".names", *NAMES_FILES):
-            if name.lower() in NAMES_FILES or name.lower().endswith(".names"):  # noqa: SIM102
-                if not any(
-                    suffix in folder.head(name)[:4096].lower() for suffix in text.IMAGE_SUFFIXES
-                ):
+            if name.lower() in NAMES_FILES or name.lower().endswith(".names"):
+                head = folder.head(name)[:4096].lower()
+                if not any(suffix in head for suffix in text.IMAGE_SUFFIXES):
                     return (folder.path / name,)
     return ()
 
@@ -138,7 +136,7 @@ def list_names(names: Iterable[DataPath], builder: Builder, optional: bool = Fal
     """Give the builder the dataset's own list of classes. An `optional` one may be unreadable."""
     for file in names:
         builder.watch(file)
-        with contextlib.suppress(*[DataError] * optional):
+        with contextlib.suppress(DataError) if optional else contextlib.nullcontext():
             builder.names.listed = [name for name in text.read_names(file) if name != "__ignore__"]
 
 
@@ -150,9 +148,7 @@ def walk(top: DataPath, builder: Builder, deep: bool = True) -> Iterator[tuple[s
             raise DataError(f"{folder} is a link to a folder that contains it. Remove it.")
         builder.watch(folder)
         found = sorted((e for e in folder.listing() if not is_litter(e.name)), key=lambda e: e.name)
-        inner = ahead(
-            (folder / entry.name for entry in found if entry.is_dir()), lambda path: [path]
-        )
+        inner = ahead((folder / e.name for e in found if e.is_dir()), lambda path: [path])
         for entry in found:
             if not entry.is_dir():
                 yield prefix + entry.name, entry
@@ -162,12 +158,35 @@ def walk(top: DataPath, builder: Builder, deep: bool = True) -> Iterator[tuple[s
     return below(top, "", frozenset())
 
 
-def images_below(top: DataPath, builder: Builder, expected: tuple[str, ...] = ()) -> Iterator[str]:
-    """Yield the images' paths from `top`, and note other files, but for `expected` suffixes."""
+def images_below(
+    top: DataPath, builder: Builder, expected: tuple[str, ...] | None
+) -> Iterator[str]:
+    """Yield the images' paths from `top`. Other files are noted, but for `expected` suffixes.
+
+    With None, nothing is noted.
+    """
     for name, entry in walk(top, builder):
         if text.is_image(name) and entry.is_file():
             yield name
-        elif text.is_image(name):
-            builder.note(Kind.MISSING_IMAGE, top / name)
-        elif not name.lower().endswith(expected):
-            builder.note(Kind.NOT_AN_IMAGE, top / name)
+        elif expected is not None and not name.lower().endswith(expected):
+            builder.note(
+                Kind.MISSING_IMAGE if text.is_image(name) else Kind.NOT_AN_IMAGE, top / name
+            )
+
+
+def files_below(folder: DataPath, suffix: str, builder: Builder, deep: bool = True) -> list[str]:
+    """Return the paths, from the folder, of the annotation files with this suffix."""
+    found = walk(folder, builder, deep)
+    return [name for name, entry in found if _is_annotation(name, suffix) and entry.is_file()]
+
+
+def some_heads(folder: Folder, suffix: str, deep: bool) -> Iterator[tuple[Folder, str, str]]:
+    """Yield the first few annotation files with this suffix, as (folder, name, head)."""
+    folders = folder.tree() if deep else [folder]
+    files = ((f, name) for f in folders for name in f.files(suffix) if _is_annotation(name, suffix))
+    return with_heads(itertools.islice(files, 20))
+
+
+def _is_annotation(name: str, suffix: str) -> bool:
+    lists_classes = name.rpartition("/")[2].lower() in NAMES_FILES
+    return name.lower().endswith(suffix) and not (lists_classes or is_read_me(name))

@@ -23,6 +23,7 @@ from prefetchd.images.image_file import BadImage, ImageFile
 from prefetchd_client.errors import DataError
 from prefetchd_client.text import brief
 
+NEEDS = 'an object with "images" and "annotations"'
 _KEYS = ('"file_name"', '"image_id"', '"images"', '"annotations"')
 _USUAL_NAME = re.compile("coco|instances|annotation|train|val|test", re.IGNORECASE)
 _IMAGES_PART = 0.1  # Of the progress bar.
@@ -95,9 +96,9 @@ def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
     guide.choose_split([""])
     guide.locate(image.name for image in images())
     builder.has_boxes, classes = _has_shapes(document), dict[int, int]()
-    for chunk in (
-        () if builder.has_boxes else chunks({id_key(i.id): n for n, i in enumerate(images())})
-    ):
+    listed = () if builder.has_boxes else enumerate(images())
+    numbers: dict[Id | None, int] = {id_key(image.id): number for number, image in listed}
+    for chunk in chunks(numbers) if numbers else ():
         for number, label in chunk.classes():
             if number >= 0 and classes.setdefault(number, label) != label:
                 raise DataError(f"In {file}, images[{number}] has several classes, and no boxes.")

@@ -22,6 +22,7 @@ from prefetchd.data.targets.keypoints import mirror_of
 from prefetchd.images.image_file import MAX_PIXELS
 from prefetchd_client.errors import DataError
 
+NEEDS = "<annotations> with an <image> or a <track>"
 _OPENING = re.compile(
     r"<annotations[^>]*>\s*(<version>[^<]*</version>\s*)?<(meta\b|image\s|track\s)", re.IGNORECASE
 )

@@ -6,6 +6,7 @@ from prefetchd.data.formats import shapes, text
 from prefetchd.data.formats.plan import ImageAnnotation, LabelOf
 from prefetchd.data.index.builder import Row
 
+NEEDS = "rows of 8 numbers and a name"
 _HEADER = re.compile(r"\s*(imagesource|gsd|acquisition dates?)\s*:", re.IGNORECASE)
 _ROW = re.compile(r"\s*(?:[-+.,\d][-+.,\deE]*[^\S\n]+){8}(?:\d*[^\W\deE]|[^\W\d])")
 

@@ -7,6 +7,7 @@ from prefetchd.data.formats import text
 from prefetchd.data.formats.plan import ImageAnnotation, LabelOf
 from prefetchd.data.index.builder import Row
 
+NEEDS = "rows of a name and 14 numbers"
 _ROW = re.compile(r"\s*[^\W\d]\S*(?: [^\W\d]\S*)*(?:[^\S\n]+[-+.,\d][-+.,\deE]*){14}")
 
 

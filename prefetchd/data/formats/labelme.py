@@ -22,6 +22,7 @@ from prefetchd.data.index.builder import Row
 from prefetchd.data.outlines import Runs
 from prefetchd.images.image_file import MAX_PIXELS
 
+NEEDS, LIMIT = '"shapes"', 2**26  # The image itself is often in the file.
 _KEYS = re.compile(r'"shapes"\s*:\s*\[\s*[]{]|"imagePath"')
 _NO_AREA = ("point", "points", "line", "linestrip")
 _IGNORED = "__ignore__"

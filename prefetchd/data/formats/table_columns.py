@@ -8,6 +8,8 @@ from prefetchd.data.formats.text import is_image
 from prefetchd.data.index.classes import whole
 from prefetchd_client.text import brief
 
+_Sample = Sequence[Sequence[str]]
+
 # Names are in lower case, with only their letters and digits. The earlier wins.
 IMAGES = (
     *("filename", "filepath", "filepaths", "file", "imagepath", "imagename", "imagefile", "image"),
@@ -40,7 +42,7 @@ _BOXES: dict[tuple[str, ...], str] = {
     **{(*a, *b): "xywh" for a in (*_STARTS, ("bboxx", "bboxy"), ("x", "y")) for b in _SIZES},
     **{(name,): form for name, form in PACKED.items()},
 }
-_FLAG = re.compile(r"[01]([.,]0*)?(e\+0+)?|true|false", re.IGNORECASE)
+_TURNS = {"x3", "angle", "theta", "rotation"}
 _BOOKKEEPING = re.compile(
     r"(.*[\W_])?(id|index|k?fold|weight|notes?|comments?)|is[\W_].*|unnamed.*"
 )
@@ -69,11 +71,10 @@ class Columns:
 
     def as_keyword(self, header: Sequence[str]) -> dict[str, object]:
         """Return the `columns=` that picks these."""
-        named: dict[str, object] = {"label": [header[at].strip() for at in self.one_hot] or None}
-        named |= {
-            r: header[self.roles[r]].strip() for r in ("image", "label", "split") if r in self.roles
-        }
-        return named | ({self.form: [header[at].strip() for at in self.box]} if self.box else {})
+        names = [name.strip() for name in header]
+        named: dict[str, object] = {"label": [names[at] for at in self.one_hot] or None}
+        named |= {r: names[self.roles[r]] for r in ("image", "label", "split") if r in self.roles}
+        return named | ({self.form: [names[at] for at in self.box]} if self.box else {})
 
 
 def plain(name: str) -> str:
@@ -81,7 +82,7 @@ def plain(name: str) -> str:
 
 
 def columns_of(
-    header: Sequence[str], rows: Sequence[Sequence[str]], named: Mapping[str, list[str]] | None
+    header: Sequence[str], rows: _Sample, named: Mapping[str, list[str]] | None
 ) -> Columns | None:
     """Choose columns, given the first rows. Returns None if no column names images."""
     names, named = list(map(plain, header)), named or {}
@@ -107,30 +108,26 @@ def columns_of(
     form = _BOXES.get(tuple(names[at] for at in box), "box") if form in ("", "box") else form
     roles = {role: at for role, options in _OTHERS.items() for at in take(options, role)}
     label = take([*CLASSES, "name"] if box else CLASSES, "label")
-    rest = [
-        at
-        for n, at in free.items()
-        if n not in IMAGES and not _BOOKKEEPING.fullmatch(header[at].strip().lower())
-    ]
-    flags = [at for at in rest if values[at] and all(map(_FLAG.fullmatch, values[at]))]
-    label = flags if len(flags) > 1 and not (label or box or "label" in given) else label
+    unknown = [at for name, at in free.items() if name not in IMAGES and name != "unnamed0"]
+    if not (label or box or "label" in given):
+        flags = [at for at in unknown if _are_flags(header[at], values[at])]
+        label = flags if len(flags) > 1 else []
     if len(label) == 1:
-        partners = (free[name] for name in CLASSES if name in free)
-        roles |= _name_and_number(label[0], list(partners), rows)
+        roles |= _name_and_number(label[0], [free[n] for n in CLASSES if n in free], rows)
     doubt = ""
-    if (
-        box
-        and not named.keys() & {form, "box"}
-        and free.keys() & {"x3", "angle", "theta", "rotation"}
-    ):
+    if box and not named.keys() & {form, "box"} and free.keys() & _TURNS:
         doubt = "its boxes have an angle or four corners, which are read only from DOTA's format"
-    elif not label and "label" not in given and (unknown := rest if box else list(free.values())):
-        doubt = f"its class could be in {brief([header[at].strip() for at in unknown])}, or in none"
+    elif not label and "label" not in given and (unknown or (free and not box)):
+        doubt = f"its class could be in {brief([header[at] for at in free.values()])}, or in none"
     unread = tuple(header[at].strip() for name, at in free.items() if _SHAPES.search(name))
-    one_hot = tuple(label) if len(label) > 1 else ()
-    return Columns(
-        {"image": image[0]} | roles, tuple(box), form * bool(box), one_hot, doubt, unread
-    )
+    roles["image"], one_hot = image[0], tuple(label) if len(label) > 1 else ()
+    return Columns(roles, tuple(box), form if box else "", one_hot, doubt, unread)
+
+
+def _are_flags(name: str, values: list[str]) -> bool:
+    """A few other values, such as a total, do not disprove it. Reading the table refuses them."""
+    flags = sum(whole(value) in (0, 1) or value.lower() in ("true", "false") for value in values)
+    return flags > 0.7 * len(values) and not _BOOKKEEPING.fullmatch(name.strip().lower())
 
 
 def _place(name: str, header: Sequence[str]) -> int:
@@ -141,19 +138,14 @@ def _place(name: str, header: Sequence[str]) -> int:
     raise ValueError(f"columns= names {brief(name)}, and its columns are {brief(list(header))}")
 
 
-def _name_and_number(
-    label: int, others: list[int], rows: Sequence[Sequence[str]]
-) -> dict[str, int]:
+def _name_and_number(label: int, others: list[int], rows: _Sample) -> dict[str, int]:
     """Pair a column of names with one of numbers if they agree, as class_name and class_id do."""
     for other in others:
         for name, number in ((label, other), (other, label)):
-            pairs = {
-                (row[name].strip(), whole(row[number].strip()))
-                for row in rows
-                if row[number].strip()
-            }
-            names, numbers = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
-            worded = any(name and whole(name) is None for name in names)
-            if worded and None not in numbers and len(pairs) == len(names) == len(numbers):
+            cells = {(row[name].strip(), row[number].strip()) for row in rows}
+            pairs = {(word, whole(digits)) for word, digits in cells if digits}
+            words, numbers = {word for word, _ in pairs}, {number for _, number in pairs}
+            worded = any(word and whole(word) is None for word in words)
+            if worded and None not in numbers and len(pairs) == len(words) == len(numbers):
                 return {"label": name, "number": number}
     return {"label": label}

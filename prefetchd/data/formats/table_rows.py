@@ -1,6 +1,7 @@
 """Where a table's rows come from: CSV and its kin, a plain list, or records such as JSON lines."""
 
 import csv
+import io
 import itertools
 import json
 import operator
@@ -61,17 +62,18 @@ class TextTable(RowSource):
     first: int = 0
 
     def rows(self, report: Callable[[float], None] = lambda _: None) -> Rows:
-        def lines() -> Iterator[str]:
-            for number, line in enumerate(iter(lambda: content.readline(_MAX_LINE), "")):
-                if len(line) == _MAX_LINE:
+        def blocks() -> Iterator[list[str]]:
+            while block := content.read(2**16) + content.readline(_MAX_LINE):
+                *lines, last = io.StringIO(block).readlines()
+                yield lines
+                if len(last) >= _MAX_LINE:
                     raise ValueError("a line is too long: the limit is 1 MiB")
-                if number % _CHUNK_ROWS == 0:
-                    report(stream.tell() / size)
-                yield line.rstrip("\x1a")
+                yield [last.rstrip("\x1a")]
+                report(stream.tell() / size)
 
         size = self.name.stat().size
         with self.name.stream() as stream, text.decoded(stream) as content:
-            yield from self.parse(lines())
+            yield from self.parse(itertools.chain.from_iterable(blocks()))
 
     def parse(self, lines: Iterable[str]) -> Rows:
         """Skip titles, empty rows and repeats of the header."""
@@ -101,7 +103,7 @@ class TextTable(RowSource):
             yield from ((reader.line_num, row) for row in reader)
             return
         for number, line in enumerate(map(str.strip, lines), 1):
-            if not line or line[0] == "#":
+            if not line or line.startswith(("#", "//")):
                 yield number, []
             elif self.syntax == "json":
                 yield from ((number, row) for row in cells_of(json.loads(line), self.header))
@@ -180,4 +182,6 @@ def _cell(key: str, value: object) -> str:
         if len(value) > 1 or isinstance(value, dict) or (value and isinstance(value[0], dict)):
             raise ValueError(f'its {key} is not one number or name. Boxes go under "objects"')
         value = value[0] if value else None
+    if isinstance(value, list):
+        return " ".join(map(str, value))
     return "" if value is None else str(int(value) if isinstance(value, bool) else value)

@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
@@ -111,7 +112,12 @@ def number(text: str) -> float:
             "decimal point, or with no separator"
         )
     try:
-        return float(text.replace(",", ".").replace("\u2212", "-").replace("_", "?"))
+        return float(
+            unicodedata.normalize("NFKC", text)
+            .replace(",", ".")
+            .replace("\u2212", "-")
+            .replace("_", "?")
+        )
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a number") from None
 

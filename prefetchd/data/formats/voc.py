@@ -15,6 +15,7 @@ from prefetchd.data.formats.plan import ImageAnnotation, LabelOf
 from prefetchd.data.index.builder import Row
 from prefetchd.data.index.cleaning import NO_BOX
 
+NEEDS, LIMIT = "an <annotation>", 2**22
 _MAX_DEPTH = 64
 _DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")
 _ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf))([\w.-]+)""")

@@ -33,6 +33,9 @@ class Sample(NamedTuple):
     objects: tuple[str, bytes] | None  # The member that has them, and its content.
 
 
+Samples = Callable[[], Iterable[Sample]]
+
+
 def content(stream: IO[bytes], name: str, span: Span | None) -> bytes:
     """Return a member's bytes, if it is of a kind that may hold labels."""
     if not span or not name.lower().endswith((*_LABELS, ".txt", ".xml", ".csv", ".jsonl")):
@@ -44,14 +47,11 @@ def content(stream: IO[bytes], name: str, span: Span | None) -> bytes:
 def has_objects(name: str, data: bytes) -> bool:
     if name.lower().endswith(".txt"):  # A caption may open with a number.
         head = text.decode(data[:4096], "replace")
-        return not head.strip() or (
-            yolo.recognises(name, head) and not re.search("(?i)[a-df-z]", head[:64])
-        )
-    return (
-        b"<annotation" in data[:4096]
-        if name.lower().endswith(".xml")
-        else bool(_BOXES.search(data))
-    )
+        worded = re.search("(?i)[a-df-z]", head[:64])
+        return not head.strip() or (yolo.recognises(name, head) and not worded)
+    if name.lower().endswith(".xml"):
+        return b"<annotation" in data[:4096]
+    return bool(_BOXES.search(data))
 
 
 def label_in(name: str, data: bytes) -> str | None:
@@ -69,11 +69,7 @@ def label_in(name: str, data: bytes) -> str | None:
     return label or None
 
 
-def read(
-    samples: Callable[[], Iterator[Sample]],
-    everyone: Callable[[], Iterable[Sample]],
-    builder: Builder,
-) -> None:
+def read(samples: Samples, everyone: Samples, builder: Builder) -> None:
     """Add a split's samples. Those of all splits give their classes, so that labels agree."""
     builder.has_boxes = any(sample.objects for sample in samples())
     for sample in everyone():
@@ -101,22 +97,21 @@ def read(
         for chunk in reader.chunks(builder, "Reading the classes of"):
             reader.meet_classes(chunk, builder)
         if reader := _table(samples, builder):
-            reader.add_boxes(builder, lambda chunk: list(chunk.numbers))
+            reader.add_boxes(builder, lambda chunk: chunk.numbers)
 
 
 def _rows(sample: Sample, size: tuple[int, int], builder: Builder) -> list[Row]:
     name, data = sample.objects or ("", b"")
     if name.lower().endswith(".xml"):
         return voc.parse(f"{sample.shard}/{name}", data, builder.label_of).rows
+    reader = yolo.LabelReader(None, None)
     rows = (
-        yolo.LabelReader(None, None).read(f"{sample.shard}/{name}", data, size)
-        if name.lower().endswith(".txt")
-        else []
+        reader.read(f"{sample.shard}/{name}", data, size) if name.lower().endswith(".txt") else []
     )
     return [row._replace(label=builder.label_of(str(row.label))) for row in rows]
 
 
-def _table(samples: Callable[[], Iterable[Sample]], builder: Builder) -> TableReader | None:
+def _table(samples: Samples, builder: Builder) -> TableReader | None:
     """Return the samples' JSON as a table, whose rows are numbered by their image's position."""
 
     def records() -> Iterator[tuple[int, object]]:
@@ -125,10 +120,8 @@ def _table(samples: Callable[[], Iterable[Sample]], builder: Builder) -> TableRe
             if name and not name.lower().endswith((".xml", ".txt")):
                 with text.Blame(f"{sample.shard}/{name}"):
                     given = json.loads(text.decode(data))
-                yield (
-                    position,
-                    (given if isinstance(given, dict) else {"objects": given}) | {"filename": ""},
-                )
+                record = given if isinstance(given, dict) else {"objects": given}
+                yield position, record | {"filename": ""}
 
     table = RecordTable(builder.origin.path, records, "sample")
     with text.Blame(table.name):

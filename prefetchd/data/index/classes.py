@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from decimal import Decimal
 
 from prefetchd.data.file_names import composed
 from prefetchd.data.origin import Origin
@@ -12,15 +13,18 @@ from prefetchd_client.text import brief
 MAX_CLASSES = 2**17
 """Bare class numbers imply all those below them, so one absurd number would fill the memory."""
 
-_WHOLE = re.compile(r"(-?\d{1,18})(?:[.,]0*)?(?:[eE]\+0+)?")
+_WHOLE = re.compile(r"([-\u2212(])?(\d{1,18}(?:[.,]\d*)?(?:e\+?\d\d?)?)([-)])?", re.IGNORECASE)
 _NO_VALUE = re.compile(r"|#.*[!?]|#?n/?a|<na>|nan|null|[-?]", re.IGNORECASE)
 _NO_NUMBER = "none", "unknown", "missing", "unlabeled", "unlabelled"  # Among names, classes.
 _NOT_A_NAME = re.compile(r"-?\d*[.,]\d*[1-9]\d*|[\[{].*[]}]|[-\d.]+([\s,;|]+[-\d.]+)+")
 
 
 def whole(text: str) -> int | None:
-    """Return the whole number that a text spells, as 7, 007 and 7.0 do, or None."""
-    return int(match[1]) if (match := _WHOLE.fullmatch(text)) else None
+    """Return the whole number that a text spells as spreadsheets do, such as 07 or 7.0, or None."""
+    if not (match := _WHOLE.fullmatch(unicodedata.normalize("NFKC", text))):
+        return None
+    value = Decimal(match[2].replace(",", "."))
+    return None if value != int(value) else -int(value) if match[1] or match[3] else int(value)
 
 
 def ordered(names: Collection[str], listed: Sequence[str] = ()) -> list[str]:
@@ -46,10 +50,9 @@ class ClassNames:
 
     def label_of(self, name: str) -> int:
         """Return a provisional label, for which `settle` gives the final one."""
-        known = self.met.get(name)
-        return (
-            self.met.setdefault(composed(name.strip()), len(self.met)) if known is None else known
-        )
+        if name not in self.met:
+            self.met.setdefault(name := composed(name.strip()), len(self.met))
+        return self.met[name]
 
     def state_number(self, name: str, number: int) -> None:
         if (other := self._numbers.setdefault(composed(name.strip()), number)) != number:
@@ -58,9 +61,8 @@ class ClassNames:
     def settle(self) -> tuple[list[str], bool, list[int]]:
         """Return the classes, whether they have names, and each provisional label's final one."""
         known = {*map(composed, self.listed), *self._given}
-        names = [
-            n for n in self.met if n in known or not (self.are_cells and _NO_VALUE.fullmatch(n))
-        ]
+        blank = set(filter(_NO_VALUE.fullmatch, self.met)) - known if self.are_cells else set()
+        names = [name for name in self.met if name not in blank]
         numbers = {name: n for name in names if (n := whole(name)) is not None}
         words = [name for name in names if name not in numbers]
         if self.are_cells and numbers and all(n.lower() in _NO_NUMBER for n in words):
@@ -115,17 +117,13 @@ class ClassNames:
             if twin != name and len(name) > 1:
                 raise self._refusal(f"{brief(twin)} and {brief(name)} could be one class, or two")
             if self.are_cells and _NOT_A_NAME.fullmatch(name):
-                raise self._refusal(
-                    f"{brief(name)} seems to be a measurement or a list, not a class"
-                )
+                raise self._refusal(f"{brief(name)} is a measurement or a list, not a class")
             if self.are_cells and len(words) > 1 and all(word in places for word in words):
                 raise self._refusal(f"{brief(name)} is several classes, and an image has one")
         return classes, True, {name: places[spelt[name]] for name in names}
 
     def _refusal(self, doubt: str, keyword: str = "classes") -> DataError:
-        return DataError(
-            f"In {self._path}, {doubt}. Correct that, or say what is meant with {keyword}=."
-        )
+        return DataError(f"In {self._path}, {doubt}. Correct that, or settle it with {keyword}=.")
 
 
 def _as_typed(name: str) -> str:

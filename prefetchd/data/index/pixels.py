@@ -11,6 +11,7 @@ from prefetchd.data.index.builder import Builder
 from prefetchd.data.storage.path import ahead
 from prefetchd_client.errors import DataError
 
+_DEEP = (".png", ".tif", ".tiff", ".pgm")
 _NARROW = 2**14  # Sensors of up to 14 bits stay within this.
 _MOST_PIXELS, _MOST_DECODED = 2**25, 8
 
@@ -19,15 +20,11 @@ def refuse_lost_pixels(builder: Builder) -> None:
     """Judge by a sample of the images. One that cannot be read is reported when it is loaded."""
     origin, ends, layered = builder.origin, list[int](), []
     deep = [
-        (builder.root / f, m)
-        for f, m in builder.sampled
-        if f.lower().endswith((".png", ".tif", ".tiff", ".pgm"))
+        (builder.root / name, at) for name, at in builder.sampled if name.lower().endswith(_DEEP)
     ]
     for file, member in ahead(deep, lambda image: [None if image[1] else image[0]]):
-        with (
-            contextlib.suppress(Exception),
-            warnings.catch_warnings(record=True),
-        ):  # Pillow has many.
+        # Pillow has many kinds of error and warning for damaged files.
+        with contextlib.suppress(Exception), warnings.catch_warnings(record=True):
             stream = io.BytesIO(file.storage.read(*member)[0]) if member else file.stream()
             with stream, Image.open(stream, formats=("PNG", "TIFF", "PPM")) as image:
                 wanted = not origin.value_range and len(ends) < 2 * _MOST_DECODED

@@ -1,7 +1,7 @@
 """The name of a file or folder in any storage, with the parts of pathlib that readers need.
 
-universal-pathlib offers the same over fsspec, but indexing makes several paths for each image, and
-its paths are UPATH times as slow to join and take apart. They would also bypass the read-ahead.
+Indexing makes several paths for each image. universal-pathlib's were measured to take 3 times as
+long to join and take apart, and 13 times for a URL. They would also bypass the read-ahead.
 """
 
 from __future__ import annotations
@@ -87,6 +87,10 @@ class DataPath:
         if self == folder:
             return "."
         return str(self).removeprefix(f"{str(folder).rstrip('/')}/")
+
+    def prefix_from(self, folder: DataPath) -> str:
+        """What the names of this folder's files start with, as seen from another."""
+        return "" if self == folder else f"{self.seen_from(folder)}/"
 
     def normalised(self) -> DataPath:
         """Without "..", whatever links it passes through."""

@@ -1,14 +1,10 @@
 """Tells whether files and folders have changed, without reading them."""
 
-from collections.abc import Iterable
-
 from prefetchd.data.storage import Storages, storage_of
 from prefetchd.data.storage.interface import Unreachable
 
-Stamp = bytes
 
-
-def stamp(path: str, storages: Storages = storage_of) -> Stamp:
+def stamp(path: str, storages: Storages = storage_of) -> bytes:
     """Return a value that changes when the file does, or when a folder gains or loses an entry."""
     try:
         found = storages(path).stat(path)
@@ -17,9 +13,3 @@ def stamp(path: str, storages: Storages = storage_of) -> Stamp:
     except (OSError, ValueError):
         return f"{path}\0".encode(errors="surrogatepass")
     return f"{path}\0{found.size} {found.version}".encode(errors="surrogatepass")
-
-
-def all_unchanged(stamps: Iterable[Stamp]) -> bool:
-    return all(
-        stamp(old.decode(errors="surrogatepass").partition("\0")[0]) == old for old in stamps
-    )
