@@ -56,6 +56,7 @@ class UserProducer:
         self.code, self.codec, self.fresh = code, codec, fresh
         self.generators = Generators(code.roots())
         self.info = describe_dataset(code.dataset)
+        self._indices: dict[int | None, Any] = {}  # Of the batch in hand, by their places.
 
     def prepare(self, cache: io.FileIO) -> None:
         """Get ready, in the template, to serve the daemon whose cache this is."""
@@ -71,6 +72,7 @@ class UserProducer:
 
     def produce(self, work: Work, sink: TaskSink) -> Outcome | None:
         """A batch that a worker has died on is computed by the libraries alone."""
+        self._indices.clear()
         if self._accelerator:
             self._accelerator.enabled = not sink.task.again
         return self.compute(work, sink)
@@ -91,7 +93,13 @@ class UserProducer:
         the worker is making progress, and which sample to blame if it crashes or stalls.
         """
         sink.note(slot)
+        if slot is not None and get is not next:
+            self._indices[slot] = index[0]
         return get(*index)
+
+    def index_at(self, slot: int) -> Any:
+        """Return the index of a sample of the last batch. A stream's is its position."""
+        return self._indices.get(slot, slot)
 
     @property
     def fetches_batches(self) -> bool:

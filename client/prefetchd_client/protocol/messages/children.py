@@ -6,6 +6,7 @@ import msgspec
 
 from prefetchd_client.protocol.encoding import Count, Decoder, Message
 from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.figures import BatchCost, Probing
 from prefetchd_client.protocol.messages.common import Notice, Printed, Progress, Spec
 
 # Daemon to template and worker
@@ -57,6 +58,7 @@ class Task(Message, frozen=True):
     carried: bytes = b""  # What the worker of the lane's last batch handed over.
     loss: bytes = b""  # If the lane's state was given up for memory, the advice to report.
     again: bool = False  # Whether a worker has died on this batch.
+    probing: Probing = ""
 
 
 class Drop(Message, frozen=True):
@@ -70,6 +72,7 @@ class Loaded(Message, frozen=True):
     info: bytes
     code: dict[str, int] = msgspec.field(default_factory=dict)
     most_workers: Count = 0  # That may live at once, or 0 for any number.
+    sees_rank: bool = True  # Whether its workers may see what the rank changes after the fork.
 
 
 class Verified(Message, frozen=True):
@@ -103,6 +106,7 @@ class Done(Message, frozen=True):
     size: Count
     samples: Count | None = None  # If the request could not know.
     carried: bytes | None = None  # The lane's whole state, if any worker may go on from it.
+    cost: BatchCost | None = None
 
 
 class Failed(Message, frozen=True):

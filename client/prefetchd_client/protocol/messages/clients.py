@@ -13,6 +13,7 @@ from msgspec import Meta
 
 from prefetchd_client.protocol.encoding import Count, Decoder, Message, Record
 from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.figures import BatchCost, LoaderFigures
 from prefetchd_client.protocol.messages.common import Notice, Printed, Progress, Spec
 from prefetchd_client.protocol.status import Bottleneck, CacheStatus, RankStatus, StorageStatus
 
@@ -46,6 +47,7 @@ class Hello(Message, frozen=True):
     cpus: tuple[Annotated[int, Meta(ge=0, lt=2**16)], ...] = ()
     release: str = ""
     pid: int = 0  # As its own container knows it.
+    run: str = ""  # The name of the `prefetchd run` that it is under, if any.
 
 
 class AskStatus(Message, frozen=True):
@@ -116,6 +118,12 @@ class Explain(Message, frozen=True):
     job: Count | None
 
 
+class Profile(Message, frozen=True):
+    """Profile the loaders of this run, or of all jobs, until this client leaves."""
+
+    run: str = ""
+
+
 # Daemon to client
 
 
@@ -173,6 +181,25 @@ class Explained(Message, frozen=True):
     reason: str
 
 
+class Measured(Message, frozen=True):
+    """The client's own figures so far."""
+
+    figures: LoaderFigures
+
+
+class Profiled(Message, frozen=True):
+    """A batch of a loader that this client profiles. The times are on the daemon's clock."""
+
+    figures: LoaderFigures
+    cost: BatchCost
+    worker: int  # Its pid.
+    begun: float
+    awaited: float | None  # Since when its rank had been waiting for it.
+    ended: float
+    rank_memory: int
+    service_memory: int
+
+
 class Reset(Message, frozen=True):
     """The daemon lost a dataset of this client's, which should connect and ask again."""
 
@@ -208,7 +235,7 @@ class Status(Message, frozen=True):
 
 
 from_client: Decoder[Message] = Decoder(
-    Hello | Open | Close | EndLane | Renew | Pull | Bye | NoLinger | Explain | AskStatus
+    Hello | Open | Close | EndLane | Renew | Pull | Bye | NoLinger | Explain | Profile | AskStatus
 )
 to_client: Decoder[Message] = Decoder(
     Welcome
@@ -222,6 +249,8 @@ to_client: Decoder[Message] = Decoder(
     | Explained
     | Notice
     | Printed
+    | Measured
+    | Profiled
     | Reset
     | Status
 )

@@ -41,6 +41,8 @@ class Work(Record, frozen=True):
     """What a worker adds its id to, for the seed that `worker_init_fn` sees."""
     held_key: int | None = None
     """If given, this and a sample's index seed the generators that the dataset holds."""
+    partners: list[int] | None = None
+    """If given, the only indices that a mosaic or a mix may bring in."""
 
 
 class Progress(Message, frozen=True):

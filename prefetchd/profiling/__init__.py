@@ -1,0 +1,8 @@
+"""Finds out why ranks wait, and says so.
+
+In each worker, always:      meter, growth
+In a worker, when profiled:  probe, which drives stacks (with steps), allocations and files
+In `run` and `profile`:      recording and trace collect; report, advice and wording explain
+
+The daemon's part is `daemon/accounts.py`.
+"""

@@ -1,0 +1,187 @@
+"""Names the step of a user's pipeline that a stack is in.
+
+| The stack's innermost                   | The step                          |
+|-----------------------------------------|-----------------------------------|
+| Transform, unless it only calls others  | Its class                         |
+| Function that is no basic library's     | That function                     |
+| Line of `__getitem__` itself            | What that line calls              |
+| Code of prefetchd's, with none of these | The part of prefetchd             |
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import os
+import re
+import sysconfig
+from types import FrameType
+from typing import Any, NamedTuple
+
+
+class Origin(enum.Enum):
+    """Whose code a file is."""
+
+    USER = enum.auto()
+    PACKAGE = enum.auto()  # An installed one that may hold a pipeline, such as Ultralytics.
+    TRANSFORMS = enum.auto()  # A library of transforms, whose inner functions are no steps.
+    BASIC = enum.auto()  # Python, NumPy, Pillow and the like.
+    PREFETCHD = enum.auto()
+    PROFILER = enum.auto()
+
+
+class StepKey(NamedTuple):
+    """A step, and a line at which it was seen."""
+
+    name: str
+    file: str = ""
+    line: int = 0
+    is_call: bool = False
+
+
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
+_BASIC = re.compile(
+    r"(torch|numpy|PIL|cv2|scipy|pandas|pyarrow|h5py|pycocotools|albucore|pydantic|wrapt"
+    r"|torchvision/(?!datasets|transforms)\w+)\b"
+)
+_TRANSFORMS = re.compile(r"(torchvision/transforms|albumentations|kornia|imgaug)\b")
+_OURS = re.compile(r".*/prefetchd(?:_client)?/(.*)")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_DECODERS = re.compile(
+    r"/PIL/(ImageFile|\w+ImagePlugin)\.py|/torchvision/io/|/prefetchd/images/"
+    r"|/prefetchd/accelerate/(decodes|pillow_decoding|opencv)\.py"
+)
+_CALLS_OTHERS = re.compile(r"Compose|Lambda|Sequential|OneOf|SomeOf|Random(Apply|Choice|Order)")
+_CALLING = frozenset(("__call__", "forward"))
+_FETCHING = frozenset(("__getitem__", "__getitems__", "__iter__", "__next__"))
+_UNNAMED = frozenset(("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"))
+_OUR_PARTS = {
+    "data/storage/": "reading files",
+    "images/": "decoding",
+    "data/render/": "rendering",
+    "data/ops/": "the recipe's ops",
+    "data/targets/": "targets",
+    "data/": "planning the batch",
+    "worker/sharing/": "watching the lane's state",
+    "pickling/": "writing the batch",
+}
+
+
+@functools.cache
+def origin_of(file: str) -> Origin:
+    if file.startswith(os.path.join(_PACKAGE, "profiling", "")):
+        return Origin.PROFILER
+    if file.startswith(os.path.join(_PACKAGE, "")) or "/prefetchd_client/" in file:
+        return Origin.PREFETCHD
+    if installed := _INSTALLED.match(file):
+        if _BASIC.match(installed[1]):
+            return Origin.BASIC
+        return Origin.TRANSFORMS if _TRANSFORMS.match(installed[1]) else Origin.PACKAGE
+    is_python = file.startswith((os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen ", "<@"))
+    return Origin.BASIC if is_python else Origin.USER
+
+
+def step_of(
+    innermost: FrameType | None, root: FrameType | None, compiled: Any
+) -> tuple[StepKey, bool]:
+    """Return the step of the frames below `root`, and whether they are decoding an image.
+
+    `compiled` is the C function that the innermost frame was in, if any.
+    """
+    frames = []
+    while innermost and innermost is not root:
+        frames.append(innermost)
+        innermost = innermost.f_back
+    frames.reverse()
+    decodes = any(_is_decoder(frame.f_code.co_filename) for frame in frames)
+    decodes |= getattr(compiled, "__name__", "") in ("imread", "imdecode")
+    transform: type | None = None
+    place: FrameType | None = None  # The frame whose line is shown.
+    function = -1  # The position of the innermost named function since the transform.
+    collating = False
+    for position, frame in enumerate(frames):
+        name, origin = frame.f_code.co_name, origin_of(frame.f_code.co_filename)
+        if origin in (Origin.BASIC, Origin.PREFETCHD, Origin.PROFILER):
+            collating |= origin is Origin.PREFETCHD and name == "collate"
+            continue
+        owner = _class_of(frame)
+        if owner and name in _CALLING:
+            transform, place, function = owner, frame, -1
+        elif origin is Origin.TRANSFORMS:
+            place = frame if owner is transform and function < 0 else place
+        elif name not in _UNNAMED:
+            is_callback = origin is Origin.USER and not owner and _is_librarys(place)
+            if is_callback or (owner and owner is not transform and _is_dataset(owner)):
+                transform = None
+            place, function = frame, position
+    if place is None:
+        return _without_users_code(frames, collating), decodes
+    is_call = False
+    if transform and (function < 0 or not _CALLS_OTHERS.search(transform.__name__)):
+        name = transform.__name__
+    elif place.f_code.co_name in _FETCHING and (callee := _callee(frames[function:], compiled)):
+        name, is_call = callee, True
+    else:
+        name, is_call = _function_name(place), place.f_code.co_name in _FETCHING
+    name = f"collate_fn: {name}" if collating and name != "collate_fn" else name
+    return StepKey(name, place.f_code.co_filename, place.f_lineno or 0, is_call), decodes
+
+
+def _without_users_code(frames: list[FrameType], collating: bool) -> StepKey:
+    if collating:
+        return StepKey("collate_fn")
+    files = [frame.f_code.co_filename for frame in frames]
+    for position, frame in enumerate(frames):
+        if frame.f_code.co_name == "run_sample":  # The Dataset is a basic library's own.
+            for inner in reversed(frames[position:]):
+                if inner.f_code.co_name in _FETCHING:
+                    return StepKey(_function_name(inner), inner.f_code.co_filename, inner.f_lineno)
+    part = next(filter(None, map(_our_part, reversed(files))), "other work")
+    return StepKey(f"prefetchd: {part}")
+
+
+@functools.cache
+def _our_part(file: str) -> str:
+    found = _OURS.match(file) if origin_of(file) is Origin.PREFETCHD else None
+    inside = found[1] if found else ""
+    return next((part for start, part in _OUR_PARTS.items() if inside.startswith(start)), "")
+
+
+@functools.cache
+def _is_decoder(file: str) -> bool:
+    return bool(_DECODERS.search(file))
+
+
+def _is_librarys(frame: FrameType | None) -> bool:
+    return frame is not None and origin_of(frame.f_code.co_filename) is not Origin.USER
+
+
+def _is_dataset(kind: type) -> bool:
+    return any("__getitem__" in vars(base) for base in kind.__mro__)
+
+
+def _class_of(frame: FrameType) -> type | None:
+    """Return the class of the object whose method the frame runs."""
+    code = frame.f_code
+    if not code.co_argcount or code.co_varnames[0] != "self":
+        return None
+    return type(frame.f_locals.get("self"))
+
+
+def _function_name(frame: FrameType) -> str:
+    owner, name = _class_of(frame), frame.f_code.co_name
+    return f"{owner.__name__}.{name}" if owner else name
+
+
+def _callee(frames: list[FrameType], compiled: Any) -> str:
+    """Return the name of the library's function that the first frame is calling, or ""."""
+    for frame in frames[1:]:
+        name, module = frame.f_code.co_name, str(frame.f_globals.get("__name__")).split(".")
+        if module[0] == "prefetchd":
+            if isinstance(accelerated := frame.f_locals.get("name"), str):  # As "OpenCV imread".
+                return accelerated.partition(" ")[2]
+        elif name not in _UNNAMED:
+            if _class_of(frame):
+                return name
+            return f"{module[-1] if module[0] == 'PIL' else module[0]}.{name}"
+    return str(getattr(compiled, "__name__", ""))
