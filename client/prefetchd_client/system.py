@@ -34,9 +34,18 @@ def map_private_pages(address: int, size: int, usable: bool = True) -> bool:
     return bool(mapped == address)
 
 
+def peer_pid(sock: socket.socket) -> int:
+    """Return the process at the other end, or that made the pair. It is 0 if out of sight."""
+    return _peer(sock)[0]
+
+
 def peer_uid(sock: socket.socket) -> int:
+    return _peer(sock)[1]
+
+
+def _peer(sock: socket.socket) -> tuple[int, ...]:
     credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return int(_CREDENTIALS.unpack(credentials)[1])
+    return _CREDENTIALS.unpack(credentials)
 
 
 def namespace(kind: Literal["mnt", "pid"]) -> int:

@@ -37,6 +37,7 @@ _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _NOW, _NOW_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _ANNOUNCE_EVERY = 600.0
 _LAST_FILES = 16
+_FILES_TO_START = 2 * _LAST_FILES  # ZeroMQ aborts if it runs out while it starts its threads.
 _MAX_BACKLOG = 256
 _MESSAGES_PER_TURN = 64
 
@@ -77,6 +78,11 @@ class ClientSockets:
         self._may_have_mail = True
         self._quiet_until: dict[str, float] = {}
         self._loop, self._handler = loop, handler
+        if free_files() < _FILES_TO_START:
+            raise DaemonUnavailable(
+                f"The daemon may have only {file_limit()} open files, which is too few to start. "
+                "Raise the hard limit (ulimit -Hn) to 1024 or more."
+            )
         try:
             self._bind(directory)
         except (OSError, zmq.ZMQError) as error:

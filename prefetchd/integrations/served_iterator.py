@@ -85,6 +85,7 @@ class ServedIterator(_BaseDataLoaderIter):
             self._order.indices = self._sampler_iter
         self._batches = None
         self._batches = EpochIterator(self._parts)
+        self._batches.work_ahead()
 
     def _next_data(self) -> Any:
         if self._batches is None:

@@ -8,8 +8,9 @@ from torchvision import tv_tensors
 
 from prefetchd import ImageData, PrefetchClient, SampleError, recipes
 from prefetchd_client.batches.device import DeviceMover
+from tests.client.fake_gpu import wait_until_prepared
 from tests.data.drawn import marked
-from tests.support import digest, in_ring, make_coco, python, wait_until
+from tests.support import digest, in_ring, make_coco, python
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -75,19 +76,18 @@ def test_running_a_batch_ahead_changes_no_order_error_or_checkpoint(daemon, tmp_
     for where in (None, device):
         runs.append([])
         with PrefetchClient(data, 2, seed=0, device=where, socket=daemon.directory) as loader:
-            batches, ahead = iter(loader), 0
+            batches = iter(loader)
             for _ in range(6):
-                wait_until(lambda: daemon.status().leased or len(runs[-1]) > 2)
+                if where and 0 < len(runs[-1]) != 3:
+                    wait_until_prepared(batches)
                 try:
                     batch = next(batches)
                 except SampleError as error:
                     runs[-1].append(error.index)
                     continue
-                ahead += batches._early is not None
                 assert not (where and in_ring(batch.images))
                 runs[-1].append((digest(batch.to("cpu")), loader.state_dict()))
             assert list(batches) == []
-            assert bool(ahead) == bool(where)
     assert runs[0] == runs[1]
     assert runs[0][3] == 6
 

@@ -12,17 +12,17 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable, MutableMapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils.data._utils.pin_memory import pin_memory
 
+from prefetchd_client.batches.bundles import ALIGN, Bundles, tensors_of
 from prefetchd_client.errors import PrefetchError
 from prefetchd_client.text import format_size
 
-_ALIGN = 256
 _BUFFERS = 2
 _GPU_FILES = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # Also Jetson, WSL and ROCm.
 _PORTABLE = 1  # cudaHostRegisterPortable
@@ -33,9 +33,18 @@ _kept_in_fork: list[mmap.mmap] = []
 os.register_at_fork(after_in_child=lambda: _kept_in_fork.extend(_unforked))
 
 
-def pinned(batch: Any) -> Any:
-    """What `pin_memory=True` does."""
-    return pin_memory(batch) if torch.cuda.is_available() else batch  # type: ignore[no-untyped-call]
+def current_accelerator() -> torch.device | None:
+    """Return this thread's GPU or the like, if there is one. Asking starts its driver."""
+    generic = getattr(torch, "accelerator", None)  # Since torch 2.6.
+    if not (generic or torch.cuda).is_available():
+        return None
+    kind = generic.current_accelerator().type if generic else "cuda"
+    return torch.device(kind, getattr(torch, kind).current_device())
+
+
+def has_gpu_driver() -> bool:
+    """Whether CUDA or ROCm may work. Asking torch would start the driver, which spoils forks."""
+    return any(map(os.path.exists, _GPU_FILES))
 
 
 class _CpuEvent:
@@ -50,26 +59,33 @@ class _CpuEvent:
 class _StagingBuffer:
     """Host memory for one batch, and the event after which the device has read it."""
 
-    def __init__(self, event: Any, pin: bool) -> None:
-        self.event, self._pin = event, pin
+    def __init__(self, event: Any, kind: str) -> None:
+        self.event, self._kind = event, kind
         self.memory = torch.empty(0, dtype=torch.uint8, device="cpu")
         self._unpin: Callable[[], object] = lambda: None
 
     def make_room(self, size: int) -> None:
-        """Torch's pinned allocator would round up to a power of two, and keep what is outgrown."""
+        """Wait until the device has read the last batch, and grow to this size if need be."""
         self.event.synchronize()
         if size <= len(self.memory):
             return
+        with torch.inference_mode(False):  # Or it could never be written outside that mode.
+            self.memory = self._allocate(size + size // 8)
+
+    def _allocate(self, size: int) -> Tensor:
+        """Torch's pinned allocator rounds up to a power of two, and keeps what is outgrown."""
+        if self._kind not in ("cpu", "cuda"):  # Only CUDA lets torch pin memory that exists.
+            return torch.empty(size, dtype=torch.uint8, device="cpu").pin_memory()
         self._unpin()
-        pages = mmap.mmap(-1, size + size // 8, mmap.MAP_PRIVATE)
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
         pages.madvise(mmap.MADV_DONTFORK)  # A fork would copy pinned pages at once.
         _unforked.add(pages)
-        with torch.inference_mode(False):  # Or it could never be written outside that mode.
-            self.memory = memory = torch.frombuffer(pages, dtype=torch.uint8)
-        if self._pin:
+        memory = torch.frombuffer(pages, dtype=torch.uint8)
+        if self._kind == "cuda":
             _pin(memory)
             self._unpin = unpin = weakref.finalize(self, _unpin, memory, self.event, os.getpid())
             unpin.atexit = False
+        return memory
 
 
 def _pin(memory: Tensor) -> None:
@@ -92,96 +108,94 @@ def _unpin(memory: Tensor, event: Any, owner: int) -> None:
 
 
 class DeviceMover:
-    """Copies one client's batches to its `device`. It leaves CUDA alone until the first batch."""
+    """Copies one client's batches to its `device`, which it leaves alone until `start`."""
 
     def __init__(self, device: Any) -> None:
-        self._device = device = torch.device(device)
-        if device.type not in ("cpu", "cuda"):
+        self.device = device = torch.device(device)
+        self._on_cpu = device.type == "cpu"
+        if not hasattr(getattr(torch, device.type, None), "Stream"):
             raise ValueError(
-                f'device must be "cpu" or a CUDA device, not {str(device)!r}. For any other, leave '
-                "out device=, and move each batch in your loop."
+                f'device must be "cpu" or an accelerator with streams, such as "cuda" or "xpu", '
+                f"not {str(device)!r}. Leave out device=, and move each batch in your loop."
             )
-        self._cuda = device.type == "cuda"
-        # Asking torch would start the driver, after which no fork could use it.
-        if self._cuda and not any(map(os.path.exists, _GPU_FILES)):
-            raise self._no_gpu()
-        self._backend: Any = torch.cuda if self._cuda else torch.cpu
-        self._event: Any = torch.cuda.Event if self._cuda else _CpuEvent
+        if device.type == "cuda" and not has_gpu_driver():
+            raise self._not_found()
+        self._backend: Any = getattr(torch, device.type)
+        self._event: Any = _CpuEvent if self._on_cpu else self._backend.Event
         self._side: Any = None
-        self._buffers: deque[_StagingBuffer] = deque()
+        self._started_in = 0  # A process id.
+        self._buffers: deque[_StagingBuffer] = deque()  # Those not being filled, oldest first.
 
     def __reduce__(self) -> Any:
-        return DeviceMover, (self._device,)
+        return DeviceMover, (self.device,)
+
+    def start(self) -> None:
+        """Settle on a device. Call it on the loop's thread, once the rank has chosen its GPU."""
+        if self._started_in == os.getpid():
+            return
+        if not self._on_cpu and not self._backend.is_available():
+            raise self._not_found()
+        if not self._on_cpu and self.device.index is None:
+            self.device = torch.device(self.device.type, self._backend.current_device())
+        with self._on_device():
+            self._side = self._backend.Stream()
+        self._buffers = deque(self._new_buffer() for _ in range(_BUFFERS))
+        self._started_in = os.getpid()
 
     def send(self, batch: Any) -> Callable[[], Any]:
         """Start the copies. The result gives the batch, ready for the then current stream."""
-        if self._side is None:
-            self._start()
-        sources: dict[int, Tensor] = {}
-        batch = _map_tensors(batch, lambda tensor: sources.setdefault(id(tensor), tensor))
+        self.start()
+        tensors = tensors_of(partial(_map_tensors, batch))
+        bundles = Bundles(tensors)
         with self._on_device():
-            moved = self._copy({key: own for key, own in sources.items() if _is_plain(own)})
+            copies = self._copy(bundles.flats)
             (arrived := self._event()).record(self._side)
-            batch = _map_tensors(batch, lambda own: moved.get(id(own), own).to(self._device))
+        views = bundles.unpack(copies)
+        batch = _map_tensors(batch, lambda tensor: views.get(id(tensor), tensor))
+        is_whole = all(id(tensor) in views for tensor in tensors)
 
         def receive() -> Any:
             with self._on_device():
-                arrived.wait(current := self._backend.current_stream(self._device))
-                if self._cuda:  # Or their memory could go to the next copy while it is being read.
-                    for tensor in moved.values():
-                        tensor.record_stream(current)
-            return batch
+                arrived.wait(current := self._backend.current_stream(self.device))
+                if not self._on_cpu:  # Or the next copy could get memory that is being read.
+                    for copy in copies:
+                        copy.record_stream(current)
+                # Sparse tensors and their like move by themselves, on the loop's stream.
+                return batch if is_whole else _map_tensors(batch, lambda t: t.to(self.device))
 
         return receive
 
-    def _start(self) -> None:
-        """At the first batch, by when a rank has chosen its GPU."""
-        if self._cuda and not torch.cuda.is_available():
-            raise self._no_gpu()
-        if self._cuda and self._device.index is None:
-            self._device = torch.device("cuda", torch.cuda.current_device())
-        with self._on_device():
-            self._side = self._backend.Stream()
-        self._buffers += (_StagingBuffer(self._event(), self._cuda) for _ in range(_BUFFERS))
-
     def _on_device(self) -> contextlib.AbstractContextManager[Any]:
-        """Or leaving a stream's context would make a CUDA context on the current GPU, often 0."""
-        return torch.cuda.device(self._device) if self._cuda else contextlib.nullcontext()
+        """Or leaving a stream's context would make a context on the current GPU, often 0."""
+        return contextlib.nullcontext() if self._on_cpu else self._backend.device(self.device)
 
-    def _copy(self, sources: dict[int, Tensor]) -> dict[int, Tensor]:
-        staging = self._buffers[0]
-        self._buffers.rotate()
-        sizes = [-(-source.nbytes // _ALIGN) * _ALIGN for source in sources.values()]
-        staging.make_room(sum(sizes))
-        hosts = staging.memory[: sum(sizes)].split(sizes) if sizes else ()  # type: ignore[no-untyped-call]
+    def _new_buffer(self) -> _StagingBuffer:
+        return _StagingBuffer(self._event(), self.device.type)
+
+    def _copy(self, flats: list[Tensor]) -> list[Tensor]:
         try:
+            staging = self._buffers.popleft()
+        except IndexError:  # Other iterators' threads have them all.
+            staging = self._new_buffer()
+        try:
+            staging.make_room(sum(-(-flat.nbytes // ALIGN) * ALIGN for flat in flats))
+            copies, start = [], 0
             with self._backend.stream(self._side):
-                pairs = zip(sources.items(), hosts, strict=True)
-                return {key: self._copy_through(host, source) for (key, source), host in pairs}
+                for flat in flats:
+                    host = staging.memory[start : start + flat.nbytes].view(flat.dtype).copy_(flat)
+                    copies.append(host.to(self.device, non_blocking=True, copy=True))
+                    start += -(-flat.nbytes // ALIGN) * ALIGN
+            return copies
         finally:
             staging.event.record(self._side)
+            self._buffers.append(staging)
 
-    def _copy_through(self, host: Tensor, source: Tensor) -> Tensor:
-        plain = source.as_subclass(Tensor)
-        there = torch.empty_like(plain, device=self._device)
-        if plain.numel():
-            host = host.view(plain.dtype).as_strided(there.shape, there.stride()).copy_(plain)
-            there.copy_(host, non_blocking=True)
-        if type(source) is not Tensor:
-            there = there.as_subclass(type(source))
-        vars(there).update(vars(source))
-        return there
-
-    def _no_gpu(self) -> ValueError:
+    def _not_found(self) -> ValueError:
+        kind = self.device.type.upper()
         return ValueError(
-            f"device is {str(self._device)!r}, but torch finds no CUDA device. Leave out device=, "
-            "or check nvidia-smi and that this torch is built for CUDA."
+            f"device is {str(self.device)!r}, but torch finds no {kind} device. Leave out device=, "
+            "or run `prefetchd doctor` to see why."
         )
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    special = tensor.is_quantized or tensor.is_nested or tensor.requires_grad
-    return tensor.layout == torch.strided and tensor.is_cpu and not special
 
 
 def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:

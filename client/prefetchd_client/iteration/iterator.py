@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import time
 import weakref
 from collections.abc import Callable
-from itertools import chain
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from prefetchd_client.errors import SampleError
+from prefetchd_client.iteration.ahead import AheadThread, PreparedParts
 from prefetchd_client.iteration.parts import LoaderParts
 from prefetchd_client.iteration.queue import PrefetchQueue
 from prefetchd_client.order.ranks import current_world
 from prefetchd_client.order.steps import Cursor, Step
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.layout import Parts
-
-
-class _Taken(NamedTuple):
-    """A batch that has left the queue. With `device=`, its copy is under way."""
-
-    step: Step
-    finish: Callable[[], Any]
 
 
 class EpochIterator:
@@ -37,7 +29,8 @@ class EpochIterator:
         self._parts, self._order = parts, parts.order
         self._session = parts.dataset.session
         self._timeout = parts.arguments.timeout or None
-        self._early: _Taken | None = None  # The next batch, on its way to the device.
+        self._thread: AheadThread | None = None
+        self._stop_thread: Callable[[], object] | None = None  # None until `work_ahead`.
         self._reached: Cursor | None = None  # After the latest step, even one that failed.
         self._left_at = 0.0  # When `next` last returned.
         self._confirmed = False
@@ -55,10 +48,20 @@ class EpochIterator:
     def __bool__(self) -> bool:
         return True
 
+    def work_ahead(self) -> None:
+        """Begin to pin or move batches. That starts CUDA, so by default it waits for `next()`."""
+        if self._stop_thread is None:
+            thread = self._thread = self._parts.start_courier()
+            # This runs before the queue's finalizers, so they find the session unused.
+            self._stop_thread = weakref.finalize(self, thread.stop) if thread else lambda: None
+        self._wake_thread()
+
     def close(self) -> None:
         """End the epoch here. Workers that do not persist have ended when this returns."""
         with self._session.lock:
-            queue, self._queue, self._early = self._queue, None, None
+            if self._stop_thread:
+                self._stop_thread()
+            queue, self._queue, self._thread = self._queue, None, None
             if queue:
                 self._parts.release(queue)
             self._session.epochs.discard(self)
@@ -71,6 +74,16 @@ class EpochIterator:
         return len(self._order)
 
     def __next__(self) -> Any:
+        try:
+            return self._next()
+        finally:
+            self._wake_thread()
+
+    def _wake_thread(self) -> None:
+        if thread := self._thread:
+            thread.follow(self._queue, self._parts.next_queue)
+
+    def _next(self) -> Any:
         with self._session.lock:
             if (queue := self._queue) is None:
                 if self._successor:
@@ -80,15 +93,12 @@ class EpochIterator:
             if not self._confirmed:
                 queue = self._confirm(queue)
             self._fill(queue, due=1)
-            taken, self._early = self._early, None
-            if (step := taken.step if taken else queue.next_step(self._timeout)) is None:
+            if (step := queue.next_step(self._timeout)) is None:
                 self._end(queue)
             try:
-                batch = (taken or self._take(queue, step)).finish()
-                if self._parts.mover and queue.has_arrived:
-                    self._early = self._take_early(queue)
+                batch = self._deliver(queue, self._wait_for(queue, step))
             finally:
-                if taken or queue.head is None or queue.head.after != step.after:
+                if queue.head is None or queue.head.after != step.after:
                     self._reached = step.after
                 since, self._left_at = self._left_at or begun, time.perf_counter()
                 stats.seconds += self._left_at - since
@@ -102,11 +112,10 @@ class EpochIterator:
         """After `set_dataset`: request anew all that has not been yielded."""
         if (queue := self._queue) is None or queue.broken:
             return
-        steps = chain([self._early.step] if self._early else [], queue.rest())
         epoch = self._order.replanned(queue.epoch, self._reached or queue.epoch.start)
-        self._early = None
-        epoch = epoch or dataclasses.replace(queue.epoch, steps=steps)
+        epoch = epoch or dataclasses.replace(queue.epoch, steps=queue.rest())
         self._start(PrefetchQueue(self._parts.dataset.opened(), epoch, self._parts.seeding(epoch)))
+        self._wake_thread()
 
     def _start(self, queue: PrefetchQueue) -> None:
         self._queue = queue
@@ -114,6 +123,7 @@ class EpochIterator:
         self._session.flush()
 
     def _confirm(self, queue: PrefetchQueue) -> PrefetchQueue:
+        self.work_ahead()
         if (epoch := self._order.confirm(queue.epoch)) is not queue.epoch:
             queue = self._queue = self._parts.queue_for(epoch)
         self._confirmed = True
@@ -129,23 +139,14 @@ class EpochIterator:
         self.close()
         raise StopIteration
 
-    def _take(self, queue: PrefetchQueue, step: Step) -> _Taken:
-        served, mover = queue.dataset.served, self._parts.mover
-        unpacked = served.unpack(self._wait_for(queue, step))
-        if mover is None:
-            return _Taken(step, lambda: self._pinned(served.finish(unpacked)))
-        receive = mover.send(unpacked)
-        return _Taken(step, lambda: served.finish(receive()))
-
-    def _take_early(self, queue: PrefetchQueue) -> _Taken | None:
-        """The batch in hand is good, so an error in the next one waits for its turn."""
-        step = Step([], [], self._order.cursor)  # For an error that comes before its step is known.
-        try:
-            if (found := queue.next_step(self._timeout)) is None:
-                return None
-            return self._take(queue, step := found)
-        except Exception as error:
-            return None if queue.head is step else _Taken(step, functools.partial(_raise, error))
+    def _deliver(self, queue: PrefetchQueue, parts: Parts) -> Any:
+        """A batch that the loop has had to wait for is pinned or moved here, not on the thread."""
+        served, courier = queue.dataset.served, self._parts.courier
+        if isinstance(parts, PreparedParts):
+            return parts.receive()
+        if courier and self._thread:
+            return courier.prepare(served, parts)()
+        return served.finish(served.unpack(parts))
 
     def _wait_for(self, queue: PrefetchQueue, asked: Step) -> Parts:
         """The step's bytes, with stand-ins for its bad samples if `on_error` allows."""
@@ -162,14 +163,3 @@ class EpochIterator:
             tries[slot] += 1
             queue.push(step)
         return answer
-
-    def _pinned(self, batch: Any) -> Any:
-        if not self._parts.arguments.pin_memory:
-            return batch
-        from prefetchd_client.batches.device import pinned
-
-        return pinned(batch)
-
-
-def _raise(error: Exception) -> NoReturn:
-    raise error

@@ -65,11 +65,9 @@ class PrefetchQueue:
     def head(self) -> Step | None:
         return self._requested[0].step if self._requested else None
 
-    @property
-    def has_arrived(self) -> bool:
-        """Whether `take` would give a batch at once."""
-        answer = self._requested[0].request.answer if self._requested else None
-        return not (answer is None or isinstance(answer, Failure))
+    def upcoming(self) -> Iterator[BatchRequest]:
+        """Return the requests in the order in which they will be taken."""
+        return (queued.request for queued in self._requested)
 
     def fill(self, depth: int) -> int:
         """Request steps until `depth` are queued. Returns how many the epoch was short of."""

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import weakref
 from collections import deque
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -97,12 +98,13 @@ class StreamQueue(PrefetchQueue):
     def head(self) -> Step | None:
         return self._ready[0] if self._ready else None
 
-    @property
-    def has_arrived(self) -> bool:
-        """A rank must not ask the others about a step before they have all taken the last."""
-        worker = None if (lane := self._next_lane()) is None else self._workers.get(lane)
-        arrived = bool(worker and worker.requests and worker.requests[0].answer)
-        return arrived and not self._plan.ledger.end_together and not self._is_cut()
+    def upcoming(self) -> Iterator[BatchRequest]:
+        turns = {
+            (self._place.lanes[lane].number + ahead, lane): request
+            for lane, worker in self._workers.items()
+            for ahead, request in enumerate(worker.requests)
+        }
+        return (turns[turn] for turn in sorted(turns))
 
     def end(self) -> Cursor:
         return Cursor(self.epoch.start.epoch + 1, start=self._place)

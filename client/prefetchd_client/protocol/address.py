@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import io
 import os
 import re
+import socket
 import stat
 import tempfile
 from pathlib import Path
@@ -20,15 +22,35 @@ EXIT_ALREADY_SERVING = 3
 
 
 def default_directory() -> Path:
-    """One for each user and Slurm job, since a daemon stays in the cgroup that started it.
+    """Return the directory for this user on this node, and under Slurm for this step of the job.
 
-    A Slurm job inherits `XDG_RUNTIME_DIR` from a login, and may outlast it: it goes at logout.
+    A daemon stays in the cgroup that started it. Slurm confines that to the step's CPUs and
+    memory, and kills it when the step ends. A job also inherits `XDG_RUNTIME_DIR` from a login,
+    and may outlast it, so it uses the temporary folder. Nodes may share that one.
     """
-    runtime = os.environ.get("XDG_RUNTIME_DIR", "")
-    job = re.sub(r"\W", "_", os.environ.get("SLURM_JOB_ID", ""))
-    usable = not job and os.path.isdir(runtime) and os.stat(runtime).st_uid == os.geteuid()
-    name = f"prefetchd-{os.geteuid()}" + (f"-job{job}" if job else "")
-    return Path(runtime if usable else tempfile.gettempdir()).absolute() / name
+    runtime, name = os.environ.get("XDG_RUNTIME_DIR", ""), f"prefetchd-{os.geteuid()}"
+    job, step = (_word(os.environ.get(f"SLURM_{kind}_ID", "")) for kind in ("JOB", "STEP"))
+    if not job and os.path.isdir(runtime) and os.stat(runtime).st_uid == os.geteuid():
+        return Path(runtime).absolute() / name
+    name += f"-{_word(socket.gethostname())}"
+    if job:
+        name += f"-job{job}.{step or 'batch'}"
+    return Path(tempfile.gettempdir()).absolute() / name
+
+
+def other_steps_directories() -> list[Path]:
+    """Return where the other steps of this Slurm job have had a daemon here, the newest first."""
+    ours, found = default_directory(), {}
+    job, _, _ = ours.name.rpartition(".")
+    for directory in ours.parent.glob(f"{job}.*") if os.environ.get("SLURM_JOB_ID") else ():
+        with contextlib.suppress(OSError):
+            if directory != ours and directory.lstat().st_uid == os.geteuid():
+                found[directory] = (directory / "lifeline.sock").stat().st_mtime
+    return sorted(found, key=found.__getitem__, reverse=True)
+
+
+def _word(text: str) -> str:
+    return re.sub(r"\W", "_", text)
 
 
 def cache_directory() -> Path:

@@ -88,8 +88,16 @@ class Connection:
         self.sees_children = beside and may_signal
         """Whether the daemon can measure and end the processes that this one forks."""
         self._rank = rank
+        self._last_word: m.Reset | m.Refused | None = None
         self.lifeline = Lifeline(greeting.channel)
-        self._channel, self._address = greeting.channel, greeting.address
+        self._channel, self._directory = greeting.channel, greeting.address.directory
+        # By its name, ZeroMQ would also connect to the next daemon, which has not counted it.
+        try:
+            self._control = os.open(greeting.address.control, os.O_PATH)
+        except FileNotFoundError:
+            raise ConnectionLost("the daemon stopped") from None
+        finally:
+            greeting.address.close()
         self._channel.socket.setblocking(False)
         self._pid = os.getpid()
         self._dealer: zmq.Socket[bytes] = _context(self._pid).socket(zmq.DEALER)
@@ -97,7 +105,7 @@ class Connection:
         self._dealer.setsockopt(zmq.LINGER, 0)
         self._dealer.setsockopt(zmq.SNDHWM, 0)
         self._dealer.setsockopt(zmq.RCVHWM, 0)
-        self._dealer.connect(f"ipc://{self._address.control}")
+        self._dealer.connect(f"ipc:///proc/self/fd/{self._control}")
         self._poller = zmq.Poller()
         self._poller.register(self._dealer, zmq.POLLIN)
         self._poller.register(self._channel.fileno(), zmq.POLLIN)
@@ -106,6 +114,11 @@ class Connection:
     def inherited(self) -> bool:
         """Whether this is a forked child's copy, which is of no use."""
         return os.getpid() != self._pid
+
+    @property
+    def descriptors(self) -> list[int]:
+        """After a `receive`, one of these becomes readable when there is more."""
+        return [self._dealer.fileno(), self._channel.fileno()]
 
     def post(self, message: Message) -> None:
         """Send over ZeroMQ."""
@@ -119,7 +132,11 @@ class Connection:
             self._channel.send(message, fds)
 
     def receive(self, timeout: float) -> list[tuple[Message, Files]]:
-        """All that has arrived on both sockets, after waiting this long for the first of it."""
+        """Return all that has arrived on both sockets, after waiting this long for the first.
+
+        Once the connection has ended, every call raises the reason.
+        """
+        self._raise_last_word()
         received: list[tuple[Message, Files]] = []
         try:
             if self._channel.backlog:
@@ -136,7 +153,8 @@ class Connection:
         except EOFError:
             raise ConnectionLost("the daemon died") from None
         except ProtocolError as error:
-            raise ConnectionLost(f"the daemon sent {error}") from None
+            self._last_word = m.Reset(f"the daemon sent {error}")
+        self._raise_last_word()
         return received
 
     def close(self, keep: Sequence[int] = ()) -> None:
@@ -144,15 +162,19 @@ class Connection:
         if not self.inherited:
             self.tell(m.Bye(list(keep)))
         self._dealer.close()
-        self._address.close()
+        os.close(self._control)
         self.ring_file.close()
 
     def _read_lifeline(self, received: list[tuple[Message, Files]]) -> None:
         self._channel.fill()
         while found := self._channel.take():
-            if isinstance(found[0], m.Reset):
-                failure = found[0].failure
-                raise failure.error(self._rank) if failure else ConnectionLost(found[0].reason)
-            if isinstance(found[0], m.Refused):
-                raise refusal(self._address.directory, found[0])
+            if isinstance(found[0], m.Reset | m.Refused):
+                self._last_word = found[0]
+                self._raise_last_word()
             received.append(found)
+
+    def _raise_last_word(self) -> None:
+        if isinstance(word := self._last_word, m.Refused):
+            raise refusal(self._directory, word)
+        if word:
+            raise word.failure.error(self._rank) if word.failure else ConnectionLost(word.reason)

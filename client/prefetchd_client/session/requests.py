@@ -99,7 +99,7 @@ class DaemonSession:
         return bool(self._link) and not (self.epochs or self._lanes or lasting)
 
     def rest(self) -> None:
-        with self._if_unused() as unused:
+        with self.if_unused() as unused:
             if unused:
                 self._disconnect()
 
@@ -143,7 +143,7 @@ class DaemonSession:
     def abandon(self, *items: BatchRequest | DatasetHandle | LaneHandle) -> None:
         """Tells the daemon at once, unless the session is in use: then the next message does."""
         self.abandoned.extend(items)
-        with self._if_unused() as unused:
+        with self.if_unused() as unused:
             if unused:
                 self.flush()
 
@@ -158,7 +158,7 @@ class DaemonSession:
             self._leaving.pop().join()
 
     @contextlib.contextmanager
-    def _if_unused(self) -> Iterator[bool]:
+    def if_unused(self) -> Iterator[bool]:
         """Take the lock, unless any thread has it, this one included."""
         taken = not self.lock._is_owned() and self.lock.acquire(blocking=False)  # type: ignore[attr-defined]
         try:
@@ -185,6 +185,29 @@ class DaemonSession:
                 "`prefetchd status` shows why. If that is as it should be, raise timeout=."
             )
         return answer
+
+    def catch_up(self) -> list[int]:
+        """Send what is owed and take in what has arrived, without waiting or connecting.
+
+        Returns the descriptors that signal more. A broken connection has none, and is left for
+        `collect` to find.
+        """
+        self.flush()
+        if self._link is None:
+            return []
+        try:
+            self._listen(self._link[0], 0)
+        except (ConnectionLost, PrefetchError):
+            return []
+        return self._link[0].descriptors
+
+    def read_early(self, request: BatchRequest) -> Parts | None:
+        """Return a batch that has arrived. The request still stands, with this as its answer."""
+        answer = request.answer
+        if isinstance(answer, m.Ready) and self._link and request.job in self._requests:
+            assert answer.offset is not None
+            answer = request.answer = self._link[1].read(request.job, answer.offset, answer.size)
+        return answer if isinstance(answer, tuple) else None
 
     def _persisting(self, action: Callable[[], T]) -> T:
         """Do it again on a new connection each time that one breaks."""

@@ -38,12 +38,17 @@ class _Prefetched:
         for warning in [*warnings, *dataset.warnings] if RANK <= 0 else ():
             LOGGER.warning(f"prefetchd: {warning}")
         return TrainingLoader(
-            dataset, batch_size, self.args, rank != -1, lambda: getattr(self, "epoch", 0)
+            dataset,
+            batch_size,
+            self.args,
+            shard=rank != -1,
+            epoch=lambda: getattr(self, "epoch", 0),
+            pin_memory=self.device.type != "cpu",
         )
 
     def preprocess_batch(self, batch: dict[str, Any]) -> Any:
         """Images arrive channels last, and are rearranged on the device. Ultralytics calls it."""
-        batch["img"] = batch["img"].to(self.device).contiguous()
+        batch["img"] = batch["img"].to(self.device, non_blocking=True).contiguous()
         base: Any = super()
         return base.preprocess_batch(batch)
 
