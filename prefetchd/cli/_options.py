@@ -41,7 +41,7 @@ _KEYWORD = re.compile(rf"(?<= )({'|'.join(_DATASET)})=(True|(?=[\w'\"]))?")
 _FOLDERS = "socket", "cache_dir", "disk_cache_dir"
 _DAEMON = (
     *("workers", "memory", "ring", "cache", "disk_cache", "sample_timeout", "metrics"),
-    *("log_format", *_FOLDERS),
+    *("log_format", "cluster", "trust_cluster_network", *_FOLDERS),
 )
 
 

@@ -87,6 +87,12 @@ def serve(
         Endpoint | None,
         _option("metrics", "HOST:PORT", "Serve /metrics and /health there.", parser=_endpoint),
     ] = None,
+    cluster: Annotated[
+        str | None, _option("cluster", "ADDRESS", "A Dask scheduler whose workers add CPUs.")
+    ] = None,
+    trust_cluster_network: Annotated[
+        bool, _option("trust-cluster-network", "", "Allow a tcp:// cluster beyond loopback.")
+    ] = False,
     log_format: Annotated[
         LogFormat, _option("log-format", "text|json", "How log lines are written.")
     ] = LogFormat.TEXT,
@@ -101,6 +107,7 @@ def serve(
     if context.invoked_subcommand:
         return
     from prefetchd.daemon.clients import AlreadyServing
+    from prefetchd.daemon.cluster_address import checked_address
     from prefetchd.daemon.server import Daemon
 
     start_logging(log_format)
@@ -114,6 +121,9 @@ def serve(
         given = daemon_options(context)
         if exit_when_idle is not None:  # It tells clients that one job started this daemon.
             given["exit_when_idle"] = str(exit_when_idle)
+        settings = replace(
+            settings, cluster=cluster and checked_address(cluster, trust_cluster_network)
+        )
         Daemon(replace(settings, given=given, overdue_after=overdue_after)).run()
     except PrefetchError as error:
         log.error("%s", error)

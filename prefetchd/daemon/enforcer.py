@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from prefetchd.daemon.capacity import PoolCapacity
@@ -51,6 +52,7 @@ class BudgetEnforcer:
     ) -> None:
         self._announce = clients.announce
         self.due = 0.0
+        self.bridge_memory: Callable[[], int] = lambda: 0  # Of a cluster's bridge process.
         self._settings, self._scheduler = settings, scheduler
         self._pool, self._templates = pool, templates
         self._budget = Budget(settings.memory - settings.ring - settings.cache, os.cpu_count() or 1)
@@ -120,7 +122,7 @@ class BudgetEnforcer:
         self._families.review(self._find_families(), now)
         sizes = {t.id: self._size_of(t) for t in self._templates.by_id.values()}
         loading = {t.id: sizes[t.id] for t in self._templates.by_id.values() if t.info is None}
-        fixed = rss_anon(os.getpid()) + sum(sizes.values())
+        fixed = rss_anon(os.getpid()) + self.bridge_memory() + sum(sizes.values())
         largest = max((client.estimate or 0 for client in scheduler.clients.values()), default=0)
         budget.account(fixed, scheduler.placer.spilled, largest)
         for worker in self._meters:
@@ -156,7 +158,7 @@ class BudgetEnforcer:
                 self._read_exactly(worker, now, optional=False)
         holders = self._templates.by_id.values()
         return {
-            "daemon": rss_anon(os.getpid()),
+            "daemon": rss_anon(os.getpid()) + self.bridge_memory(),
             "datasets": sum(map(self._size_of, holders)),
             "workers": sum(meter.gauge.size for meter in self._meters.values()),
         }

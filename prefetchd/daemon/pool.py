@@ -70,6 +70,7 @@ class WorkerPool:
     """Carries out the scheduler's orders to workers, and reports back what becomes of them."""
 
     observer: WorkerObserver
+    on_reference: Callable[[int, m.Reference], None]  # With its dataset. Only a cluster asks.
 
     def __init__(
         self,
@@ -161,6 +162,8 @@ class WorkerPool:
             case m.Done(size, samples, carried):
                 self._scheduler.done(process.id, size, self._clock(), samples, carried)
                 self._ended(process)
+            case m.Reference() if process.template:
+                self.on_reference(process.template.id, message)
             case m.Failed(failure):
                 self._scheduler.failed(process.id, failure)
                 self._ended(process)

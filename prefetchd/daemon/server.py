@@ -9,6 +9,8 @@ import os
 import signal
 import time
 
+from msgspec.structs import replace
+
 from prefetchd.daemon.children import ChildProcesses
 from prefetchd.daemon.clients import ClientSession, ClientSockets
 from prefetchd.daemon.deadlines import WorkerDeadlines
@@ -84,6 +86,14 @@ class Daemon:
         self._monitor = ActivityMonitor(self._scheduler, self._pool, self._capacity, self._cache)
         parts = self._scheduler, self._pool, self._templates, self._enforcer, self._monitor
         self._reporter = StatusReporter(settings, *parts, self._ring, self._cache)
+        self._remote = None
+        if settings.cluster:
+            from prefetchd.daemon.remote import RemotePool
+
+            core = self._loop, self._children, self._clients, self._scheduler, self._templates
+            self._remote = RemotePool(settings.cluster, core, self._ring, lambda: self._now)
+            self._pool.on_reference = self._remote.compare
+            self._enforcer.bridge_memory = self._remote.memory
         os.chdir("/")  # Or a file in the working directory could pass for a template's module.
 
     def run(self) -> None:
@@ -107,7 +117,8 @@ class Daemon:
         log.info("Stopped")
 
     def status(self) -> m.Status:
-        return self._reporter.status(self._clients.open_sessions, self._now)
+        status = self._reporter.status(self._clients.open_sessions, self._now)
+        return replace(status, cluster=self._remote.status()) if self._remote else status
 
     def _serve_metrics(self, endpoint: Endpoint) -> None:
         from prefetchd.daemon.telemetry.metrics import Metrics  # Its imports take time and memory.
@@ -146,6 +157,8 @@ class Daemon:
         while effects := self._scheduler.step(self._now):
             for effect in effects:
                 self._perform(effect)
+        if self._remote:
+            self._remote.dispatch()
 
     def _loaded(self, template: Template, most_workers: int) -> None:
         if most_workers:
@@ -155,6 +168,8 @@ class Daemon:
     def _forget_dataset(self, template: Template) -> None:
         self._scheduler.forget_dataset(template.id, gently=bool(template.rank))
         self._enforcer.forget_dataset(template.id)
+        if self._remote:
+            self._remote.forget_dataset(template.id)
 
     def _stop(self) -> None:
         self._stopping = True
@@ -246,6 +261,8 @@ class Daemon:
                 if self._open_spill(worker, place):
                     space, fds = self._space(place)
                     task = m.Task(work, space, carried or b"", loss.encode(), again)
+                    if self._remote:
+                        task, fds = self._remote.with_reference(worker, task, fds)
                     self._pool.run(worker, task, fds)
             case fx.Deliver(client, job, place, size, depth):
                 if session := self._clients.sessions.get(client):
@@ -268,6 +285,8 @@ class Daemon:
                 )
             case fx.Kill(worker):
                 self._pool.kill(worker)
+                if self._remote:
+                    self._remote.kill(worker)
             case fx.Reject(client, job, cause):
                 if session := self._clients.sessions.get(client):
                     self._clients.post(session, m.NotReady(job, self._failure(cause)))

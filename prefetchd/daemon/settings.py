@@ -55,6 +55,7 @@ class Settings:
     on_disk: DiskCaches = field(default_factory=DiskCaches)
     given: dict[str, str] = field(default_factory=dict)  # The options that the user set, by name.
     overdue_after: float = OVERDUE_AFTER
+    cluster: str | None = None  # The address of a Dask scheduler.
 
     @property
     def give_up_after(self) -> float:

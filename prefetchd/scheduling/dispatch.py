@@ -33,6 +33,7 @@ class Dispatcher:
     ) -> None:
         self.urgent: list[Job] = []  # Queued and waited for, longest wait first.
         self.active = 1  # Clients that have asked for a batch of late.
+        self.remote_slots = 0  # Batches that other machines can compute at once.
         self._clients, self._staffing, self._placer, self._emit = clients, staffing, placer, emit
         self._reservations: list[Reservation] = []
         self._turns = count(1)
@@ -40,7 +41,7 @@ class Dispatcher:
     @property
     def depth(self) -> int:
         """How many batches a client should keep requested: enough for all workers, twice over."""
-        return min(MAX_DEPTH, 2 * self._fair_share + 1)
+        return min(MAX_DEPTH, 2 * (self._fair_share + -(-self.remote_slots // self.active)) + 1)
 
     @property
     def _fair_share(self) -> int:
@@ -135,10 +136,13 @@ class Dispatcher:
         has_its_share = client.running >= self._fair_share
         return client.has_enough or (has_its_share and not self._staffing.has_idle(job.dataset))
 
-    def _start(self, job: Job, now: float) -> None:
+    def mark_started(self, job: Job, now: float) -> None:
         self.dequeue(job)
-        worker, lane = self._staffing.assign(job), job.lane
         job.phase, job.started = Phase.RUNNING, now
         job.client.running += 1
         job.client.turn = next(self._turns)
+
+    def _start(self, job: Job, now: float) -> None:
+        self.mark_started(job, now)
+        worker, lane = self._staffing.assign(job), job.lane
         self._emit(Run(worker.id, job.work, job.place, lane.carried, lane.loss, bool(job.deaths)))

@@ -93,6 +93,13 @@ class Staffing:
         self.busy += 1
         return worker
 
+    def add_remote(self, job: Job) -> WorkerState:
+        """Give the job to a worker on another machine, which has no slot here and ends with it."""
+        worker = WorkerState(next(self._ids), job.dataset, job=job, overdue=True, stale=True)
+        self.workers[worker.id] = worker
+        worker.hold(job.lane)
+        return worker
+
     def set_aside(self, worker: WorkerState) -> None:
         """Let an overdue worker go on with its job, without taking up a slot."""
         self.busy -= not worker.overdue

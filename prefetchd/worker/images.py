@@ -35,7 +35,7 @@ class ImageProducer:
 
     def __init__(self, description: bytes, cache: io.FileIO, report: Report) -> None:
         cv2.setNumThreads(0)  # Its thread pool would not survive the fork.
-        given = _decode(description)
+        self.description, given = description, _decode(description)
         self._inputs, functions = None, []
         if given.code is not None:
             from prefetchd_client.pickling.functions import unpack_functions

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import io
+from collections.abc import Callable
 
 import torch
 
@@ -21,10 +22,15 @@ def load_pickled(description: bytes, snapshot: io.FileIO) -> UserProducer:
     decode_surroundings(description).adopt()
     torch.set_num_threads(1)
     with Inputs() as inputs:
-        payload, known = _read(snapshot)
-        torch.set_default_dtype(payload.default_dtype)
-        apply_settings(payload.settings, payload.code.name)
-        return producer_for(built(payload.code), ObjectCodec(known), inputs.unchanged)
+        return producer_from(*_read(snapshot), inputs.unchanged)
+
+
+def producer_from(
+    payload: Payload, known: list[object], fresh: Callable[[], bool] = lambda: True
+) -> UserProducer:
+    torch.set_default_dtype(payload.default_dtype)
+    apply_settings(payload.settings, payload.code.name)
+    return producer_for(built(payload.code), ObjectCodec(known), fresh)
 
 
 def _read(snapshot: io.FileIO) -> tuple[Payload, list[object]]:

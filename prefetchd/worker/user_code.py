@@ -35,7 +35,7 @@ def built(code: UserCode) -> UserCode:
         return code
     seed_all(0)  # A factory that splits at random must do so alike on every node.
     check_is_dataset(dataset := code.dataset())
-    return dataclasses.replace(code, dataset=dataset, lazy=False)
+    return dataclasses.replace(code, dataset=dataset, lazy=False, factory=code.dataset)
 
 
 def describe_dataset(dataset: Any) -> bytes:

@@ -68,6 +68,11 @@ class Worker:
             self._space = self._map(task.space, files) if task.space else None
             self.note(None)
             result = self._compute(task)
+            if task.reference and isinstance(result, m.Done) and self._space is not None:
+                from prefetchd.worker.exporting import reference_of
+
+                export = files[-1] if task.reference == "export" else None
+                self._uplink.send(reference_of(self._producer, self._space, export))
             self._space = None
             flush_output()
             self._status.rest()

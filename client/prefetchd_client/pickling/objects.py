@@ -63,6 +63,10 @@ class ObjectCodec:
         self.known = known
         self._numbers = {id(item): number for number, item in enumerate(known)}
 
+    def renumber(self, known: Any) -> None:
+        """Know only these objects, which are given by their numbers, from now on."""
+        self.known, self._numbers = known, {id(item): number for number, item in known.items()}
+
     def pack(self, value: object, reserve: Callable[[bytes, list[int]], list[Bytes]]) -> None:
         file = io.BytesIO()
         pickler = _Pickler(file, self._numbers)

@@ -41,6 +41,7 @@ class UserCode:
     in_lanes: bool = False  # Whether each of those is a lane, as DataLoader's worker would be.
     spawned: bool = False
     accelerate: bool = True
+    factory: Any = None  # The function that has built a `Lazy` dataset.
 
     def roots(self) -> dict[str, object]:
         """Where to look for what the code holds."""

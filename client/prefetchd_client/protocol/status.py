@@ -50,6 +50,20 @@ def hit_rate(cache: CacheStatus | StorageStatus) -> str:
     return f"{cache.hits / max(1, cache.hits + cache.misses):.0%} hits"
 
 
+class ClusterStatus(Struct, frozen=True):
+    """What the workers of a `--cluster` have computed."""
+
+    address: str
+    threads: int  # That are trusted with a dataset now.
+    batches: int
+    share: float  # Of all batches.
+    bytes: int
+    batches_per_second: float
+    bytes_per_second: float
+    problem: str  # The last reason for which work stayed on the node.
+    lacks_lanes: bool  # Whether a higher num_workers would put more of them to use.
+
+
 class Bottleneck(Struct, frozen=True):
     cause: str
     advice: str

@@ -14,7 +14,7 @@ from prefetchd_client.text import parse_size, printable
 
 _LIMITS = (
     *("workers", "memory", "ring", "cache", "cache_dir"),
-    *("disk_cache", "disk_cache_dir", "sample_timeout"),
+    *("disk_cache", "disk_cache_dir", "sample_timeout", "cluster"),
 )
 
 

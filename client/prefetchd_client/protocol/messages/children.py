@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import msgspec
 
 from prefetchd_client.protocol.encoding import Count, Decoder, Message
@@ -58,6 +60,8 @@ class Task(Message, frozen=True):
     carried: bytes = b""  # What the worker of the lane's last batch handed over.
     loss: bytes = b""  # If the lane's state was given up for memory, the advice to report.
     again: bool = False  # Whether a worker has died on this batch.
+    reference: Literal["digest", "export"] | None = None
+    """Asks for a `Reference` too. With "export", the last descriptor is a file for the dataset."""
     probing: Probing = ""
 
 
@@ -98,6 +102,15 @@ class Need(Message, frozen=True):
     size: Count
 
 
+class Reference(Message, frozen=True):
+    """What remote workers must give for the task in hand, or `why` none can compute its dataset."""
+
+    digest: bytes = b""  # Empty if a sample failed.
+    numbers: list[int] = msgspec.field(default_factory=list)  # Of the exported classes.
+    marks: dict[str, str] = msgspec.field(default_factory=dict)  # Of the code that is loaded.
+    why: str = ""
+
+
 class Done(Message, frozen=True):
     """The batch is written."""
 
@@ -115,5 +128,15 @@ class Failed(Message, frozen=True):
 
 to_child: Decoder[Message] = Decoder(Serve | Load | Verify | Fork | Reap | Task | Space | Drop)
 from_child: Decoder[Message] = Decoder(
-    Progress | Notice | Printed | Loaded | Verified | Started | NotForked | Need | Done | Failed
+    Reference
+    | Progress
+    | Notice
+    | Printed
+    | Loaded
+    | Verified
+    | Started
+    | NotForked
+    | Need
+    | Done
+    | Failed
 )

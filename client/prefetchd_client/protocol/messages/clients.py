@@ -15,7 +15,13 @@ from prefetchd_client.protocol.encoding import Count, Decoder, Message, Record
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.figures import BatchCost, LoaderFigures
 from prefetchd_client.protocol.messages.common import Notice, Printed, Progress, Spec
-from prefetchd_client.protocol.status import Bottleneck, CacheStatus, RankStatus, StorageStatus
+from prefetchd_client.protocol.status import (
+    Bottleneck,
+    CacheStatus,
+    ClusterStatus,
+    RankStatus,
+    StorageStatus,
+)
 
 VERSION = 5
 MAX_JOBS = 4096
@@ -232,6 +238,7 @@ class Status(Message, frozen=True):
     counters: dict[str, int]  # Those of COUNTERS that are not 0.
     clients: int
     ranks: list[RankStatus]
+    cluster: ClusterStatus | None = None
 
 
 from_client: Decoder[Message] = Decoder(

@@ -1,0 +1,1 @@
+"""More CPUs than the node has: batches computed on a Dask cluster. docs/cluster.md says how."""
