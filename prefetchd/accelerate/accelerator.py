@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
 import io
 import sys
 from collections.abc import Iterator
@@ -52,6 +54,14 @@ class Accelerator:
         Accelerator._installed = None
 
 
+def preload() -> None:
+    """Import what an `Accelerator` would, and change nothing, so that forks share those pages."""
+    for library, module in _MODULES.items():
+        if library in sys.modules:
+            with contextlib.suppress(Exception):  # The Accelerator will report it.
+                importlib.import_module(f"prefetchd.accelerate.{module}")
+
+
 # These import NumPy and the libraries, so each runs only once the user's code has done that.
 
 
@@ -92,3 +102,9 @@ _LIBRARIES = (
     ("torchvision", "torchvision.transforms", _torchvision),
     ("OpenCV", "cv2", _opencv),
 )
+_MODULES = {
+    "PIL.Image": "pillow_decoding",
+    "torchvision.transforms": "torchvision",
+    "torchvision.transforms.v2": "torchvision_crop",
+    "cv2": "opencv",
+}

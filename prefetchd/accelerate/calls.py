@@ -114,6 +114,7 @@ class Switchboard:
             if not call.outcome or not (is_due(answers) or 1 < answers <= first_compared):
                 return result
             ours = self._outcome(call, result, arguments)  # Both may write to one place.
+            del result
             rewind()
             expected = library(*arguments, **keywords)
             if ours != self._outcome(call, expected, arguments):

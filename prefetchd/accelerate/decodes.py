@@ -26,6 +26,7 @@ JPEG_START, PNG_START = b"\xff\xd8", b"\x89PNG"
 
 _LARGEST_FILE = 2**27  # A larger one is left to its library, which need not hold it whole.
 _START_BYTES = 4096
+_MOST_COMPARED = 2**21  # Pixels.
 
 
 class FileBytes(NamedTuple):
@@ -62,6 +63,8 @@ class DecodeRequest(NamedTuple):
     """It turns the library's result into the array to keep, or into None to keep nothing."""
     order: Callable[[Scan], str | None]
     """It gives "RGB" or "BGR" if this JPEG's result is libjpeg-turbo's pixels in that order."""
+    may_keep: bool = True
+    """False for an image too large to copy, of which `as_array` gives only the first rows."""
 
 
 class Jpeg(NamedTuple):
@@ -83,6 +86,12 @@ class Jpeg(NamedTuple):
         )
         self.board.counts["images|nanoseconds"] += time.thread_time_ns() - start
         return pixels
+
+    def begins_with(self, pixels: NDArray[Any]) -> bool:
+        """Say whether the kernels agree with a library's first rows, which are usually all."""
+        top = pixels[: max(1, _MOST_COMPARED // self.scan.width)]
+        ours = self.decode((0, 0, self.scan.width, min(len(top), self.scan.height)))
+        return ours is None or np.array_equal(ours, top)
 
 
 class Decodes:
@@ -121,7 +130,11 @@ class Decodes:
         found = self.find(request)
         if isinstance(found, Jpeg):
             return Left() if (pixels := found.decode()) is None else pixels
-        return found if isinstance(found, Left) or found.flags.writeable else found.copy()
+        return found if isinstance(found, Left) else self.private(found)
+
+    def private(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Return whole rows of what `find` returned, copied out if they are the cache's."""
+        return self._cache.copy(rows) if self._cache and not rows.flags.writeable else rows
 
     def find(self, request: DecodeRequest) -> NDArray[Any] | Jpeg | Left:
         """Return the library's pixels, read-only if they are the cache's, or else their JPEG.
@@ -145,8 +158,10 @@ class Decodes:
         if is_due(seen[kind]):
             return self._leave(request, key, "", jpeg, was_used=seen[kind] > 1)
         size = 3 * scan.width * scan.height
-        self._board.counts["images|bytes"] += size
         self._board.counts["images|from seek points"] += 1
+        if not request.may_keep:
+            return jpeg
+        self._board.counts["images|bytes"] += size
         if not (self._cache and self._cache.admits(size)) or (pixels := jpeg.decode()) is None:
             return jpeg
         self._keep(key, pixels)
@@ -172,10 +187,11 @@ class Decodes:
         def keep(result: Any, nanoseconds: int) -> None:
             if (pixels := request.as_array(result)) is None or not request.file.is_unchanged():
                 return
-            self._board.counts["images|bytes"] += pixels.nbytes
-            self._board.counts["images|nanoseconds"] += nanoseconds
-            self._keep(key, pixels)
-            if jpeg and (ours := jpeg.decode()) is not None and not np.array_equal(ours, pixels):
+            if request.may_keep:
+                self._board.counts["images|bytes"] += pixels.nbytes
+                self._board.counts["images|nanoseconds"] += nanoseconds
+                self._keep(key, pixels)
+            if jpeg and not jpeg.begins_with(pixels):
                 self._distrusted.add(request.name)
                 self._board.note_difference(f"{request.name} from seek points", was_used)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from prefetchd.accelerate.calls import PASS, FastCall, Left
@@ -32,7 +33,7 @@ _TURNED = re.compile(
 
 def calls(decodes: Decodes) -> Iterator[FastCall]:
     def made(result: NDArray[Any], _: Any) -> object:
-        return result.dtype, result.shape, result.strides, result.tobytes()
+        return result.dtype, result.shape, result.strides, xxhash.xxh3_64_digest(result.data)
 
     decoder = _Decoder(decodes)
     yield FastCall("OpenCV imread", cv2, "imread", decoder.imread, made)

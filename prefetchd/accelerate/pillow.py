@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import xxhash
 from PIL import Image
 
 from prefetchd.accelerate import pillow_memory as memory
@@ -67,7 +68,7 @@ def calls() -> Iterator[FastCall]:
         Image.Image,
         "tobytes",
         tobytes,
-        lambda result, _: result,
+        lambda result, _: xxhash.xxh3_64_digest(result),
         lambda: [(noisy_image(),)],
     )
     yield FastCall(

@@ -25,6 +25,7 @@ from prefetchd.images.seek.scan import Scan
 Box = tuple[int, int, int, int]
 
 _NAME = "Pillow decoding"
+_LARGEST_KEPT = 2**24  # Pixels. Keeping an image takes a copy of it for a while.
 _NO_DECODER = "prefetchd"
 _TURBO = getattr(core, "libjpeg_turbo_version", None)
 _BUILD = PIL.__version__, getattr(core, "jpeglib_version", None), _TURBO
@@ -72,16 +73,17 @@ class Deferred:
 class _Decoded(Deferred):
     """Pixels that lie in an array, which is usually the node's cache."""
 
-    def __init__(self, mode: str, pixels: NDArray[Any]) -> None:
+    def __init__(self, mode: str, pixels: NDArray[Any], decodes: Decodes) -> None:
         super().__init__(mode, (pixels.shape[1], pixels.shape[0]))
-        self._pixels = pixels
+        self._pixels, self._decodes = pixels, decodes
 
     def whole(self) -> Core:
-        return memory.from_array(self.mode, self._pixels)
+        return memory.from_array(self.mode, self._decodes.private(self._pixels))
 
     def part(self, box: Box) -> Core:
         left, top, right, bottom = box
-        return memory.from_array(self.mode, self._pixels[top:bottom, left:right])
+        rows = self._decodes.private(self._pixels[top:bottom])
+        return memory.from_array(self.mode, rows[:, left:right])
 
 
 class _Encoded(Deferred):
@@ -172,11 +174,18 @@ class _Loader:
             return "RGB" if _TURBO and as_stored and size == (scan.width, scan.height) else None
 
         settings = _BUILD, ImageFile.LOAD_TRUNCATED_IMAGES, mode, tile, config
-        request = DecodeRequest(_NAME, file, settings, lambda _: memory.to_array(image.im), order)
-        found = self._decodes.find(request)
+        may_keep = size[0] * size[1] <= _LARGEST_KEPT
+
+        def as_array(_: Any) -> NDArray[Any]:
+            return memory.to_array(image.im if may_keep else memory.first_rows(image.im))
+
+        found = self._decodes.find(DecodeRequest(_NAME, file, settings, as_array, order, may_keep))
         if isinstance(found, Left):
             return found
-        self._load_as(image, _Encoded(found) if isinstance(found, Jpeg) else _Decoded(mode, found))
+        if isinstance(found, Jpeg):
+            self._load_as(image, _Encoded(found))
+        else:
+            self._load_as(image, _Decoded(mode, found, self._decodes))
         return None
 
     def _load_as(self, image: Any, pixels: Deferred) -> None:

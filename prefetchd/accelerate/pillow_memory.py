@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import PIL
+import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -24,6 +25,7 @@ Core = Any
 core: Any = vars(Image)["core"]
 CORE_TYPE: Any = type(core.new("L", (1, 1)))
 PROBE_SIZE = 67, 41
+_MOST_COMPARED = 2**21  # Pixels, so that a comparison takes little memory.
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -125,14 +127,22 @@ def wrap(image: Core) -> Image.Image:
     return Image.Image()._new(image)
 
 
+def first_rows(image: Core) -> Core:
+    """Return the image, or of a large one a copy of its top."""
+    width, height = image.size
+    rows = max(1, _MOST_COMPARED // max(1, width))
+    return image if height <= rows else image.crop((0, 0, width, rows))
+
+
 def contents(image: Core) -> object:
-    """Return all that an image is, read by Pillow alone."""
-    bands = image.split() if image.bands > 1 else [image]
-    return image.mode, image.size, [wrap(band).tobytes() for band in bands]
+    """Return what to compare of an image, read by Pillow alone."""
+    top = first_rows(image)
+    bands = top.split() if top.bands > 1 else [top]
+    return image.mode, image.size, [xxhash.xxh3_64_digest(wrap(band).tobytes()) for band in bands]
 
 
 def image_contents(image: Any) -> object:
-    """Return all that an `Image` is."""
+    """Return what to compare of an `Image`."""
     return type(image), contents(image.im), vars(image) | {"_im": None}
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -41,6 +41,12 @@ def as_numpy(tensor: Tensor) -> NDArray[np.uint8]:
 
 
 def tensor_contents(tensor: Tensor, _: Any = None) -> object:
-    """Return all that a dense tensor is."""
-    data = ctypes.string_at(tensor.data_ptr(), tensor.numel() * tensor.element_size())
-    return type(tensor), tensor.dtype, tensor.shape, tensor.stride(), data
+    """Return what to compare of a dense tensor."""
+    data = view(tensor.data_ptr(), (tensor.numel() * tensor.element_size(),))
+    return (
+        type(tensor),
+        tensor.dtype,
+        tensor.shape,
+        tensor.stride(),
+        xxhash.xxh3_64_digest(data.data),
+    )

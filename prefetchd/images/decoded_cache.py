@@ -5,12 +5,15 @@ It lies in the daemon's shared memory or, with `--cache-dir`, on disk. Either ho
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import io
 import mmap
 import os
 import struct
 import threading
+import time
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,6 +29,7 @@ _ALIGN = 64
 _FORM = struct.Struct("<cB3I34x")  # An array's type code, number of dimensions and shape.
 _KEY_BYTES = _ALIGN - _FORM.size
 _BYTES_PER_SLOT = 2048
+_LOCK_TRIES, _LOCK_PAUSE = 8, 0.0005
 
 
 class DecodedCache(Protocol):
@@ -33,6 +37,9 @@ class DecodedCache(Protocol):
 
     def get(self, key: bytes) -> NDArray[Any] | None:
         """Return the array, read-only and contiguous, and count a hit or a miss."""
+
+    def copy(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Return a private copy of consecutive whole rows of an array that `get` returned."""
 
     def admits(self, size: int) -> bool:
         """Say whether there is room for an array of that many bytes."""
@@ -62,52 +69,70 @@ class MemoryCache:
         self._file = file
         memory = memoryview(mmap.mmap(file.fileno(), 0))
         self._memory = memory.toreadonly()
+        self._address = np.frombuffer(memory, np.uint8).ctypes.data
         words = memory[: COUNTS_BYTES + 8 * (len(memory) // _BYTES_PER_SLOT)].cast("Q")
         self._counts, self._slots = words[: LAYOUT.size // 8], words[COUNTS_BYTES // 8 :]
         self._start = _aligned(words.nbytes)
         self._writing = threading.Lock()  # A file's lock does not exclude this process's threads.
 
     def get(self, key: bytes) -> NDArray[Any] | None:
-        _, offset = self._find(xxhash.xxh3_128_digest(key))
+        _, offset, form = self._find(xxhash.xxh3_128_digest(key))
         self._counts[_HITS if offset else _MISSES] += 1
-        return _array(self._memory, offset + _KEY_BYTES) if offset else None
+        return _array(form, self._memory, offset + _ALIGN) if offset else None
+
+    def copy(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Read the file and not its map: that spares a new worker page faults and page tables."""
+        out = np.empty_like(rows)
+        offset = rows.ctypes.data - self._address
+        return (
+            out if os.preadv(self._file.fileno(), [out.data], offset) == out.nbytes else rows.copy()
+        )
 
     def admits(self, size: int) -> bool:
         end = self._start + self._counts[_USED] + _ALIGN + size
         return end <= len(self._memory) and self._counts[_IMAGES] < len(self._slots) * 3 // 4
 
     def put(self, key: bytes, pixels: NDArray[Any]) -> None:
-        """The locks are not waited for, since their holder may be stopped."""
-        parts = _entry(pixels)
-        if not self._writing.acquire(blocking=False):
-            return
+        """The locks are held only to take the space and to fill in the slot."""
+        digest, (form, data) = xxhash.xxh3_128_digest(key), _entry(pixels)
+        with contextlib.suppress(OSError):
+            with self._turn():
+                if self._find(digest)[1] or not self.admits(len(data)):
+                    return
+                offset = self._start + self._counts[_USED]
+                self._counts[_USED] += _aligned(_ALIGN + len(data))
+                self._counts[_IMAGES] += 1
+            if os.pwritev(self._file.fileno(), [digest, form, data], offset) == _ALIGN + len(data):
+                # On weakly ordered CPUs too, the kernel's locking puts those bytes before the slot.
+                with self._turn():
+                    self._slots[self._find(digest)[0]] = offset
+
+    def _find(self, digest: bytes) -> tuple[int, int, bytes]:
+        """Return the key's slot, and its entry's offset and form, or 0 if it has no entry."""
+        slot = int.from_bytes(digest[:8], "little") % len(self._slots)
+        while offset := self._slots[slot]:
+            if (head := os.pread(self._file.fileno(), _ALIGN, offset)).startswith(digest):
+                return slot, offset, head[_KEY_BYTES:]
+            slot = (slot + 1) % len(self._slots)
+        return slot, 0, b""
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Hold the locks, or soon raise an OSError, since their holder may be stopped."""
+        if not self._writing.acquire(timeout=_LOCK_TRIES * _LOCK_PAUSE):
+            raise TimeoutError
         try:
-            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # It goes with its process.
-            self._add(xxhash.xxh3_128_digest(key), *parts)
-        except OSError:
-            pass
+            for _ in range(_LOCK_TRIES):
+                with contextlib.suppress(BlockingIOError, PermissionError):
+                    fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # It dies with us.
+                    break
+                time.sleep(_LOCK_PAUSE)
+            else:
+                raise TimeoutError
+            yield
         finally:
             fcntl.lockf(self._file, fcntl.LOCK_UN)
             self._writing.release()
-
-    def _find(self, digest: bytes) -> tuple[int, int]:
-        """Return the key's slot, and its entry's offset or 0."""
-        slot = int.from_bytes(digest[:8], "little") % len(self._slots)
-        while (at := self._slots[slot]) and self._memory[at : at + _KEY_BYTES] != digest:
-            slot = (slot + 1) % len(self._slots)
-        return slot, at
-
-    def _add(self, digest: bytes, form: bytes, pixels: memoryview) -> None:
-        slot, found = self._find(digest)
-        if found or not self.admits(len(pixels)):
-            return
-        offset = self._start + self._counts[_USED]
-        self._counts[_USED] += _aligned(_ALIGN + len(pixels))
-        self._counts[_IMAGES] += 1
-        if os.pwritev(self._file.fileno(), [digest, form, pixels], offset) == _ALIGN + len(pixels):
-            # On weakly ordered CPUs too, the kernel's locking puts those bytes before this store.
-            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._slots[slot] = offset
 
 
 class LastingCache:
@@ -120,7 +145,10 @@ class LastingCache:
         entry = self._files.get(key)
         self._counters.add("misses" if entry is None else "hits")
         self._publish_totals()
-        return None if entry is None else _array(memoryview(entry), 0)
+        return None if entry is None else _array(entry[: _FORM.size], entry, _FORM.size)
+
+    def copy(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return rows.copy()
 
     def admits(self, size: int) -> bool:
         return self._files.admits(_FORM.size + size)
@@ -139,9 +167,9 @@ def _entry(pixels: NDArray[Any]) -> tuple[bytes, memoryview]:
     return form, np.ascontiguousarray(pixels).reshape(-1).view(np.uint8).data
 
 
-def _array(memory: memoryview, offset: int) -> NDArray[Any]:
-    code, dimensions, *shape = _FORM.unpack_from(memory, offset)
-    return np.ndarray(shape[:dimensions], code.decode(), memory, offset + _FORM.size)
+def _array(form: bytes, memory: bytes | memoryview, offset: int) -> NDArray[Any]:
+    code, dimensions, *shape = _FORM.unpack(form)
+    return np.ndarray(shape[:dimensions], code.decode(), memory, offset)
 
 
 def _aligned(size: int) -> int:

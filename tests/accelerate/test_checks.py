@@ -87,11 +87,15 @@ def test_it_imports_no_library_and_starts_no_thread():
     code = """
         import os, sys
         import prefetchd.accelerate.summary
-        from prefetchd.accelerate import Accelerator
+        from prefetchd.accelerate import Accelerator, preload
         from prefetchd.system.linux import create_memory
         assert "numpy" not in sys.modules
         import numpy, PIL.Image
         threads = os.listdir("/proc/self/task")
+        code = PIL.Image.Image.crop.__code__
+        preload()
+        assert PIL.Image.Image.crop.__code__ is code
+        assert "prefetchd.accelerate.pillow" in sys.modules
         counts = Accelerator(create_memory("test-cache", 128)).take_counts()
         assert not [key for key in counts if "failed" in key], counts
         assert not {"torch", "cv2", "PIL.JpegImagePlugin", "prefetchd.data"} & set(sys.modules)

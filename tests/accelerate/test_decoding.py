@@ -229,3 +229,17 @@ def test_the_summary_says_what_a_cache_would_take_and_save(accelerate):
     assert "would hold these images, and save about" in line
     assert "further epoch" not in line
     assert accelerator.take_counts() == {}
+
+
+@needs_new_pillow
+def test_an_image_that_is_too_large_to_copy_is_checked_by_its_top_and_not_kept(
+    accelerate, monkeypatch, tmp_path
+):
+    accelerator = accelerate(2**22)
+    monkeypatch.setattr("prefetchd.accelerate.calls.COMPARE_EVERY", 2)
+    monkeypatch.setattr("prefetchd.accelerate.pillow_decoding._LARGEST_KEPT", 5000)
+    monkeypatch.setattr("prefetchd.accelerate.pillow_memory._MOST_COMPARED", 5000)
+    for data in [encoded(), encoded(format="PNG")] * 2:
+        (tmp_path / "image").write_bytes(data)
+        assert_same(accelerator, lambda: by_pillow(tmp_path / "image"))
+    assert not [key for key in accelerator.take_counts() if "kept" in key or "differed" in key]
