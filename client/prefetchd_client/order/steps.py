@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 from prefetchd_client.protocol.seeds import hash_of
 
+PARTNERS = 256
+"""How many indices a step offers as partners, where its order covers a part of the dataset."""
+
 
 class Cursor(NamedTuple):
     """A place between two steps, which is all that a checkpoint needs.
@@ -33,6 +36,7 @@ class Step(NamedTuple):
     given: Any = None  # What a batch sampler gave, if that was no list.
     nearby: list[Any] | None = None  # Other indices of a sampler's, to stand in for bad ones.
     shared: tuple[int, int] = (0, 0)  # A key and the step's number, the same on all ranks.
+    partners: list[Any] | None = None  # If given, all that a mosaic or a mix may bring in.
 
 
 @dataclass(frozen=True)
