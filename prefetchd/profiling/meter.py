@@ -31,6 +31,9 @@ class BatchMeter:
     """
 
     cost: BatchCost
+    _slot: int | None  # The place of the sample in hand,
+    _file: str | None  # its file, if the producer names it,
+    _lap_began: float  # and when the worker turned to it.
 
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
@@ -95,8 +98,7 @@ class BatchMeter:
         self._seconds: dict[int, float] = defaultdict(float)  # By place in the batch.
         self._files: dict[int, tuple[float, str]] = {}  # Each sample's slowest, with its seconds.
         self._importing: set[int | None] = set()
-        self._slot: int | None = None
-        self._file: str | None = None
+        self._slot = self._file = None
         self._modules = len(sys.modules)
         self._queue.lap()
         self._lap_began = time.perf_counter()

@@ -51,6 +51,7 @@ _DECODERS = re.compile(
     r"/PIL/(ImageFile|\w+ImagePlugin)\.py|/torchvision/io/|/prefetchd/images/"
     r"|/prefetchd/accelerate/(decodes|pillow_decoding|opencv)\.py"
 )
+_OPENCV_DECODERS = "imread", "imdecode"
 _CALLS_OTHERS = re.compile(r"Compose|Lambda|Sequential|OneOf|SomeOf|Random(Apply|Choice|Order)")
 _CALLING = frozenset(("__call__", "forward"))
 _FETCHING = frozenset(("__getitem__", "__getitems__", "__iter__", "__next__"))
@@ -84,7 +85,7 @@ def origin_of(file: str) -> Origin:
 def step_of(
     innermost: FrameType | None, root: FrameType | None, compiled: Any
 ) -> tuple[StepKey, bool]:
-    """Return the step of the frames below `root`, and whether they are decoding an image.
+    """Return the step of the frames below `root`, and whether the cache could save their work.
 
     `compiled` is the C function that the innermost frame was in, if any.
     """
@@ -93,8 +94,9 @@ def step_of(
         frames.append(innermost)
         innermost = innermost.f_back
     frames.reverse()
-    decodes = any(_is_decoder(frame.f_code.co_filename) for frame in frames)
-    decodes |= getattr(compiled, "__name__", "") in ("imread", "imdecode")
+    files = [frame.f_code.co_filename for frame in frames]
+    decodes = any(map(_is_decoder, files)) or getattr(compiled, "__name__", "") in _OPENCV_DECODERS
+    decodes = decodes and any(map(_uses_cache, files))
     transform: type | None = None
     place: FrameType | None = None  # The frame whose line is shown.
     function = -1  # The position of the innermost named function since the transform.
@@ -150,6 +152,11 @@ def _our_part(file: str) -> str:
 @functools.cache
 def _is_decoder(file: str) -> bool:
     return bool(_DECODERS.search(file))
+
+
+@functools.cache
+def _uses_cache(file: str) -> bool:
+    return file.startswith((f"{_PACKAGE}/accelerate/", f"{_PACKAGE}/images/"))
 
 
 def _is_librarys(frame: FrameType | None) -> bool:

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from prefetchd_client.protocol.encoding import Record
+from prefetchd_client.protocol.status import ClusterStatus
 
 RUN_VARIABLE = "_PREFETCHD_RUN"
 """Names the `prefetchd run` that a process is under, and the abstract Unix socket that it reads."""
@@ -73,6 +74,8 @@ class LoaderTotals(Struct):
     computing_seconds: float = 0.0
     blocked_seconds: float = 0.0
     others_seconds: float = 0.0  # That the pool computed for other loaders meanwhile.
+    remote_batches: int = 0  # That a cluster computed. They are in none of the other sums.
+    remote_bytes: int = 0
 
 
 class NodeUse(Struct, frozen=True):
@@ -86,6 +89,7 @@ class NodeUse(Struct, frozen=True):
     cache: int = 0
     memory: int = 0
     old_pages: int = 0
+    cluster: ClusterStatus | None = None
 
 
 class LoaderFigures(Struct):
@@ -95,6 +99,7 @@ class LoaderFigures(Struct):
     rank: int
     pid: int
     totals: LoaderTotals
+    run: str = ""
     dataset: str = ""
     variant: int = 0  # It tells datasets of one name apart.
     lanes: int = 0  # Its `num_workers`, if that limits it.
@@ -130,6 +135,6 @@ class LoaderFigures(Struct):
         }
 
 
-def no_figures(client: int = -1) -> LoaderFigures:
+def no_figures(dataset: str = "", rank: int = 0, pid: int = 0) -> LoaderFigures:
     """Return the figures of a loader that has had no batch from a daemon."""
-    return LoaderFigures(client, 0, 0, LoaderTotals())
+    return LoaderFigures(-1, rank, pid, LoaderTotals(), dataset=dataset)
