@@ -34,6 +34,33 @@ def resize(across: Axis, down: Axis, cubic: bool, source: Image, out: Image) -> 
     _write("resize", (source, *_layout(source)), out, (cubic, *numbers))
 
 
+def can_warp(matrix: Sequence[float], source: NDArray[np.uint8], out: NDArray[np.uint8]) -> bool:
+    """Say whether `warp` takes these. Its positions and offsets have 32 bits."""
+    if source.shape[2:] != (3,) or source.strides[1:] != (3, 1):
+        return False
+    (a, b, c, d, e, f), (height, width, _), pitch = matrix, source.shape, source.strides[0]
+    rows, columns = out.shape[:2]
+    reach = abs(c) + abs(f) + (abs(a) + abs(d)) * columns + (abs(b) + abs(e)) * rows
+    is_small = reach < 2**14 and max(height, width) < 2**15 and pitch * height < 2**31
+    return is_small and min(height, width) >= 2 and pitch >= 3 * width
+
+
+def warp(matrix: Sequence[float], source: Image, out: Image) -> None:
+    """Fill each pixel (x, y) bilinearly from the source's (a x + b y + c, d x + e y + f).
+
+    `matrix` is those six. Whole positions are pixels' centres, and the source's edges repeat.
+    """
+    if not can_warp(matrix, source, out):
+        raise ValueError(f"An image of {source.shape} cannot be warped by {matrix}.")
+    _write("warp", (_readable(source), *_layout(source)), out, tuple(map(float, matrix)))
+
+
+def blend(other: Image, weight: float, out: Image) -> None:
+    """Mix `other` into `out`, which keeps `weight` of itself, to the nearest 256th."""
+    other = _readable(other, out.shape)
+    _write("blend", (other, other.strides[0]), out, (round(256 * weight),))
+
+
 def change_hsv(
     turn: float, gains: tuple[float, float], offsets: tuple[float, float], bgr: bool, image: Image
 ) -> None:
@@ -48,9 +75,7 @@ def paste_window(
     source: Image, sides: Sequence[tuple[float, float, float]], top: float, out: Image
 ) -> None:
     """Copy the pixels (x, y) for which a x + b (top + y) + c >= 0 for each side (a, b, c)."""
-    if source.shape != out.shape:
-        raise ValueError(f"An image of {source.shape} cannot be pasted into one of {out.shape}.")
-    source, packed = _readable(source), np.array(sides, np.float64)
+    source, packed = _readable(source, out.shape), np.array(sides, np.float64)
     _write("paste_window", (source, source.strides[0]), out, (packed, len(sides), float(top)))
 
 
@@ -84,10 +109,12 @@ def _write(kernel: str, before: tuple[Any, ...], out: Image, after: tuple[Any, .
         out[:] = target
 
 
-def _readable(image: Image) -> Image:
+def _readable(image: Image, shape: tuple[int, ...] | None = None) -> Image:
     """Return the image, or a copy if its rows are not contiguous."""
     if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
         raise ValueError(f"Expected uint8 [h, w, 3] with pixels, not {image.dtype} {image.shape}.")
+    if shape not in (None, image.shape):
+        raise ValueError(f"Expected an image of {shape}, not one of {image.shape}.")
     return image if image.strides[1:] == (3, 1) else image.copy()
 
 

@@ -33,6 +33,20 @@ def _filter(x, cubic):
     return np.select([x < 1, x < 2], lobes)
 
 
+def warped(matrix, source, height, width):
+    xs, ys, places = np.arange(width), np.arange(height)[:, None], []
+    for (a, b, c), size in zip((matrix[:3], matrix[3:]), source.shape[1::-1], strict=True):
+        position = (np.rint((b * ys + c) * 65536) + np.rint(a * 65536) * xs).astype(int)
+        position = position.clip(0, (size - 1) << 16)
+        first = np.minimum(position >> 16, size - 2)
+        places += [first, (position - (first << 16) + 256)[..., None] >> 9]
+    x, right, y, below = places
+    top, bottom = (
+        source[row, x] * (128 - right) + source[row, x + 1] * right for row in (y, y + 1)
+    )
+    return (top - (((top - bottom) * below + 64) >> 7) + 64) >> 7
+
+
 def changed_hsv(turn, gains, offsets, bgr, image):
     single, tiny = np.float32, np.float32(1e-10)
     red, green, blue = image.astype(single).transpose(2, 0, 1)

@@ -2,6 +2,7 @@
 
 import colorsys
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -74,6 +75,30 @@ def test_resizing_is_near_pillows(shape, new_shape, mirror, cubic, seed):
         method = Image.BICUBIC if cubic else Image.BILINEAR
         theirs = np.asarray(Image.fromarray(source).resize((width, height), method))
         assert abs(ours[:, :: -1 if mirror else 1] - theirs.astype(int)).max() <= 6
+
+
+@given(
+    st.tuples(*[st.integers(2, 90)] * 2),
+    sides,
+    st.integers(1, 300),
+    st.tuples(*[st.floats(-2, 2), st.floats(-2, 2), st.floats(-40, 120)] * 2),
+    seeds,
+)
+def test_warping_is_the_references_and_near_opencvs(shape, height, width, matrix, seed):
+    source = noise(*shape, seed)
+    ours = painted(lambda out: pixels.warp(matrix, source, out), height, width)
+    np.testing.assert_array_equal(ours, reference.warped(matrix, source, height, width))
+    options = None, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
+    theirs = cv2.warpAffine(source, np.reshape(matrix, (2, 3)), (width, height), *options)
+    assert abs(ours - theirs.astype(int)).max() <= 10  # OpenCV 4 has only 32 steps a pixel.
+
+
+@given(sides, sides, st.floats(0, 1), seeds)
+def test_blending_is_within_a_level_of_exact(height, width, weight, seed):
+    first, other, kept = noise(height, width, 0), noise(height, width, seed), round(256 * weight)
+    ours = painted(lambda out: pixels.blend(other, weight, out), height, width)
+    assert (ours == (first * float(kept) + other * (256.0 - kept) + 128) // 256).all()
+    assert abs(ours - (first * weight + other * (1 - weight))).max() <= 1
 
 
 @given(

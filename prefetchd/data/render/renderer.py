@@ -21,6 +21,7 @@ from prefetchd.data.render.resample import into, resampler, spans
 from prefetchd.data.render.stencil import paste
 from prefetchd.data.scene import Blend, Collage, Pasted, Picture, Scene, Shot, Tinted
 from prefetchd.images.image_file import Pixels
+from prefetchd.kernels import pixels as kernels
 
 
 class _View(Struct, frozen=True):
@@ -123,7 +124,7 @@ class Renderer(Struct, frozen=True):
         def paint(out: Pixels) -> None:
             first(out)
             second(other := np.empty(out.shape, np.uint8))
-            into(out, cv2.addWeighted(out, blend.weight, other, 1 - blend.weight, 0, dst=out))
+            kernels.blend(other, blend.weight, out)
 
         return paint
 

@@ -1,6 +1,6 @@
 """Resamples decoded pixels through a matrix, straight into their place.
 
-What stays upright goes through the filters of Pillow's resize. The rest goes to OpenCV's warp,
+What stays upright goes through the filters of Pillow's resize. The rest goes to a warp,
 which does not antialias. A small blur first, sized so that the two together spread as widely as
 Pillow's triangle, gives nearly the same result.
 """
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from prefetchd.data.geometry import EPSILON, Affine, Rect
 from prefetchd.images.image_file import Pixels
-from prefetchd.kernels.pixels import Axis, resize
+from prefetchd.kernels.pixels import Axis, can_warp, resize, warp
 
 Resample = Callable[[Pixels, Pixels], None]
 """Fills the second image from the first."""
@@ -58,33 +58,35 @@ def resampler(
         across = down = 1
     if not (back.b or back.d or back.is_identity()):
         return partial(resize, Axis(back.a, back.c, across), Axis(back.e, back.f, down), cubic)
-    warp = warper(back, cubic)
+    plain_warp = warper(back, cubic)
     if across == down == 1:
-        return warp
+        return plain_warp
     blurs = _blur(across), _blur(down)
 
     def blur_and_warp(pixels: Pixels, out: Pixels) -> None:
         blurred = cv2.sepFilter2D(pixels, -1, *blurs, borderType=cv2.BORDER_REPLICATE)
-        warp(np.asarray(blurred, np.uint8), out)
+        plain_warp(np.asarray(blurred, np.uint8), out)
 
     return blur_and_warp
 
 
 def warper(back: Affine, cubic: bool = False) -> Resample:
     """Interpolate without antialiasing, for any matrix and any number of channels."""
-    a, b, c, d, e, f = back  # OpenCV puts whole coordinates at pixels' centres.
-    matrix = np.array(((a, b, (a + b) / 2 + c - 0.5), (d, e, (d + e) / 2 + f - 0.5)), np.float64)
+    a, b, c, d, e, f = back  # Both warps put whole coordinates at pixels' centres.
+    matrix = a, b, (a + b) / 2 + c - 0.5, d, e, (d + e) / 2 + f - 0.5
     flags = (cv2.INTER_CUBIC if cubic else cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
     unmoved = back.is_identity()
 
-    def warp(pixels: Pixels, out: Pixels) -> None:
+    def resample(pixels: Pixels, out: Pixels) -> None:
         if unmoved and pixels.shape == out.shape:
             out[:] = pixels
+        elif not cubic and can_warp(matrix, pixels, out):
+            warp(matrix, pixels, out)
         else:
-            size = out.shape[1], out.shape[0]
-            into(out, cv2.warpAffine(pixels, matrix, size, out, flags, cv2.BORDER_REPLICATE))
+            rows, size = np.array([matrix[:3], matrix[3:]], np.float64), out.shape[1::-1]
+            into(out, cv2.warpAffine(pixels, rows, size, out, flags, cv2.BORDER_REPLICATE))
 
-    return warp
+    return resample
 
 
 def _halved(pixels: Pixels) -> Pixels:

@@ -80,12 +80,6 @@ INLINE __m256i high_bytes(__m256i low, __m256i high) {
     return _mm256_packus_epi16(_mm256_srli_epi16(low, 8), _mm256_srli_epi16(high, 8));
 }
 
-INLINE __m256i spread(const uint8_t *at) {
-    int64_t word;
-    memcpy(&word, at, 8);
-    return _mm256_set1_epi64x(word);
-}
-
 // Two neighbouring pixels from each of four places, with their levels paired by channel.
 INLINE __m256i gather_pairs(const uint8_t *line, const int32_t *first) {
     __m256i low = _mm256_blend_epi32(spread(line + first[0]), spread(line + first[1]), 0x0C);
@@ -148,12 +142,7 @@ INLINE void mix_pixels(const uint8_t *line, const Taps *taps, int64_t count, boo
             right =
                 add_pairs(right, load32(weights + 4), gather_pairs(line + 6 * pair, first + x + 4));
         }
-        const __m256i tight = IN_BOTH_HALVES(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
-        __m256i pixels =
-            _mm256_shuffle_epi8(_mm256_permute4x64_epi64(high_bytes(left, right), 0xD8), tight);
-        pixels = _mm256_permutevar8x32_epi32(pixels, _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0));
-        _mm_storeu_si128((__m128i *)(out + 3 * x), _mm256_castsi256_si128(pixels));
-        _mm_storel_epi64((__m128i *)(out + 3 * x + 16), _mm256_extracti128_si256(pixels, 1));
+        store_eight_pixels(out + 3 * x, _mm256_permute4x64_epi64(high_bytes(left, right), 0xD8));
     }
     for (; x < length; x++) {
         const __m128i order = _mm_setr_epi8(0, 3, 1, 4, 2, 5, 6, 7, 0, 0, 0, 0, 0, 0, 0, 0);

@@ -31,6 +31,22 @@ INLINE void store_pixels(uint8_t *out, __m256i red, __m256i green, __m256i blue)
     store32(out + 64, _mm256_permute2x128_si256(b, c, 0x31));
 }
 
+// Write eight pixels, leaving out the fourth byte of each.
+INLINE void store_eight_pixels(uint8_t *out, __m256i pixels) {
+    pixels = _mm256_shuffle_epi8(
+        pixels, IN_BOTH_HALVES(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0));
+    pixels = _mm256_permutevar8x32_epi32(pixels, _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0));
+    _mm_storeu_si128((__m128i *)out, _mm256_castsi256_si128(pixels));
+    _mm_storel_epi64((__m128i *)(out + 16), _mm256_extracti128_si256(pixels, 1));
+}
+
+// Eight bytes, four times over.
+INLINE __m256i spread(const uint8_t *at) {
+    int64_t word;
+    memcpy(&word, at, 8);
+    return _mm256_set1_epi64x(word);
+}
+
 // Read 32 pixels.
 INLINE void load_pixels(const uint8_t *pixels, __m256i *red, __m256i *green, __m256i *blue) {
     const __m128i *parts = (const __m128i *)pixels;
