@@ -86,7 +86,7 @@ def code_marks() -> dict[str, str]:
 
 def _export(producer: Any, export: io.FileIO) -> list[int]:
     """Write the dataset, and return the rank's numbers for the classes in its batches."""
-    with io.BufferedWriter(export) as file:
+    with open(export.fileno(), "wb", closefd=False) as file:
         pickler = CanonicalPickler(file)
         if not hasattr(producer, "code"):
             pickler.dump(_without_credentials(producer.description))

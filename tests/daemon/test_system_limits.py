@@ -28,7 +28,8 @@ def test_at_the_hard_limit_on_files_fewer_workers_run(start_daemon):
     limited = start_daemon("--workers", "64", under=["prlimit", "--nofile=256"])
     dataset = Computed(10**5, lambda index: time.sleep(0.1) or index)
     with PrefetchClient(dataset, None, socket=limited.directory) as loader:
-        for step, index in enumerate(loader):
+        batches = iter(loader)  # Its workers end when it is dropped.
+        for step, index in enumerate(batches):
             assert index == step
             if step >= 400 and len(limited.status().workers) > 16:
                 break

@@ -25,7 +25,7 @@ class Cluster:
         for role in ("SCHEDULER", "WORKER", "CLIENT"):
             tls |= {f"{role}__CERT": certificate, f"{role}__KEY": key}
         self.variables = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": path for name, path in tls.items()}
-        self.on_the_node = ["ip", "netns", "exec", self._node]
+        self.on_the_node = ["nsenter", f"--net=/run/netns/{self._node}"]
 
     def __enter__(self):
         for namespace in (self._node, self._cluster):

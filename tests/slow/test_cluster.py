@@ -36,7 +36,7 @@ def test_a_job_ends_with_dataloaders_weights_through_lost_workers_schedulers_and
 
     def goes_on(count):
         before = count()
-        wait_until(lambda: job.done() or count() > before + 8, timeout=240)
+        wait_until(lambda: job.done() or count() > before + 8, timeout=120)
         assert not job.done(), job.result()
 
     def uses_the_cluster():
@@ -79,7 +79,7 @@ def test_what_goes_to_the_cluster_gives_the_same_bytes_and_what_cannot_says_why(
 
     def until(done, loader, show=lambda batch: batch):
         batches = itertools.chain.from_iterable(itertools.repeat(loader))
-        deadline = time.monotonic() + 240
+        deadline = time.monotonic() + 120
         seen = list(map(show, itertools.takewhile(lambda _: not done() and time.monotonic() < deadline, batches)))
         assert done(), daemon.log
         loader.close()
