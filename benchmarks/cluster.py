@@ -25,7 +25,7 @@ BATCH = 16
 
 
 class Costly:
-    """Each sample computes for `cpu` seconds, sleeps for `sleep` seconds, and takes `size` bytes."""
+    """Each sample computes for `cpu` seconds, sleeps for `sleep`, and takes `size` bytes."""
 
     def __init__(self, cpu, sleep, size):
         self.cpu, self.sleep, self.size = cpu, sleep, size
@@ -70,7 +70,7 @@ def cluster(threads, cpu):
 
 
 def measure(dataset, address, threads, seconds):
-    """Batches a second, and the CPU seconds that the daemon and its bridge take for a remote one."""
+    """Batches a second, and the daemon's and its bridge's CPU seconds for a remote one."""
     flags = ["--workers", "1", *(["--cluster", address] if address else [])]
     with daemon(*flags) as (socket, pid), PrefetchClient(dataset, BATCH, socket=socket) as loader:
 
@@ -102,7 +102,9 @@ def main():
     options = parser.parse_args()
     local, *_, other = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {local})
-    print("| Work | One local worker, batches/s | With the cluster | Node's CPU for a remote batch |")
+    print(
+        "| Work | One local worker, batches/s | With the cluster | Node's CPU for a remote batch |"
+    )
     print("|---|---|---|---|")
     for name, (dataset, threads) in CASES.items():
         if options.only not in name:
@@ -112,7 +114,10 @@ def main():
             results = [measure(dataset, way, threads, options.seconds) for way in ways]
         (alone, _), (helped, costs) = (zip(*results[side::2], strict=True) for side in (0, 1))
         cost = f"{1000 * statistics.median(costs):.0f} ms"
-        print(f"| {name} | {statistics.median(alone):.1f} | {ratio(helped, alone)} | {cost} |", flush=True)
+        print(
+            f"| {name} | {statistics.median(alone):.1f} | {ratio(helped, alone)} | {cost} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

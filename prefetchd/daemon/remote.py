@@ -60,6 +60,8 @@ class RemotePool:
         self._address, self._ring, self._clock = address, ring, clock
         self._dispatcher = RemoteDispatcher(self._scheduler)
         self._comparisons: dict[int, _Comparison] = {}  # By dataset.
+        # Is told the worker, the size and the time of each remote batch.
+        self.on_computed: Callable[[int, int, float], None] = lambda *_: None
         self._link: LoopChannel | None = None
         self._pid, self._start_at = 0, 0.0
         self._batches = self._bytes = 0
@@ -170,6 +172,7 @@ class RemotePool:
                 now = self._clock()
                 if not self._dispatcher.workers[worker].dying:
                     self._batches, self._bytes = self._batches + 1, self._bytes + size
+                    self.on_computed(worker, size, now)
                     self._recent.append((now, size))
                     while now - self._recent[0][0] > _WINDOW:
                         self._recent.popleft()

@@ -20,18 +20,34 @@ class Cluster:
         self._node, self._cluster = (f"prefetchd-{uuid.uuid4().hex[:8]}" for _ in range(2))
         certificate, key = str(folder / "cluster.pem"), str(folder / "cluster.key")
         request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=cluster"
-        subprocess.run([*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+        subprocess.run(
+            [*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True
+        )
         tls = {"CA_FILE": certificate}
         for role in ("SCHEDULER", "WORKER", "CLIENT"):
             tls |= {f"{role}__CERT": certificate, f"{role}__KEY": key}
-        self.variables = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": path for name, path in tls.items()}
+        self.variables = {
+            f"DASK_DISTRIBUTED__COMM__TLS__{name}": path for name, path in tls.items()
+        }
         self.on_the_node = ["nsenter", f"--net=/run/netns/{self._node}"]
 
     def __enter__(self):
         for namespace in (self._node, self._cluster):
             self._ip("netns", "add", namespace)
             self._stack.callback(self._ip, "netns", "delete", namespace)
-        self._ip("-n", self._node, "link", "add", "wire", "type", "veth", "peer", "wire", "netns", self._cluster)
+        self._ip(
+            "-n",
+            self._node,
+            "link",
+            "add",
+            "wire",
+            "type",
+            "veth",
+            "peer",
+            "wire",
+            "netns",
+            self._cluster,
+        )
         for namespace, host in ((self._node, NODE), (self._cluster, CLUSTER)):
             self._ip("-n", namespace, "address", "add", f"{host}/30", "dev", "wire")
             for link in ("lo", "wire"):
@@ -48,13 +64,35 @@ class Cluster:
         return self._dask("scheduler", "--port", "8786")
 
     def start_worker(self):
-        return self._dask("worker", ADDRESS, "--nthreads", "2", "--no-nanny", "--local-directory", self._folder)
+        return self._dask(
+            "worker", ADDRESS, "--nthreads", "2", "--no-nanny", "--local-directory", self._folder
+        )
 
     def _dask(self, *arguments):
-        listeners = ["--host", CLUSTER, "--protocol", "tls", "--no-dashboard", "--dashboard-address", f"{CLUSTER}:0"]
-        command = ["ip", "netns", "exec", self._cluster, sys.executable, "-m", "dask", *arguments, *listeners]
+        listeners = [
+            "--host",
+            CLUSTER,
+            "--protocol",
+            "tls",
+            "--no-dashboard",
+            "--dashboard-address",
+            f"{CLUSTER}:0",
+        ]
+        command = [
+            "ip",
+            "netns",
+            "exec",
+            self._cluster,
+            sys.executable,
+            "-m",
+            "dask",
+            *arguments,
+            *listeners,
+        ]
         with (self._folder / "dask.log").open("a") as log:
-            process = subprocess.Popen(command, env=os.environ | self.variables, stderr=log, cwd=self._folder)
+            process = subprocess.Popen(
+                command, env=os.environ | self.variables, stderr=log, cwd=self._folder
+            )
         self._stack.callback(kill, process)
         return process
 
@@ -65,6 +103,10 @@ class Cluster:
 def kill(process):
     """With all that it has started, as when its machine is lost."""
     with contextlib.suppress(psutil.NoSuchProcess):
-        for victim in [*psutil.Process(process.pid).children(recursive=True), process] if process.poll() is None else ():
+        for victim in (
+            [*psutil.Process(process.pid).children(recursive=True), process]
+            if process.poll() is None
+            else ()
+        ):
             victim.kill()
     process.wait()

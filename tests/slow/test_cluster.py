@@ -31,7 +31,9 @@ def remote_batches(daemon):
     return daemon.status().cluster.batches
 
 
-def test_a_job_ends_with_dataloaders_weights_through_lost_workers_schedulers_and_networks(cluster, tmp_path):
+def test_a_job_ends_with_dataloaders_weights_through_lost_workers_schedulers_and_networks(
+    cluster, tmp_path
+):
     daemon, program = cluster.daemon, (sys.executable, PROGRAMS / "until_told.py")
 
     def goes_on(count):
@@ -74,13 +76,20 @@ def slowly(image, target):
     return image, target
 
 
-def test_what_goes_to_the_cluster_gives_the_same_bytes_and_what_cannot_says_why(cluster, coco, caplog):
+def test_what_goes_to_the_cluster_gives_the_same_bytes_and_what_cannot_says_why(
+    cluster, coco, caplog
+):
     daemon = cluster.daemon
 
     def until(done, loader, show=lambda batch: batch):
         batches = itertools.chain.from_iterable(itertools.repeat(loader))
         deadline = time.monotonic() + 120
-        seen = list(map(show, itertools.takewhile(lambda _: not done() and time.monotonic() < deadline, batches)))
+        seen = list(
+            map(
+                show,
+                itertools.takewhile(lambda _: not done() and time.monotonic() < deadline, batches),
+            )
+        )
         assert done(), daemon.log
         loader.close()
         return seen
@@ -90,7 +99,9 @@ def test_what_goes_to_the_cluster_gives_the_same_bytes_and_what_cannot_says_why(
         remote = PrefetchClient(dataset, 2, True, seed=0, socket=daemon.directory)
         seen = until(lambda: remote_batches(daemon) > before + 8, remote, show)
         local = itertools.repeat(PrefetchClient(quick, 2, True, seed=0, in_process=True))
-        assert_same(seen, list(map(show, itertools.islice(itertools.chain.from_iterable(local), len(seen)))))
+        assert_same(
+            seen, list(map(show, itertools.islice(itertools.chain.from_iterable(local), len(seen))))
+        )
 
     ops = recipes.yolox(64).ops
     both_ways(ImageData(coco, [*ops, slowly]), ImageData(coco, [*ops, lambda *pair: pair]), digest)

@@ -1,4 +1,4 @@
-"""Trains on slow, augmented samples until the file `stop` appears, or for the steps that it is given."""
+"""Trains on slow, augmented samples until the file `stop` appears, or for the given steps."""
 
 import itertools
 import random
@@ -36,7 +36,9 @@ if __name__ == "__main__":
     steps = int(sys.argv[1]) if sys.argv[1:] else None
     torch.manual_seed(0)
     model, taken = network(), 0
-    loader = torch.utils.data.DataLoader(Slow(0 if steps else 0.05), 2, True, num_workers=6, collate_fn=collate)
+    loader = torch.utils.data.DataLoader(
+        Slow(0 if steps else 0.05), 2, True, num_workers=6, collate_fn=collate
+    )
     for wrapped in itertools.islice(loader, steps):
         step(model, wrapped.batch)
         taken += 1
