@@ -290,3 +290,8 @@ def test_a_list_of_names_numbers_voc_and_class_folders_too(tmp_path):
 def test_a_refusal_says_what_a_near_miss_lacked(tmp_path):
     said = refusal(tree(tmp_path, {"a.jpg": None, "a.json": '{"regions": []}'}))
     assert "As 'labelme' it lacks \"shapes\"" in said
+
+
+def test_a_table_that_gains_unknown_columns_is_noticed(tmp_path):
+    assert labels(read(table(tmp_path, "a.jpg\n"))) == [-1] * 3
+    assert "train.csv" in refusal(table(tmp_path, "a.jpg,cat,checked\n", ""))

@@ -62,7 +62,11 @@ class Leftovers:
         heads = {folder.path / name: head for folder, name, head in with_heads(texts)}
         for file in (folder.path / name for folder, name in files[:64]):
             head, named = heads.get(file, ""), by_name and _NAMED_SO.search(file.name.lower())
-            if self._builder and by_name and file.name.lower().endswith((".csv", ".tsv", ".jsonl")):
+            if (
+                self._builder is not None
+                and file.suffix.lower() in (".csv", ".tsv", ".jsonl")
+                and by_name
+            ):
                 self._builder.watch(file)  # A table that is being filled in may become a suspect.
             tied = self._is_of_split(file.name) and (named or self._names_an_image(head))
             if (tied or self.is_named_after_image(file)) and not _CAPTION.match(head[:4096]):
