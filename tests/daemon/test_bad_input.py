@@ -33,7 +33,7 @@ def test_a_missing_path(socket, tmp_path):
 
 def test_malformed_json(socket, tmp_path, coco):
     (tmp_path / "cut.json").write_text(coco.read_text()[:-40])
-    with pytest.raises(DataError, match=r"cut\.json is not valid JSON"):
+    with pytest.raises(DataError, match=r"cut\.json: it is not valid JSON"):
         PrefetchClient(ImageData(tmp_path / "cut.json", []), socket=socket)
 
 
