@@ -1,6 +1,9 @@
 # The daemon beside a trainer. docs/deploy.md explains it.
 #   DATA=/path/to/coco docker compose -f deploy/docker-compose.yml run --rm trainer
 #   DATA=/path/to/coco docker compose -f deploy/docker-compose.yml run --rm trainer-gpu
+# Or an unchanged script, whose Dataset runs in the daemon's container:
+#   export DATA=/path/to/data CODE=/path/to/project DAEMON_TARGET=trainer
+#   docker compose -f deploy/docker-compose.yml run --rm --build script-gpu
 name: prefetchd
 
 # Both sides need the data at the same path.
@@ -11,6 +14,28 @@ x-data: &data
   read_only: true
   bind:
     create_host_path: false
+
+# And your code.
+x-code: &code
+  type: bind
+  source: ${CODE:-.}
+  target: /workspace
+  bind:
+    create_host_path: false
+
+x-gpus: &gpus
+  profiles: [gpu]
+  # For NCCL between GPUs, which Docker's 64 MB and its limit on locked memory are too small for.
+  shm_size: 1g
+  ulimits:
+    memlock: -1
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - driver: nvidia
+            count: all
+            capabilities: [gpu]
 
 x-trainer: &trainer
   build:
@@ -26,6 +51,7 @@ x-trainer: &trainer
   volumes:
     - socket:/run/prefetchd
     - *data
+    - *code
   depends_on:
     prefetchd:
       condition: service_healthy
@@ -51,6 +77,7 @@ services:
       - socket:/run/prefetchd
       - indexes:/var/cache/prefetchd
       - *data
+      - *code
     healthcheck:
       test: ["CMD", "prefetchd", "status"]
       interval: 10s
@@ -63,15 +90,17 @@ services:
   trainer: *trainer
 
   trainer-gpu:
+    <<: [*gpus, *trainer]
+
+  script: &script
     <<: *trainer
-    profiles: [gpu]
-    deploy:
-      resources:
-        reservations:
-          devices:
-            - driver: nvidia
-              count: all
-              capabilities: [gpu]
+    profiles: [script]
+    working_dir: /workspace
+    # Without --strict, a loader that the daemon cannot serve would keep torch's own workers.
+    command: ["prefetchd", "run", "--strict", "--", "python", "${SCRIPT:-train.py}"]
+
+  script-gpu:
+    <<: [*gpus, *script]
 
 volumes:
   socket:

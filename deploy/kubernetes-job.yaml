@@ -1,5 +1,5 @@
 # Two nodes, each a pod with a trainer and its own daemon. It needs Kubernetes 1.29 or later.
-# Set the two images, the claim and train.py. docs/deploy.md explains the rest.
+# Set the image, the claim and train.py, which needs no change. docs/deploy.md explains the rest.
 apiVersion: v1
 kind: Service
 metadata:
@@ -30,8 +30,8 @@ spec:
         runAsGroup: 10001
       initContainers:
         - name: prefetchd
-          # Your own Dataset runs here, and needs the trainer's image.
-          image: prefetchd
+          # Your Dataset runs here. For ImageData alone, the small image of the Dockerfile will do.
+          image: your-trainer
           # This makes it a sidecar: started first, restarted alone, stopped after the trainer.
           restartPolicy: Always
           command: ["prefetchd"]
@@ -67,6 +67,9 @@ spec:
         - name: trainer
           image: your-trainer
           command:
+            - prefetchd
+            - run
+            - --
             - torchrun
             - --nnodes=2
             - --nproc-per-node=gpu
@@ -81,7 +84,9 @@ spec:
                 fieldRef:
                   fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
           resources:
-            limits: {nvidia.com/gpu: 4}
+            # Requests share out busy CPUs. With none, the ranks would get next to nothing.
+            requests: {cpu: "16", memory: 48Gi}
+            limits: {memory: 48Gi, nvidia.com/gpu: 4}
           volumeMounts:
             - {name: socket, mountPath: /run/prefetchd}
             - {name: data, mountPath: /data, readOnly: true}

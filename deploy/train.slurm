@@ -10,7 +10,7 @@
 #SBATCH --time=24:00:00
 set -euo pipefail
 
-# With no socket named, the daemon's directory is this job's own, and it ends with the job.
+# With no socket named, the daemon's directory is this step's own, and it ends with the step.
 unset PREFETCHD_SOCKET
 # Out of --mem and --cpus-per-task, which the ranks share with it.
 export PREFETCHD_MEMORY=${PREFETCHD_MEMORY:-32G}

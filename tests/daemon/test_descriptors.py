@@ -15,6 +15,7 @@ from prefetchd.system.processes import exit_status, start_time
 from prefetchd_client.protocol.address import Address
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target
+from tests.support import PREFETCHD
 from tests.toys import Noisy, assert_same
 
 
@@ -57,6 +58,24 @@ def test_the_daemon_admits_no_client_that_zeromq_could_not_accept(start_daemon):
         peers[0].close()
         with pytest.raises(PrefetchError, match="ulimit -Hn"):
             Connection(target, 0)
+
+
+@pytest.mark.parametrize("limit", [10, 12, 14])
+def test_a_daemon_with_too_few_descriptors_to_start_says_so(tmp_path, limit):
+    command = ["prlimit", f"--nofile={limit}", *PREFETCHD, "--socket", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "ulimit -Hn" in result.stderr
+
+
+def test_an_idle_client_of_the_last_daemon_does_not_reach_the_next_one(start_daemon):
+    """ZeroMQ would accept it uncounted, and abort if no descriptor were free."""
+    first = start_daemon()
+    with contextlib.closing(Connection(Target.of(first.directory, 120), 0)) as idle:
+        first.stop()
+        start_daemon(directory=first.directory)
+        with socket.socket(socket.AF_UNIX) as again, pytest.raises(ConnectionRefusedError):
+            again.connect(idle._dealer.last_endpoint.decode().removeprefix("ipc://"))
 
 
 def test_a_process_that_cannot_be_read_is_not_taken_for_dead():

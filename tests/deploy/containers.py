@@ -67,7 +67,8 @@ class Project:
         steps += [["mount", "-t", "tmpfs", "-o", "size=64m", "shm", f"{root}/dev/shm"]]
         steps += [["mount", "-t", "proc", "proc", f"{root}/proc"]]
         steps += [[sys.executable, "-S", "-c", _LOOPBACK_UP]]
-        steps += [["exec", "chroot", root, *self._as_user(service, user, command)]]
+        inside = ["env", "--chdir", service.get("working_dir", "/")]
+        steps += [["exec", "chroot", root, *inside, *self._as_user(service, user, command)]]
         script = " && ".join(shlex.join(map(str, step)) for step in steps)
         return self._run([*_UNSHARE, "sh", "-c", script], service)
 

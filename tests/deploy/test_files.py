@@ -41,11 +41,26 @@ def test_the_sidecars_own_variables_start_a_daemon_that_its_trainer_can_reach(tm
     assert "with 16 workers" in json.loads(log.splitlines()[0])["message"]
 
 
+def test_the_pods_trainer_is_an_unchanged_script_with_its_share_of_the_cpus():
+    (sidecar,), (trainer,) = pod()["initContainers"], pod()["containers"]
+    assert trainer["command"][:4] == ["prefetchd", "run", "--", "torchrun"]
+    assert sidecar["image"] == trainer["image"]
+    ranks, pool = (container["resources"]["requests"] for container in (trainer, sidecar))
+    assert int(ranks["cpu"]) >= int(pool["cpu"])
+    assert ranks["memory"] == trainer["resources"]["limits"]["memory"]
+
+
+def test_only_the_services_with_gpus_have_the_shared_memory_that_nccl_asks_for():
+    for name, service in services().items():
+        asked = service.get("shm_size"), service.get("ulimits"), "deploy" in service
+        assert asked == (("1g", {"memlock": -1}, True) if "gpu" in name else (None, None, False))
+
+
 def test_compose_accepts_the_file():
     command = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     if not shutil.which(command[0]) or subprocess.call([*command, "version"]):
         pytest.skip("needs docker compose")
     command += ["-f", DEPLOY / "docker-compose.yml", "--profile", "gpu", "config"]
     accepted = yaml.safe_load(subprocess.check_output(command))["services"]
-    assert accepted.keys() == {"prefetchd", "trainer", "trainer-gpu"}
-    assert not any({"ipc", "shm_size"} & service.keys() for service in accepted.values())
+    assert accepted.keys() == {"prefetchd", "trainer", "trainer-gpu", "script-gpu"}
+    assert not any("ipc" in service for service in accepted.values())

@@ -52,6 +52,25 @@ def test_the_trainer_trains_as_the_daemons_user(project):
     assert json.loads(project.daemon.stdout.readline())["message"].startswith("Serving")
 
 
+def test_an_unchanged_script_is_served_by_the_sidecar(tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "train.py").write_text(
+        "import os, torch\n"
+        "class Places(torch.utils.data.Dataset):\n"
+        "    def __len__(self): return 4\n"
+        "    def __getitem__(self, index): return os.readlink('/proc/self/ns/pid')\n"
+        "batches = list(torch.utils.data.DataLoader(Places(), 2, num_workers=2))\n"
+        "print(len(batches), 'batches from', {place for batch in batches for place in batch})\n"
+    )
+    project = up(tmp_path, CODE=code, DAEMON_TARGET="trainer")
+    try:
+        (daemon,) = psutil.Process(project.daemon.pid).children()
+        place = os.readlink(f"/proc/{daemon.pid}/ns/pid")
+        assert f"2 batches from { {place} }" in project.start("script").communicate()[0]
+    finally:
+        project.down()
+
+
 def test_root_may_be_the_trainer(project):
     code = "print(len(PrefetchClient(ImageData('/data', []), seed=0)))"
     assert run(project, code, user="0:0") == "32\n"

@@ -1,0 +1,59 @@
+"""What a check of `prefetchd doctor` finds, and how the checks are run."""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from prefetchd_client.text import one_line
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fact about the machine. Unless it is "ok", `advice` says what to do."""
+
+    text: str
+    advice: str = ""
+    verdict: Literal["ok", "amiss", "failed"] = "ok"
+    topic: str = ""
+
+    def __str__(self) -> str:
+        start = f"{self.verdict:<7}{self.topic:<14}"
+        advice = textwrap.wrap(self.advice, 100 - len(start))
+        return f"\n{' ' * len(start)}".join([start + self.text, *advice])
+
+
+Check = Callable[[], Iterable[Finding]]
+
+
+def advise(text: str, is_amiss: object, advice: str) -> Finding:
+    """Return a finding that has the advice only if it is needed."""
+    return Finding(text, advice, "amiss") if is_amiss else Finding(text)
+
+
+def examine(checks: Mapping[str, Check]) -> Iterator[Finding]:
+    """Run the checks by topic. One that raises has failed, and the others still run."""
+    for topic, check in checks.items():
+        for finding in _findings_of(check):
+            text, advice = _fit_to_share(finding.text), _fit_to_share(finding.advice)
+            yield replace(finding, text=text, advice=advice, topic=topic)
+
+
+def _findings_of(check: Check) -> Iterator[Finding]:
+    try:
+        yield from check()
+    except Exception as error:
+        advice = "If that does not say what to do, please report it with this output."
+        yield Finding(f"{type(error).__name__}: {error}", advice, "failed")
+
+
+def _fit_to_share(text: str) -> str:
+    """Leave out the home folder, which names the user, and any URL's password and query."""
+    if len(home := os.path.expanduser("~")) > 1:
+        text = re.sub(rf"(?<![\w/]){re.escape(home)}(?![\w.-])", "~", text)
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return one_line(re.sub(r"(://[^?\s]*)\?\S*", r"\1", text))
