@@ -21,6 +21,7 @@ from prefetchd_client.protocol.encoding import (
     encode,
     too_large,
 )
+from prefetchd_client.protocol.figures import RUN_VARIABLE
 from prefetchd_client.protocol.sides import release
 from prefetchd_client.session.launch import Target, reach, refusal
 from prefetchd_client.system import namespace, peer_uid
@@ -77,7 +78,8 @@ class Connection:
 
     def __init__(self, target: Target, rank: int) -> None:
         _check_descriptors(rank)
-        hello = m.Hello(m.VERSION, rank, tuple(os.sched_getaffinity(0)), release(), os.getpid())
+        cpus, run = tuple(os.sched_getaffinity(0)), os.environ.get(RUN_VARIABLE, "")
+        hello = m.Hello(m.VERSION, rank, cpus, release(), os.getpid(), run)
         greeting = reach(target, hello, m.Welcome)
         self.ring_file = greeting.files[0]
         self.depth = greeting.answer.depth
