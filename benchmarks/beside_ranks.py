@@ -1,4 +1,4 @@
-"""A rank's time for a step beside busy workers, under `prefetchd.install()` and under DataLoader.
+"""A rank's time for a step beside busy workers, under prefetchd and under DataLoader.
 
 There is a rank for each CPU. One that `bursts` launches kernels for a millisecond at a time, and
 sleeps in between. One that `spins` holds its CPU until the GPU's step is over, as CUDA does by
@@ -19,7 +19,7 @@ from benchmarks.harness import CPUS, ratio, rotated
 from benchmarks.ranks import run_ranks, service
 
 STEP, BURSTS = 0.020, 5
-LOADERS = "DataLoader", "prefetchd"
+LOADERS = "DataLoader", "prefetchd run", "PrefetchClient"
 
 
 def compute(seconds, clock=time.thread_time):
@@ -54,9 +54,11 @@ def in_line():
     return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
 
 
-def timed(step, meet, options):
+def timed(loader, step, meet, options):
     """Return a step's seconds: in all, in `next()`, and in line for a CPU."""
-    batches = iter(DataLoader(Costly(options.load * STEP), num_workers=options.workers))
+    prefetchd.install(strict=True) if loader == "prefetchd run" else prefetchd.uninstall()
+    make = prefetchd.PrefetchClient if loader == "PrefetchClient" else DataLoader
+    batches = iter(make(Costly(options.load * STEP), num_workers=options.workers))
     for _ in range(10):
         next(batches)
         step()
@@ -78,8 +80,8 @@ def rank_main(rank, world, meet, options):
     for number in range(options.rounds):
         for step in (bursts, spins):
             for loader in rotated(LOADERS, number):
-                prefetchd.install(strict=True) if loader == "prefetchd" else prefetchd.uninstall()
-                found.setdefault((step.__name__, loader), []).append(timed(step, meet, options))
+                seconds = timed(loader, step, meet, options)
+                found.setdefault((step.__name__, loader), []).append(seconds)
     return found
 
 
@@ -101,7 +103,7 @@ def main():
         columns = list(zip(*slowest, strict=True))
         steps[loader] = columns[0]
         figures = " | ".join(f"{1000 * statistics.median(column):.1f}" for column in columns)
-        against = ratio(steps[loader], steps["DataLoader"]) if loader == "prefetchd" else ""
+        against = ratio(steps[loader], steps["DataLoader"]) if loader != "DataLoader" else ""
         print(f"| {kind} | {loader} | {figures} | {against} |")
 
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from prefetchd.cli import app
 from prefetchd.cli.doctor import loading, machine
-from prefetchd.cli.doctor.findings import examine
+from prefetchd.cli.doctor.facts import examine
 from prefetchd_client.batches import device
 from tests.client.fake_gpu import FakeEvent, FakeGpu
 
@@ -29,9 +29,9 @@ def test_it_reports_every_topic_and_no_secret(monkeypatch):
     monkeypatch.setenv("HOME", home := os.environ["XDG_CACHE_HOME"])
     result = CliRunner().invoke(app, ["doctor", "--json"])
     assert result.exit_code == 0, result.output
-    findings = json.loads(result.stdout)
-    assert {finding["topic"] for finding in findings} == {*machine.CHECKS, *loading.CHECKS}
-    assert all(bool(finding["advice"]) == (finding["verdict"] != "ok") for finding in findings)
+    facts = json.loads(result.stdout)
+    assert {fact["topic"] for fact in facts} == {*machine.CHECKS, *loading.CHECKS}
+    assert all(bool(fact["advice"]) == (fact["verdict"] != "ok") for fact in facts)
     for text in ("OMP_NUM_THREADS=1", "Pillow: accelerated", "serves batches, byte for byte"):
         assert text in result.stdout
     assert "hunter2" not in result.stdout
@@ -57,20 +57,20 @@ def test_a_cache_folder_on_the_network_is_amiss(monkeypatch, tmp_path):
     mounts += [SimpleNamespace(mountpoint=str(tmp_path), fstype="nfs4")]
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "not yet made"))
-    (finding,) = machine.cache_folder()
-    assert (finding.verdict, "on nfs4" in finding.text) == ("amiss", True)
-    assert "XDG_CACHE_HOME" in finding.advice
+    (fact,) = machine.cache_folder()
+    assert (fact.verdict, "on nfs4" in fact.text) == ("amiss", True)
+    assert "XDG_CACHE_HOME" in fact.advice
 
 
 def test_a_driver_that_torch_cannot_use_is_amiss(monkeypatch):
     monkeypatch.setattr(device, "_GPU_FILES", ["/dev/null"])
     monkeypatch.setattr(loading, "current_accelerator", lambda: None)
-    (finding,) = loading.gpus()
-    assert "nvidia-smi" in finding.advice
+    (fact,) = loading.gpus()
+    assert "nvidia-smi" in fact.advice
 
 
 def test_each_gpu_is_checked_and_the_waits_are_compared(gpu):
-    texts = [finding.text for finding in examine({"GPU": loading.gpus})]
+    texts = [fact.text for fact in examine({"GPU": loading.gpus})]
     assert sum(text.endswith("byte for byte") for text in texts) == 4, texts
     assert sum(text.endswith("with DataLoader") for text in texts) == 2, texts
 

@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+from itertools import islice
 
 import pytest
 import torch
@@ -85,6 +86,18 @@ def test_dataloaders_batches_are_all_pinned_ahead_with_the_ranks_gpu(gpu, instal
     loader.prefetchd = False
     torch.manual_seed(0)
     torch.testing.assert_close(ours, list(loader), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dataset", [Random(), Stream()], ids=["indexed", "stream"])
+def test_persistent_workers_that_are_left_early_go_on_as_torchs_do(gpu, installed, dataset):
+    def epochs(served):
+        torch.manual_seed(0)
+        loader = DataLoader(dataset, num_workers=2, pin_memory=served, persistent_workers=True)
+        loader.prefetchd = served
+        first = iter(loader)
+        return [*(stepping(first, 2) if served else islice(first, 2)), *loader, *loader]
+
+    torch.testing.assert_close(epochs(served=True), epochs(served=False), rtol=0, atol=0)
 
 
 def test_the_sampler_is_drawn_on_the_loops_thread_at_torchs_moments(gpu, installed):

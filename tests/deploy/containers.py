@@ -52,7 +52,9 @@ class Project:
         service = self.services[name]
         root = self._folder / f"root{len(self._started)}"
         root.mkdir()
-        image = [*_SYSTEM, sys.base_prefix, sys.prefix, ROOT / "prefetchd", ROOT / "client"]
+        torch = Path(find_spec("torch").origin).parent
+        image = [*_SYSTEM, sys.base_prefix, sys.prefix, torch.parent]
+        image += [ROOT / "prefetchd", ROOT / "client"]
         mounts = [(path, path, "ro") for path in dict.fromkeys(image) if os.path.exists(path)]
         mounts += [("/dev", "/dev", "rw"), *map(self._volume, service["volumes"])]
         mounts += [(source, target, "ro") for target, source in (files or {}).items()]
@@ -62,7 +64,6 @@ class Project:
             steps += [["mkdir", "-p", f"{root}{target}"]]
             steps += [["mount", "--bind", "-o", mode, source, f"{root}{target}"]]
         if service["build"]["target"] == "daemon":
-            torch = Path(find_spec("torch").origin).parent
             steps += [["mount", "-t", "tmpfs", "no-torch", f"{root}{torch}"]]
         steps += [["mount", "-t", "tmpfs", "-o", "size=64m", "shm", f"{root}/dev/shm"]]
         steps += [["mount", "-t", "proc", "proc", f"{root}/proc"]]
@@ -121,7 +122,7 @@ class Project:
 
     def _volume(self, volume):
         if isinstance(volume, dict):
-            return volume["source"], volume["target"], "ro" if volume["read_only"] else "rw"
+            return volume["source"], volume["target"], "ro" if volume.get("read_only") else "rw"
         name, target = volume.split(":")
         (self._folder / name).mkdir(exist_ok=True)
         (self._folder / name).chmod(0o1777)  # As the Dockerfile leaves it.

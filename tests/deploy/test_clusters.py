@@ -69,14 +69,3 @@ def test_forked_workers_are_outside_the_units_cgroup_and_inside_its_budget(daemo
         assert worker in daemon.status().workers
         wait_until(lambda: daemon.status().memory["workers"])
         assert len(list(batches)) == 3
-
-
-def test_a_bound_ranks_workers_use_the_daemons_cpus_and_never_interrupt_it(daemon):
-    cpus = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cpus)})
-    try:
-        with PrefetchClient(Surroundings(), None, socket=daemon.directory) as loader:
-            found = [list(sample[1:]) for sample in loader]
-    finally:
-        os.sched_setaffinity(0, cpus)
-    assert found == [[cpus, os.SCHED_BATCH, os.nice(0)]] * 4

@@ -1,5 +1,6 @@
 """Ultralytics' four trainers on built-in data, and their batches beside its own loader's."""
 
+import contextlib
 import csv
 import json
 import logging
@@ -22,7 +23,8 @@ from prefetchd.integrations import ultralytics as trainers
 from prefetchd.integrations.ultralytics.dataset import TrainingSet
 from prefetchd.integrations.ultralytics.loader import TrainingLoader
 from prefetchd.integrations.ultralytics.settings import check_settings, recipe_for
-from tests.support import succeed, torchrun
+from tests.client.fake_gpu import THREAD, FakeGpu
+from tests.support import succeed, torchrun, wait_until
 
 TRAINERS = {
     "detect": (trainers.DetectionTrainer, ["Detect", ["nc"]]),
@@ -243,3 +245,22 @@ def test_a_subclass_that_builds_its_own_dataset_is_refused():
 
     with pytest.raises(ValueError, match="cannot honour a build_dataset of your own"):
         check_settings(get_cfg(), {}, Mine)
+
+
+def test_batches_are_converted_and_pinned_ahead_and_move_without_blocking(tmp_path, monkeypatch):
+    data = check_det_dataset(write_task(tmp_path, "segment")[1])
+    args = get_cfg(overrides={"task": "segment", "imgsz": 128, "augmentations": []} | STILL)
+    trainer, gpu = object.__new__(trainers.SegmentationTrainer), FakeGpu(monkeypatch)
+    vars(trainer).update(args=args, data=data, device=torch.device("cpu"))
+    with contextlib.closing(trainer.get_dataloader(data["train"], 4, -1)) as loader:
+        expected = list(loader)
+    assert not gpu.pins
+    trainer.device = torch.device("cuda:0")
+    with contextlib.closing(trainer.get_dataloader(data["train"], 4, -1)) as loader:
+        for batch, plain in zip(loader, expected, strict=True):
+            wait_until(lambda: any(pin.thread == THREAD for pin in gpu.pins))
+            for name, value in plain.items():
+                assert np.array_equal(batch[name], value), name
+            trainer.preprocess_batch(batch)
+    # The stand-in takes the images for pageable when Ultralytics moves them a second time.
+    assert sum(copy.blocks for copy in gpu.copies) == len(expected) < len(gpu.copies) / 4

@@ -14,14 +14,14 @@ from prefetchd.cli import _options as shared
 def doctor(context: typer.Context, as_json: shared.AsJson = False) -> None:
     """Check this machine and its GPUs. Exits with 1 if something does not work."""
     from prefetchd.cli.doctor import loading, machine
-    from prefetchd.cli.doctor.findings import examine
+    from prefetchd.cli.doctor.facts import examine
 
     os.environ.update(shared.daemon_variables(context))
-    findings = []
-    for finding in examine(machine.CHECKS | loading.CHECKS):
-        findings.append(finding)
+    facts = []
+    for fact in examine(machine.CHECKS | loading.CHECKS):
+        facts.append(fact)
         if not as_json:
-            print(finding, flush=True)
+            print(fact, flush=True)
     if as_json:
-        print(json.dumps([dataclasses.asdict(finding) for finding in findings]))
-    raise typer.Exit(any(finding.verdict == "failed" for finding in findings))
+        print(json.dumps([dataclasses.asdict(fact) for fact in facts]))
+    raise typer.Exit(any(fact.verdict == "failed" for fact in facts))

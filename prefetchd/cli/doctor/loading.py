@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from prefetchd.cli.doctor.findings import Check, Finding, advise
+from prefetchd.cli.doctor.facts import Check, Fact, advise
 from prefetchd.integrations.hook import install, uninstall
 from prefetchd_client.batches.device import current_accelerator, has_gpu_driver
 from prefetchd_client.client import PrefetchClient
@@ -41,12 +41,12 @@ class Patterns(Dataset[tuple[Tensor, int]]):
         return self._bytes[index : index + 3 * SIDE**2].view(3, SIDE, SIDE), index
 
 
-def daemon() -> Iterator[Finding]:
+def daemon() -> Iterator[Fact]:
     with _client(dataset := Patterns(2)) as loader:
         yield _compared("serves batches", list(loader), dataset)
 
 
-def gpus() -> Iterator[Finding]:
+def gpus() -> Iterator[Fact]:
     if (current := current_accelerator()) is None:
         yield advise(
             "torch finds none" + ", but there is a driver" * has_gpu_driver(),
@@ -58,7 +58,7 @@ def gpus() -> Iterator[Finding]:
     backend = getattr(torch, current.type)
     for index in range(backend.device_count()):
         with backend.device(device := torch.device(current.type, index)):
-            yield Finding(f"{device} is {backend.get_device_name(index)}")
+            yield Fact(f"{device} is {backend.get_device_name(index)}")
             yield _checked_under_load(f"{device} gets pinned batches", device, pin_memory=True)
             yield _checked_under_load(f"{device} gets device= batches", device, device=device)
     yield from _waits(current)
@@ -68,7 +68,7 @@ def _client(dataset: Patterns, **options: Any) -> PrefetchClient:
     return PrefetchClient(dataset, BATCH, timeout=_WAIT_SECONDS, connect_timeout=10, **options)
 
 
-def _checked_under_load(what: str, where: torch.device, /, **options: Any) -> Finding:
+def _checked_under_load(what: str, where: torch.device, /, **options: Any) -> Fact:
     """The host runs ahead of the GPU, which reads each batch only long after it was let go."""
     matrix, kept = torch.ones(MATRIX_SIDE, MATRIX_SIDE).to(where), []
     with _client(dataset := Patterns(STEPS // 2), **options) as loader:
@@ -85,7 +85,7 @@ def _checked_under_load(what: str, where: torch.device, /, **options: Any) -> Fi
     return _compared(what, kept, dataset)
 
 
-def _compared(what: str, batches: list[list[Tensor]], dataset: Patterns) -> Finding:
+def _compared(what: str, batches: list[list[Tensor]], dataset: Patterns) -> Fact:
     expected = DataLoader(dataset, BATCH)
     wrong = sum(
         not all(map(torch.equal, [tensor.cpu() for tensor in ours], theirs))
@@ -93,11 +93,11 @@ def _compared(what: str, batches: list[list[Tensor]], dataset: Patterns) -> Find
     )
     if wrong:
         advice = "Do not train with this, and please report it with this output."
-        return Finding(f"{what}, but {wrong} of {len(batches)} are wrong", advice, "failed")
-    return Finding(f"{what}, byte for byte")
+        return Fact(f"{what}, but {wrong} of {len(batches)} are wrong", advice, "failed")
+    return Fact(f"{what}, byte for byte")
 
 
-def _waits(device: torch.device) -> Iterator[Finding]:
+def _waits(device: torch.device) -> Iterator[Fact]:
     dataset = Patterns(STEPS)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This DataLoader will create")

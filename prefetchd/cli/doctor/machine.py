@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from prefetchd.accelerate.accelerator import Accelerator
-from prefetchd.cli.doctor.findings import Check, Finding, advise
+from prefetchd.cli.doctor.facts import Check, Fact, advise
 from prefetchd.kernels import library
 from prefetchd.kernels.build import PLAIN
 from prefetchd.system import disks, linux
@@ -41,27 +41,27 @@ _ENOUGH_FILES = 1024
 _ENOUGH_MEMORY = 2 * 2**30
 
 
-def versions() -> Iterator[Finding]:
+def versions() -> Iterator[Fact]:
     system = f"Linux {platform.release()} on {platform.machine()}, {' '.join(platform.libc_ver())}"
-    yield Finding(f"prefetchd {release()}, Python {platform.python_version()}, {system}")
+    yield Fact(f"prefetchd {release()}, Python {platform.python_version()}, {system}")
     installed = []
     for name in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             installed.append(f"{name} {metadata.version(name)}")
-    yield Finding(", ".join(installed))
+    yield Fact(", ".join(installed))
 
 
-def settings() -> Iterator[Finding]:
+def settings() -> Iterator[Fact]:
     """Show a variable's value only if it is a number, a size or a switch."""
     shown = [
         f"{name}={value}" if _HARMLESS_VALUE.fullmatch(value) else f"{name} is set"
         for name, value in sorted(os.environ.items())
         if name.startswith("PREFETCHD_") or name == "OMP_NUM_THREADS"
     ]
-    yield Finding(", ".join(shown) or "the defaults")
+    yield Fact(", ".join(shown) or "the defaults")
 
 
-def cpus() -> Iterator[Finding]:
+def cpus() -> Iterator[Fact]:
     usable, present = usable_cpus(), os.cpu_count() or 1
     yield advise(
         f"{usable} usable of {present}",
@@ -71,7 +71,7 @@ def cpus() -> Iterator[Finding]:
     )
 
 
-def memory() -> Iterator[Finding]:
+def memory() -> Iterator[Fact]:
     limit = memory_limit()
     yield advise(
         f"{format_size(limit)} usable of {format_size(psutil.virtual_memory().total)}",
@@ -81,7 +81,7 @@ def memory() -> Iterator[Finding]:
     )
 
 
-def open_files() -> Iterator[Finding]:
+def open_files() -> Iterator[Fact]:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     yield advise(
         f"up to {hard:,}",
@@ -90,7 +90,7 @@ def open_files() -> Iterator[Finding]:
     )
 
 
-def kernel() -> Iterator[Finding]:
+def kernel() -> Iterator[Fact]:
     with linux.create_memory("prefetchd-doctor", mmap.PAGESIZE) as file:
         file.write(b"!")
         linux.free_pages(file, 0, mmap.PAGESIZE)
@@ -108,16 +108,16 @@ def kernel() -> Iterator[Finding]:
     )
 
 
-def instructions() -> Iterator[Finding]:
+def instructions() -> Iterator[Fact]:
     used, best = library.instruction_set(), library.instruction_sets()[-1]
     cure = f"Unset {library.SWITCH} to use {best}." if used != best else "Use a newer processor."
     yield advise(used, used == PLAIN, f"Plain C gives the same bytes, more slowly. {cure}")
 
 
-def acceleration() -> Iterator[Finding]:
+def acceleration() -> Iterator[Fact]:
     """Compare the faster calls with the installed libraries, as a template does."""
     if library.is_off("PREFETCHD_ACCELERATE"):
-        yield Finding("off", "Unset PREFETCHD_ACCELERATE.", "amiss")
+        yield Fact("off", "Unset PREFETCHD_ACCELERATE.", "amiss")
         return
     found = []
     for name, module in _ACCELERATED.items():
@@ -125,7 +125,7 @@ def acceleration() -> Iterator[Finding]:
             importlib.import_module(module)
             found.append(name)
         except ModuleNotFoundError:
-            yield Finding(f"{name}: not installed")
+            yield Fact(f"{name}: not installed")
     with (
         linux.create_memory("prefetchd-doctor", COUNTS_BYTES) as cache,
         contextlib.closing(Accelerator(cache)) as accelerator,
@@ -141,21 +141,21 @@ def acceleration() -> Iterator[Finding]:
         )
 
 
-def cache_folder() -> Iterator[Finding]:
+def cache_folder() -> Iterator[Fact]:
     folder, cure = cache_directory(), "Set XDG_CACHE_HOME to a folder of yours on a local disk."
     resolved = folder.resolve()
     nearest = next(path for path in (resolved, *resolved.parents) if os.path.exists(path))
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        yield Finding(f"{folder} cannot be written: {error.strerror}", cure, "amiss")
+        yield Fact(f"{folder} cannot be written: {error.strerror}", cure, "amiss")
         return
     kind = _file_system(nearest)
     text = f"{folder}, on {kind}, with {format_size(psutil.disk_usage(str(nearest)).free)} free"
     if _NETWORK_FILE_SYSTEMS.fullmatch(kind):
-        yield Finding(f"{text}, is not local", f"Indexes are read at random. {cure}", "amiss")
+        yield Fact(f"{text}, is not local", f"Indexes are read at random. {cure}", "amiss")
     elif disks.is_memory(nearest):
-        yield Finding(f"{text}, takes memory", cure, "amiss")
+        yield Fact(f"{text}, takes memory", cure, "amiss")
     else:
         cure = "Caches stop growing. Free some space, as with `prefetchd cache --clear`."
         yield advise(f"{text}, is local", not disks.has_room(nearest), cure)

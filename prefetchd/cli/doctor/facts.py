@@ -13,8 +13,8 @@ from prefetchd_client.text import one_line
 
 
 @dataclass(frozen=True)
-class Finding:
-    """One fact about the machine. Unless it is "ok", `advice` says what to do."""
+class Fact:
+    """What a check found. Unless it is "ok", `advice` says what to do."""
 
     text: str
     advice: str = ""
@@ -27,28 +27,28 @@ class Finding:
         return f"\n{' ' * len(start)}".join([start + self.text, *advice])
 
 
-Check = Callable[[], Iterable[Finding]]
+Check = Callable[[], Iterable[Fact]]
 
 
-def advise(text: str, is_amiss: object, advice: str) -> Finding:
-    """Return a finding that has the advice only if it is needed."""
-    return Finding(text, advice, "amiss") if is_amiss else Finding(text)
+def advise(text: str, is_amiss: object, advice: str) -> Fact:
+    """Return a fact that has the advice only if it is needed."""
+    return Fact(text, advice, "amiss") if is_amiss else Fact(text)
 
 
-def examine(checks: Mapping[str, Check]) -> Iterator[Finding]:
+def examine(checks: Mapping[str, Check]) -> Iterator[Fact]:
     """Run the checks by topic. One that raises has failed, and the others still run."""
     for topic, check in checks.items():
-        for finding in _findings_of(check):
-            text, advice = _fit_to_share(finding.text), _fit_to_share(finding.advice)
-            yield replace(finding, text=text, advice=advice, topic=topic)
+        for fact in _facts_of(check):
+            text, advice = _fit_to_share(fact.text), _fit_to_share(fact.advice)
+            yield replace(fact, text=text, advice=advice, topic=topic)
 
 
-def _findings_of(check: Check) -> Iterator[Finding]:
+def _facts_of(check: Check) -> Iterator[Fact]:
     try:
         yield from check()
     except Exception as error:
         advice = "If that does not say what to do, please report it with this output."
-        yield Finding(f"{type(error).__name__}: {error}", advice, "failed")
+        yield Fact(f"{type(error).__name__}: {error}", advice, "failed")
 
 
 def _fit_to_share(text: str) -> str:
