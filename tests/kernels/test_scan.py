@@ -20,7 +20,7 @@ def check_region(scan, points, reduction, bgr, whole, region):
     jpeg, x, y = scan.splice(points, reduction, rows, columns)
     spliced = decode_jpeg(jpeg, reduction, bgr)[y : y + len(rows), x : x + len(columns)]
     assert np.array_equal(spliced, whole[tuple(region)]), (reduction, region)
-    if reduction <= 2 and scan.decodable:
+    if reduction <= 4 and scan.decodable:
         assert np.array_equal(scan.decode(points, bgr, rows, columns, None, reduction), spliced)
         padded = np.zeros((len(rows), len(columns) + 1, 4), np.uint8)
         scan.decode(points, bgr, rows, columns, padded[:, :-1], reduction)
@@ -58,7 +58,7 @@ def test_any_region_of_any_jpeg(
 ):
     pixels = (contrast * (np.asarray(picture(*size, seed), int) - 128) + 128).clip(0, 255)
     data = encode(pixels.astype(np.uint8), sampling, quality, interval, optimize)
-    assert read_scan(data).decodable == (sampling not in ("440", "411") and size[0] > 8)
+    assert read_scan(data).decodable == (sampling not in ("440", "411") and size[0] > 16)
     check_regions(data, stride, random.Random(seed))
 
 

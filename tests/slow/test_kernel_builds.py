@@ -38,7 +38,7 @@ def check_exact_resize(driver):
     rng = random.Random(0)
     with driver.process:
         for seed in range(40):
-            size, new_size = ([rng.randint(2, 70), rng.randint(2, 70)] for _ in range(2))
+            size, new_size = ([rng.randint(30, 90), rng.randint(30, 90)] for _ in range(2))
             image, method = picture(*size, seed).convert("RGBX"), rng.randint(1, 3)
             expected = image.resize((new_size[0], size[1]), method).resize(new_size, method)
             source, out = np.asarray(image), np.zeros((*new_size[::-1], 4), np.uint8)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from prefetchd.kernels.library import call
 
-DECODED_REDUCTIONS = 1, 2
+DECODED_REDUCTIONS = 1, 2, 4
 _MCU_GROWTH = 40  # Bytes. Splicing may code an MCU's ten DC values again, each 4 bytes longer.
 _ADDED_BYTES = 2**14  # More than a splice adds before and after its scan.
 

@@ -12,7 +12,7 @@ typedef struct {
     uint8_t *out;
     int64_t pitch, pixel_bytes;
     bool bgr;
-    int64_t reduction;  // 1, or 2 for half scale.
+    int64_t reduction;  // 1, 2 or 4.
 } Region;
 
 // How an image's components come out of the transform, at a region's scale.
@@ -23,15 +23,15 @@ typedef struct {
 } Sampling;
 
 static Sampling sampling_of(const Scan *scan, int64_t reduction) {
-    // At half scale, libjpeg leaves the chroma of 4:2:0 at full scale, so that it fits the luma.
-    bool fits = reduction == 2 && scan->mcu_height == 16;
+    // At a reduced scale, libjpeg reduces the chroma of 4:2:0 less, so that it fits the luma.
+    bool fits = reduction > 1 && scan->mcu_height == 16;
     return (Sampling){
         .width = divide_up(scan->width, reduction),
         .height = divide_up(scan->height, reduction),
         .mcu_width = scan->mcu_width / reduction,
         .mcu_height = scan->mcu_height / reduction,
         .luma_side = 8 / reduction,
-        .chroma_side = fits ? 8 : 8 / reduction,
+        .chroma_side = (fits ? 16 : 8) / reduction,
         .wide = scan->mcu_width == 16 && !fits,
         .high = scan->mcu_height == 16 && !fits,
     };
@@ -194,7 +194,9 @@ KERNEL decode_region(const uint8_t *data, int64_t length, int64_t stride, const 
     Scan scan;
     Stream stream;
     if (!parse_scan(data, length, &scan) || !scan.decodable) return FAILED;
-    if (reduction < 1 || reduction > 2 || left < 0 || top < 0 || left >= right) return FAILED;
+    if ((reduction != 1 && reduction != 2 && reduction != 4) || left < 0 || top < 0 ||
+        left >= right)
+        return FAILED;
     const Sampling sampling = sampling_of(&scan, reduction);
     if (right > sampling.width || bottom > sampling.height) return FAILED;
     if (!points_fit(&scan, stride, points_bytes) || !open_stream(&scan, &stream)) return FAILED;

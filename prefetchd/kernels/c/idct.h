@@ -192,3 +192,32 @@ INLINE bool half_idct(const int16_t *block, const int16_t *quantisers, uint8_t *
     }
     return safe;
 }
+
+// The two outputs, at quarter scale, of inputs 0, 1, 3, 5 and 7.
+INLINE void quarter_pass(const int64_t in[5], int shift, int64_t *first, int64_t *second) {
+    int64_t even = in[0] * 32768 + idct_rounding(shift);
+    int64_t odd = in[1] * 29692 - in[2] * 10426 + in[3] * 6967 - in[4] * 5906;
+    *first = (even + odd) >> shift, *second = (even - odd) >> shift;
+}
+
+// As `idct`, for 2 by 2 samples.
+INLINE bool quarter_idct(const int16_t *block, const int16_t *quantisers, uint8_t *out,
+                         int64_t pitch) {
+    static const int used[5] = {0, 1, 3, 5, 7};
+    int64_t rows[2][5], magnitudes = 0;
+    for (int x = 0; x < 5; x++) {
+        int64_t column[5];
+        for (int y = 0; y < 5; y++) {
+            int place = idct_place(used[y], used[x]);
+            column[y] = (int16_t)(block[place] * quantisers[place]);
+        }
+        quarter_pass(column, FIRST_SHIFT + 2, &rows[0][x], &rows[1][x]);
+        magnitudes |= llabs(rows[0][x]) | llabs(rows[1][x]);
+    }
+    for (int y = 0; y < 2; y++) {
+        int64_t left, right;
+        quarter_pass(rows[y], SECOND_SHIFT + 2, &left, &right);
+        out[y * pitch] = CLAMP(left, 0, 255), out[y * pitch + 1] = CLAMP(right, 0, 255);
+    }
+    return magnitudes < 1 << SAFE_BITS;
+}

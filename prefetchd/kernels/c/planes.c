@@ -172,8 +172,10 @@ static void finish_chunk(Decoder *decoder, Reader *reader, int16_t *chunk) {
             // The MCUs between the point and the planes' left edge are read only for their DCs.
             for (int64_t mcu = MAX(-column, 0); mcu < count; mcu++) {
                 uint8_t *out = line + side * across * (column + mcu);
-                safe &= side == 8 ? idct(block + mcu * mcu_size, quantisers, false, out, pitch)
-                                  : half_idct(block + mcu * mcu_size, quantisers, out, pitch);
+                const int16_t *values = block + mcu * mcu_size;
+                safe &= side == 8   ? idct(values, quantisers, false, out, pitch)
+                        : side == 4 ? half_idct(values, quantisers, out, pitch)
+                                    : quarter_idct(values, quantisers, out, pitch);
             }
         }
     }

@@ -7,7 +7,7 @@ typedef struct {
     int64_t left, top, right, bottom;  // In MCUs.
     uint8_t *samples[3];
     int64_t pitch[3];
-    int block_side[3];  // The samples that a block gives each way: 8, or 4 at half scale.
+    int block_side[3];  // The samples that a block gives each way: 8, 4 or 2.
 } Planes;
 
 // Fill the planes. False if the points are wrong, or a block is one that decoders differ on.

@@ -98,7 +98,7 @@ static bool is_decodable(const Header *header, const uint8_t *selectors, const S
     for (int number = 0; number < scan->components; number++) {
         if (!scan->component[number].quantisers) return false;
     }
-    return !header->unusual && selectors[0] != 'R' && scan->width > 8 && luma->across <= 2 &&
+    return !header->unusual && selectors[0] != 'R' && scan->width > 16 && luma->across <= 2 &&
            luma->down <= luma->across &&
            scan->blocks == luma->across * luma->down + scan->components - 1 &&
            !memcmp(selectors + 2 * scan->components, "\0\x3f", 3);
