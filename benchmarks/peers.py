@@ -89,7 +89,7 @@ def ultralytics_loader(top, batch_size, workers=CPUS):
     return build_dataloader(dataset, batch_size, workers, pin_memory=False)
 
 
-def ultralytics_dataset(top, batch_size, **settings):
+def ultralytics_dataset(top, batch_size, mode="train", **settings):
     """Its defaults at 640: mosaic from a buffer of recent images, scale, shift, HSV and flip."""
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_yolo_dataset
@@ -97,4 +97,4 @@ def ultralytics_dataset(top, batch_size, **settings):
     names = dict(enumerate(json.loads(annotation_file(top).read_text())["categories"]))
     data = {"names": names, "nc": len(names), "channels": 3}
     args = get_cfg(overrides={"augmentations": []} | settings)
-    return build_yolo_dataset(args, str(top / "images"), batch_size, data)
+    return build_yolo_dataset(args, str(top / "images"), batch_size, data, mode)

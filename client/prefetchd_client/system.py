@@ -8,6 +8,7 @@ import os
 import socket
 import struct
 import sys
+import weakref
 from typing import Literal
 
 PAGE = mmap.PAGESIZE
@@ -21,17 +22,35 @@ _CREDENTIALS = struct.Struct("iII")
 _libc = ctypes.CDLL(None)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
+_libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+_MREMAP_TO_ADDRESS = 3  # MREMAP_MAYMOVE and MREMAP_FIXED.
+_libc.mremap.restype = ctypes.c_void_p
+_libc.mremap.argtypes = ctypes.c_void_p, *[ctypes.c_size_t] * 2, ctypes.c_int, ctypes.c_void_p
 
 
-def map_private_pages(address: int, size: int, usable: bool = True) -> bool:
-    """Put zeroed pages of this process's own in place of those that hold these bytes.
+def unmap_but_reserve(address: int, size: int) -> None:
+    """Drop the pages that hold these bytes, and keep their addresses taken."""
+    _libc.mmap(address, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED, -1, 0)
 
-    `address` is the start of a page. Pages that are not `usable` only keep the addresses taken, and
-    do not count when the kernel weighs a fork. Returns whether it was done.
-    """
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-    mapped = _libc.mmap(address, size, (mmap.PROT_READ | mmap.PROT_WRITE) * usable, flags, -1, 0)
-    return bool(mapped == address)
+
+class PrivateCopy:
+    """A copy of some shared memory, which can take its place. `address` is the start of a page."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self._address, self._size = address, size
+        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        self._start = _libc.mmap(None, size, access, flags, -1, 0)
+        if self._start == ctypes.c_void_p(-1).value:
+            raise MemoryError
+        self._unmap = weakref.finalize(self, _libc.munmap, self._start, size)
+        ctypes.memmove(self._start, address, size)
+
+    def replace_original(self) -> bool:
+        """Move the copy's pages to the original's address. Return whether that was done."""
+        moved = _libc.mremap(self._start, self._size, self._size, _MREMAP_TO_ADDRESS, self._address)
+        if moved == self._address:
+            self._unmap.detach()
+        return bool(moved == self._address)
 
 
 def peer_pid(sock: socket.socket) -> int:

@@ -57,11 +57,11 @@ def serve(
     ] = None,
     memory: Annotated[
         int | None,
-        _option("memory", "SIZE", "Budget for everything. Default: half the limit.", parser=_size),
+        _option("memory", "SIZE", "Budget for everything. Default: what is free.", parser=_size),
     ] = None,
     ring: Annotated[
         int | None,
-        _option("ring", "SIZE", "Shared memory. Default: a quarter of the budget.", parser=_size),
+        _option("ring", "SIZE", "Shared memory. Default: a quarter of --memory.", parser=_size),
     ] = None,
     cache: Annotated[
         int | None,

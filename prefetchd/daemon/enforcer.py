@@ -5,30 +5,42 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from prefetchd.daemon.capacity import PoolCapacity
 from prefetchd.daemon.clients import ClientSockets
-from prefetchd.daemon.families import Family, FamilyMeter
+from prefetchd.daemon.old_pages import OldPageMeter
 from prefetchd.daemon.pool import WorkerPool, WorkerProcess
 from prefetchd.daemon.settings import Settings
 from prefetchd.daemon.templates import Template, Templates
 from prefetchd.scheduling.budget import MIB, MIN_NEED, Budget, Evict, TooManyLanes
 from prefetchd.scheduling.effects import Spill
 from prefetchd.scheduling.scheduler import Scheduler
-from prefetchd.system.memory import MemoryGauge, missing_readings, rss_anon, rss_unreclaimable
+from prefetchd.system.limits import FreeMemory
+from prefetchd.system.memory import (
+    MemoryGauge,
+    missing_readings,
+    page_tables,
+    rss_anon,
+    rss_unreclaimable,
+)
 from prefetchd.system.process_tree import kill_group
 from prefetchd.system.processes import start_time
 from prefetchd.system.worker_status import read_worker_status
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.messages import Reset
-from prefetchd_client.text import format_size, size_flag
+from prefetchd_client.text import format_size
 
 _LONGEST_WAIT = 0.25
 _FRESH_FOR = 0.02  # Quick batches share one reading.
-_EXACT_DUTY = 0.05  # The part of the daemon's time that optional exact readings may take.
-_REPORT_TIME = 0.01
+_EXACT_DUTY, _EXACT_BURST = 0.003, 0.05
+"""Optional exact readings may take this part of the daemon's time, and these seconds at once."""
+
+_WORTH_SAMPLING = 512 * MIB  # Below this, an exact reading costs about as much as a sample.
+_LEAST_ROOM = 256 * MIB  # However little is free: DataLoader would try too.
+_DYING_TAKES = 1.0
 
 
 @dataclass(slots=True)
@@ -40,7 +52,7 @@ class _Meter:
 
 
 class BudgetEnforcer:
-    """Keeps the service within `--memory`, by replacing and killing workers and refusing loads."""
+    """Keeps the service within its budget, by replacing and killing workers and refusing loads."""
 
     def __init__(
         self,
@@ -55,11 +67,15 @@ class BudgetEnforcer:
         self.bridge_memory: Callable[[], int] = lambda: 0  # Of a cluster's bridge process.
         self._settings, self._scheduler = settings, scheduler
         self._pool, self._templates = pool, templates
-        self._budget = Budget(settings.memory - settings.ring - settings.cache, os.cpu_count() or 1)
+        self.budget = settings.memory
+        self._free = FreeMemory() if settings.follows_free else None
+        room = settings.memory - (0 if self._free else settings.ring + settings.cache)
+        self._budget = Budget(room, os.cpu_count() or 1)
         self.capacity = PoolCapacity(settings, scheduler, self._budget, clients)
         self._meters: dict[int, _Meter] = {}
-        self._exact_due = 0.0
-        self._families, self._clients = FamilyMeter(), clients
+        self._exact_due = -math.inf
+        self._old_pages, self._clients = OldPageMeter(), clients
+        self._lost_to_memory: Counter[int] = Counter()  # Lanes' sizes when they went, by dataset.
 
     # What the pool reports
 
@@ -100,9 +116,9 @@ class BudgetEnforcer:
                 self._read_exactly(worker, now, optional=True)
         meter.before_slot = usage.size
         if self._budget.ended(worker, self._scheduler.slots):
-            self._scheduler.count("replaced workers")
+            self._pool.accounts.count_end(worker, "replaced workers", now)
             self.gone(worker)
-            self._scheduler.retire(worker, self._advice_for_lanes(usage.size))
+            self._scheduler.retire(worker, self._advice_for_lanes(worker, usage.size))
 
     def gone(self, worker: int) -> None:
         """Its template ends what it started, unless the template is what was killed."""
@@ -114,12 +130,13 @@ class BudgetEnforcer:
 
     def forget_dataset(self, dataset: int) -> None:
         self._budget.forget_dataset(dataset)
+        del self._lost_to_memory[dataset]
 
     # The regular look at everything
 
     def review(self, now: float) -> None:
         budget, scheduler = self._budget, self._scheduler
-        self._families.review(self._find_families(), now)
+        self._old_pages.review(self._templates.by_id.values(), now)
         sizes = {t.id: self._size_of(t) for t in self._templates.by_id.values()}
         loading = {t.id: sizes[t.id] for t in self._templates.by_id.values() if t.info is None}
         fixed = rss_anon(os.getpid()) + self.bridge_memory() + sum(sizes.values())
@@ -130,11 +147,10 @@ class BudgetEnforcer:
             job = scheduler.workers[worker].job
             spilling = job and isinstance(job.place, Spill) and job.size
             budget.spilling(worker, spilling or 0)
-        doubt = sum(meter.gauge.doubt for meter in self._meters.values())
-        for worker, meter in sorted(self._meters.items(), key=lambda pair: -pair[1].gauge.doubt):
-            if meter.gauge.doubt and doubt > max(budget.headroom, MIN_NEED):
-                doubt -= meter.gauge.doubt
-                self._read_exactly(worker, now, optional=False)
+        if self._free:
+            self._follow_free_memory(self._free.read(), now)
+        # What is free already leaves out whatever the workers have copied unseen.
+        doubt = 0 if self._free and budget.headroom >= 0 else self._settle_doubts(now)
         while verdict := budget.relieve(loading, now):
             if isinstance(verdict, Evict):
                 self._evict(self._pool.processes[verdict.worker], verdict.alone)
@@ -148,14 +164,43 @@ class BudgetEnforcer:
             _LONGEST_WAIT, budget.patience(growing, doubt) if growing else _LONGEST_WAIT
         )
 
+    def _follow_free_memory(self, free: int, now: float) -> None:
+        """Make the budget what the service holds and what is free, less a margin for the ranks."""
+        budget, placer = self._budget, self._scheduler.placer
+        margin = min(self._settings.memory // 32, 1024 * MIB)
+        room = max(_LEAST_ROOM, budget.used + placer.pages.unused + free - margin)
+        killed = (p.killed_at for p in self._pool.processes.values() if p.killed_at is not None)
+        # A dying worker's memory is neither the budget's nor free, and no other must go for it.
+        if room > budget.limit or all(now - at > _DYING_TAKES for at in killed):
+            budget.resize(room)
+            self.budget = room + placer.pages.in_use
+        spare = budget.headroom - self._scheduler.slots * budget.need(now)
+        placer.affordable = max(0, placer.pages.in_use + spare)
+        if spare < placer.pages.unused:
+            placer.pages.cool(now, after=-1)
+
+    def _settle_doubts(self, now: float) -> int:
+        """Look closer until what workers may have copied unseen would fit. Return what is left."""
+        doubt = sum(meter.gauge.doubt for meter in self._meters.values())
+        for look in (self._sample, self._read_exactly):
+            for worker, meter in self._most_doubted_first():
+                if (before := meter.gauge.doubt) and doubt > max(
+                    self._budget.headroom // 2, MIN_NEED
+                ):
+                    look(worker, now)
+                    doubt -= before - meter.gauge.doubt
+        return doubt
+
+    def _most_doubted_first(self) -> list[tuple[int, _Meter]]:
+        return sorted(self._meters.items(), key=lambda pair: -pair[1].gauge.doubt)
+
     def memory(self, now: float) -> dict[str, int]:
         """The processes' part of a report. Exact readings stop the loop, so few are taken."""
-        deadline = time.perf_counter() + _REPORT_TIME
         for worker in self._meters:
             self._read(worker, now)
-        for worker, meter in sorted(self._meters.items(), key=lambda pair: -pair[1].gauge.doubt):
-            if meter.gauge.doubt > MIB and time.perf_counter() < deadline:
-                self._read_exactly(worker, now, optional=False)
+        for worker, meter in self._most_doubted_first():
+            if meter.gauge.doubt > MIB:
+                self._read_exactly(worker, now, optional=True)
         holders = self._templates.by_id.values()
         return {
             "daemon": rss_anon(os.getpid()) + self.bridge_memory(),
@@ -163,36 +208,35 @@ class BudgetEnforcer:
             "workers": sum(meter.gauge.size for meter in self._meters.values()),
         }
 
+    def in_use(self) -> int:
+        """Return the processes' memory as it was last read."""
+        return self._budget.fixed + sum(usage.size for usage in self._budget.workers.values())
+
     def _size_of(self, template: Template) -> int:
-        return 0 if template.rank else rss_unreclaimable(template.pid)
+        """Of a rank's fork, only the page tables are its own."""
+        if template.rank:
+            return page_tables(rss_anon(template.pid))
+        return rss_unreclaimable(template.pid)
 
     def ranks_old_pages(self) -> int:
         """What forks keep of the pages that their ranks have rewritten, as DataLoader's would."""
-        return sum(self._families.cost(t.pid) for t in self._templates.by_id.values() if t.rank)
+        return self._old_pages.total
 
     def _note_lane(self, worker: int) -> None:
         state = self._scheduler.workers[worker]
         can_restart = state.lane is None or state.lane.can_restart
         self._budget.holds(worker, state.pinned or not can_restart, can_restart)
 
-    def _advice_for_lanes(self, size: int) -> str:
-        """Return the option that would have had room for all lanes at this size."""
-        lanes = sum(len(client.lanes) for client in self._scheduler.clients.values())
-        return self._settings.memory_flag(max(size, lanes * size * 5 // 4 - self._budget.free))
+    def _advice_for_lanes(self, worker: int, size: int) -> str:
+        """Say what would have held all lanes, given that this worker goes at this size.
 
-    def _find_families(self) -> list[Family]:
-        forked = [t for t in self._templates.by_id.values() if t.rank and t.pid]
-        families = {
-            rank: Family(rank, frozenset(t.pid for t in forked if t.rank == rank), {})
-            for rank in {template.rank for template in forked}
-        }
-        for worker, process in self._pool.processes.items():
-            if process.template and (family := families.get(process.template.rank)):
-                # One that is starting or dying has no pid here, which voids the reading.
-                meter = self._meters.get(worker)
-                pid = (meter and process.pid) or 0
-                family.workers[pid] = meter.gauge.inherited if meter else 0
-        return list(families.values())
+        Had no lane started afresh, each would also hold all that it has lost so far.
+        """
+        state = self._scheduler.workers[worker]
+        self._lost_to_memory[state.dataset] += size * state.pinned
+        lanes = sum(len(client.lanes) for client in self._scheduler.clients.values())
+        more = max(size, self._lost_to_memory[state.dataset], lanes * size - self._budget.free)
+        return self._settings.memory_flag(more * 5 // 4 + 64 * MIB)
 
     def _read(self, worker: int, now: float) -> None:
         meter = self._meters[worker]
@@ -204,44 +248,53 @@ class BudgetEnforcer:
             if slot != meter.slot:
                 meter.slot, meter.before_slot = slot, before
 
-    def _read_exactly(self, worker: int, now: float, optional: bool) -> None:
+    def _sample(self, worker: int, _: float) -> None:
+        gauge, process = self._meters[worker].gauge, self._pool.processes[worker]
+        template = process.template if gauge.inherited > _WORTH_SAMPLING else None
+        if template and (copied := template.pages.unshared(process.pid or 0)):
+            gauge.bound_copies(copied[1])
+            self._budget.read(worker, gauge.size, gauge.copied, gauge.doubt)
+
+    def _read_exactly(self, worker: int, now: float, optional: bool = False) -> None:
         if optional and now < self._exact_due:
             return
-        begun, gauge = time.perf_counter(), self._meters[worker].gauge
+        begun, gauge = time.thread_time(), self._meters[worker].gauge
         template = self._pool.processes[worker].template
         forks = sum(process.template is template for process in self._pool.processes.values())
         gauge.read_exactly(forks + bool(template and template.rank))
         self._budget.read(worker, gauge.size, gauge.copied)
-        self._exact_due = now + (time.perf_counter() - begun) / _EXACT_DUTY
+        if optional:
+            earliest = max(self._exact_due, now - _EXACT_BURST / _EXACT_DUTY)
+            self._exact_due = earliest + (time.thread_time() - begun) / _EXACT_DUTY
 
     def _evict(self, process: WorkerProcess, alone: bool) -> None:
         meter = self._meters.pop(process.id, None)
-        self._scheduler.count("evicted workers")
+        self._pool.accounts.count_end(process.id, "evicted workers", process.since)
         failure = None
         if alone and meter:
             entry, size = read_worker_status(process.status_file), meter.gauge.size
             what = (
                 f"took {format_size(size)} and was still growing, which is all that the "
-                f"{format_size(self._settings.memory)} budget has for workers."
+                f"{format_size(self.budget)} budget has for workers."
             )
-            more = f"start prefetchd with --memory {size_flag(2 * self._settings.memory)} or more."
-            own = size - meter.before_slot
-            if entry.slot is not None and own > max(size / 2, self._budget.known_need()):
+            more = f"give prefetchd {self._settings.memory_flag(self.budget * 3 // 4)} or more."
+            sample_size = size - meter.before_slot
+            if entry.slot is not None and sample_size > max(size / 2, self._budget.known_need()):
                 message = f"it {what} If it really needs that, {more}"
                 failure = Failure("sample", message, entry.slot, entry.file)
             else:
                 failure = Failure("budget", f"One batch {what} Use a smaller batch, or {more}")
-        loss = self._advice_for_lanes(meter.gauge.size if meter else MIN_NEED)
+        loss = self._advice_for_lanes(process.id, meter.gauge.size if meter else MIN_NEED)
         self._scheduler.evict(process.id, failure, loss)
 
     def _refuse(self, dataset: int, size: int) -> None:
         template = self._templates.by_id[dataset]
-        memory = self._settings.memory
+        memory = self.budget
         left = self._budget.free - self._budget.known_need()
         message = (
             f"{template.name} takes {format_size(size)} or more, and {format_size(max(0, left))} "
             f"of the {format_size(memory)} budget is free for it. "
-            f"Start prefetchd with {self._settings.memory_flag(2 * size - left)} or more."
+            f"Give prefetchd {self._settings.memory_flag(2 * size - left)} or more."
         )
         self._templates.refuse(template, Failure("budget", message))
 
@@ -249,8 +302,8 @@ class BudgetEnforcer:
         lane = self._scheduler.workers[verdict.worker].lane
         message = (
             f"Each lane of a stream takes {format_size(verdict.each)} or more, so at most "
-            f"{verdict.fit} on this node would fit in the {format_size(self._settings.memory)} "
-            "budget. Lower num_workers, or raise --memory."
+            f"{verdict.fit} on this node would fit in the {format_size(self.budget)} "
+            "budget. Lower num_workers, or give prefetchd more memory."
         )
         self._evict(self._pool.processes[verdict.worker], alone=False)
         owners = (c.id for c in self._scheduler.clients.values() if lane in c.lanes.values())

@@ -12,6 +12,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol
 
+from msgspec.structs import replace
+
+from prefetchd.daemon.accounts import LoaderAccounts
 from prefetchd.daemon.children import ChildProcesses, describe_exit
 from prefetchd.daemon.clients import ClientSockets
 from prefetchd.daemon.loop import EventLoop, LoopChannel
@@ -84,6 +87,7 @@ class WorkerPool:
         self._loop, self._children = loop, children
         self._scheduler, self._clock = scheduler, clock
         self._clients = clients
+        self.accounts = LoaderAccounts(scheduler, clients)
 
     def spawn(self, worker: int, template: Template | None, most: int) -> None:
         """If the template is gone, so is the worker's end of the socket, and EOF follows."""
@@ -120,7 +124,7 @@ class WorkerPool:
             return
         process.busy, process.since = True, self._clock()
         process.stacks_asked_at, process.reported = None, False
-        process.link.send(task, fds)
+        process.link.send(replace(task, probing=self.accounts.begin(worker)), fds)
         self.observer.began(worker, process.since)
 
     def answer(self, worker: int, space: m.Space | None, fds: list[int]) -> None:
@@ -159,7 +163,9 @@ class WorkerPool:
             case m.Notice() | m.Printed():
                 job = self._scheduler.workers[process.id].job
                 self._clients.relay(message, [job.client.id] if job else [])
-            case m.Done(size, samples, carried):
+            case m.Done(size, samples, carried, cost):
+                pid, template = process.pid or 0, process.template
+                self.accounts.computed(process.id, pid, template, cost, self._clock())
                 self._scheduler.done(process.id, size, self._clock(), samples, carried)
                 self._ended(process)
             case m.Reference() if process.template:
@@ -213,9 +219,10 @@ class WorkerPool:
             how, advice = process.stuck, stuck_advice(process)
         blameless = template is not None and template.link.closed  # It went with its template.
         if not blameless and (process.killed_at is None or process.stuck):
-            self._scheduler.count("lost workers")
+            self.accounts.count_end(process.id, "lost workers", self._clock())
             who = f"Worker {process.pid}" if process.pid else "A new worker"
             log.warning("%s %s%s", who, how, f", on {entry.file}" if entry.file else "")
         message = f"it was tried again and again, and each time its worker {how}.{advice}"
         failure = Failure("sample", message, entry.slot, entry.file, entry.stacks)
+        self.accounts.forget(process.id)
         self._scheduler.worker_exited(process.id, failure, entry.slot, blameless)

@@ -92,17 +92,21 @@ class Daemon:
 
             core = self._loop, self._children, self._clients, self._scheduler, self._templates
             self._remote = RemotePool(settings.cluster, core, self._ring, lambda: self._now)
+            self._remote.on_computed = self._pool.accounts.computed_remotely
+            self._pool.accounts.read_cluster = self._remote.status
             self._pool.on_reference = self._remote.compare
             self._enforcer.bridge_memory = self._remote.memory
         os.chdir("/")  # Or a file in the working directory could pass for a template's module.
 
     def run(self) -> None:
+        memory, ring = format_size(self._settings.memory), format_size(self._settings.ring)
         log.info(
-            "Serving %s with %d workers, a budget of %s and a ring of %s",
+            "Serving %s with %d workers, %s",
             self._settings.directory,
             self._scheduler.slots,
-            format_size(self._settings.memory),
-            format_size(self._settings.ring),
+            f"within what is free of {memory}"
+            if self._settings.follows_free
+            else f"a budget of {memory} and a ring of {ring}",
         )
         try:
             if self._settings.metrics:
@@ -160,9 +164,11 @@ class Daemon:
         if self._remote:
             self._remote.dispatch()
 
-    def _loaded(self, template: Template, most_workers: int) -> None:
-        if most_workers:
-            self._scheduler.limit_workers(template.id, most_workers)
+    def _loaded(self, template: Template, loaded: m.Loaded) -> None:
+        if loaded.most_workers:
+            self._scheduler.limit_workers(template.id, loaded.most_workers)
+        if loaded.sees_rank:
+            self._scheduler.keep_far_ahead(template.id)
         self._enforcer.review(self._now)
 
     def _forget_dataset(self, template: Template) -> None:
@@ -184,6 +190,7 @@ class Daemon:
         if self._settings.exit_when_idle is not None:
             self._widen_affinity(set(hello.cpus))
         self._scheduler.join(session.id)
+        self._pool.accounts.joined(session, hello.run)
         welcome = m.Welcome(
             session.token, self._scheduler.dispatcher.depth, namespace("mnt"), namespace("pid")
         )
@@ -200,6 +207,8 @@ class Daemon:
                 self._enforcer.due = self._now
             case m.Close(handle):
                 self._templates.close(session, handle)
+            case m.Profile(run):
+                self._pool.accounts.profile(session, run)
             case m.NoLinger():
                 self._lingers = False
             case m.EndLane(lane):
@@ -226,7 +235,7 @@ class Daemon:
         scheduler = self._scheduler
         jobs = scheduler.clients[session.id].jobs
         for job in pull.release:
-            scheduler.release(session.id, job)
+            scheduler.release(session.id, job, self._now)
         for request in pull.requests:
             if request.job in jobs or len(jobs) >= m.MAX_JOBS:
                 raise ProtocolError(f"a job twice, or more than {m.MAX_JOBS} at once")
@@ -328,8 +337,8 @@ class Daemon:
 
     def _warn_if_cramped(self, size: int) -> None:
         """A loop holds two batches for a moment, so prefetch needs a share of three."""
-        share = self._scheduler.placer.share
-        if 3 * size > share:
+        placer = self._scheduler.placer
+        if 3 * size > (share := placer.share) and placer.affordable >= placer.ring.size // 2:
             self._clients.announce(
                 "cramped",
                 f"Batches take {format_size(size)}, and each client's share of the ring is "
@@ -341,12 +350,12 @@ class Daemon:
         if isinstance(cause, Failure):
             return cause
         assert isinstance(cause, fx.TooLarge)
-        memory, ring = self._settings.memory, self._settings.ring
-        enough = max(4 * cause.size, memory + cause.size - cause.spill_room)
+        memory, ring = self._enforcer.budget, self._settings.ring
+        more = max(3 * cause.size - memory * 3 // 4, cause.size - cause.spill_room)
         return Failure(
             "budget",
             f"A batch takes {format_size(cause.size)}. It finds no room in the "
             f"{format_size(ring)} ring, and only {format_size(cause.spill_room)} of the "
-            f"{format_size(memory)} budget is free beside that. Use a smaller batch, or start "
-            f"prefetchd with --memory {size_flag(enough)} or more.",
+            f"{format_size(memory)} budget is free beside that. Use a smaller batch, or give "
+            f"prefetchd {self._settings.memory_flag(more)} or more.",
         )

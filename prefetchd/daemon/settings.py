@@ -46,7 +46,7 @@ class Settings:
 
     directory: Path
     workers: int | None  # None follows the usable CPUs, and grows past them for blocked workers.
-    memory: int
+    memory: int  # With `follows_free`, the machine's or the cgroup's limit.
     ring: int
     cache: int  # In memory.
     sample_timeout: float | None
@@ -55,6 +55,7 @@ class Settings:
     on_disk: DiskCaches = field(default_factory=DiskCaches)
     given: dict[str, str] = field(default_factory=dict)  # The options that the user set, by name.
     overdue_after: float = OVERDUE_AFTER
+    follows_free: bool = False  # Whether the budget is whatever is free, as without --memory.
     cluster: str | None = None  # The address of a Dask scheduler.
 
     @property
@@ -68,7 +69,9 @@ class Settings:
         return 10 * self.sample_timeout if self.sample_timeout else self.give_up_after
 
     def memory_flag(self, more: int) -> str:
-        """The option that gives the processes `more`. By default the ring takes a quarter."""
+        """Say what would give the processes `more`. By default the ring takes a quarter."""
+        if self.follows_free:
+            return f"another {format_size(more)} of free memory"
         return f"--memory {size_flag(self.memory + more * 4 / 3)}"
 
     @classmethod
@@ -94,7 +97,9 @@ class Settings:
         )
         cache -= on_disk.cache
         limit = memory_limit()
-        memory = limit // 2 if memory is None else memory
+        follows_free, memory = memory is None, limit if memory is None else memory
+        # A ring takes only the pages that are in use, so within free memory it can be of any size.
+        whole_ring = limit if follows_free and ring is None else None
         ring = max(MIN_RING, memory // 4) if ring is None else ring
         if memory > limit:
             raise BudgetError(
@@ -117,8 +122,9 @@ class Settings:
                 f"--memory {enough} or more, or put it on disk with --cache-dir."
             )
         directory = (directory or default_directory()).absolute()
-        sizes = workers, memory, ring, cache
-        return cls(directory, *sizes, sample_timeout, exit_when_idle, metrics, on_disk)
+        sizes = workers, memory, whole_ring or ring, cache
+        options = sample_timeout, exit_when_idle, metrics, on_disk
+        return cls(directory, *sizes, *options, follows_free=follows_free)
 
 
 def _cache_folder(flag: str, size: int, folder: Path | None) -> Path | None:

@@ -11,11 +11,13 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 
 from prefetchd.daemon.children import ChildProcesses, describe_exit
 from prefetchd.daemon.clients import ClientSession, ClientSockets
 from prefetchd.daemon.loop import EventLoop, LoopChannel
+from prefetchd.system.page_sample import PageSample
 from prefetchd.system.processes import cpu_seconds
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.address import DAEMONS_CACHE, cache_directory, child_environment
@@ -73,6 +75,10 @@ class Template:
     forks: Counter[int] = field(default_factory=Counter)  # Workers so far, by their number.
     activity: tuple[float, float] | None = None  # While awaited: its CPU time, and since when.
 
+    @cached_property
+    def pages(self) -> PageSample:
+        return PageSample(self.pid)
+
 
 class Templates:
     """Starts a template when a dataset is first opened, and stops it when it is last closed."""
@@ -91,7 +97,7 @@ class Templates:
         self._handles: dict[ClientSession, dict[int, Template]] = {}
         self._ids = count()
         self._loop, self._children, self._clients = loop, children, clients
-        self.on_loaded: Callable[[Template, int], None] = lambda *_: None  # It may still refuse.
+        self.on_loaded: Callable[[Template, m.Loaded], None] = lambda *_: None  # It may refuse.
         self._shared, self._on_gone = shared, on_gone  # The ring's and the cache's descriptors.
         self._runtime = m.Runtime(sys.executable, child_environment())
 
@@ -247,8 +253,8 @@ class Templates:
                         self._clients.tell(opening.session, message)
             case m.Notice(text):
                 log.warning("%s", text)
-            case m.Loaded(info, code, most_workers):
-                self.on_loaded(template, most_workers)
+            case m.Loaded(info, code):
+                self.on_loaded(template, message)
                 if template.id in self.by_id:
                     log.info("Loaded %s", template.name)
                     template.info, template.code = info, code

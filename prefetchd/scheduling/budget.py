@@ -2,10 +2,12 @@
 
 Three lines of defence, mildest first:
 1. Between batches, when room is short, a worker that has grown past its part of the room is
-   replaced by a fresh fork. Until then it may grow, since it may be filling a cache.
+   replaced by a fresh fork, unless that would change its lane's batches. Until then it may grow,
+   since it may be filling a cache.
 2. The pool shrinks to as many workers as recent batches show there is room for.
 3. If the total passes the limit all the same, a worker is killed and its batch redone. Only one
-   that was fresh and had all the room to itself has its batch fail.
+   that was fresh and had all the room to itself has its batch fail. A lane's worker goes only when
+   killing a pooled one would not help.
 """
 
 from __future__ import annotations
@@ -83,13 +85,20 @@ class Budget:
 
     def __init__(self, room: int, cpus: int = _MOST_GROWING) -> None:
         self._most_growing = min(cpus, _MOST_GROWING)
-        # The margin is for what grows between two readings.
-        self.limit = room - min(64 * MIB, room // 8)
+        self.resize(room)
         self.workers: dict[int, WorkerUsage] = {}
         self.fixed = 0  # The daemon and the templates.
         self.spilled = 0
         self.reserve = 0  # Kept for one spill.
         self._needs: dict[int, _Needs] = {}
+
+    def resize(self, room: int) -> None:
+        # The margin is for what grows between two readings.
+        self.limit = room - min(64 * MIB, room // 8)
+
+    @property
+    def used(self) -> int:
+        return self.fixed + self.spilled + sum(usage.size for usage in self.workers.values())
 
     @property
     def free(self) -> int:
@@ -98,7 +107,7 @@ class Budget:
 
     @property
     def headroom(self) -> int:
-        return self.free - self.spilled - sum(usage.size for usage in self.workers.values())
+        return self.limit - self.used
 
     def need(self, now: float) -> int:
         return max((needs.at(now) for needs in self._needs.values()), default=MIN_NEED)
@@ -165,6 +174,8 @@ class Budget:
         """`step` is what its next batch will take, and `unseen` what it may have copied."""
         usage = self.workers[worker]
         size = usage.size + unseen
+        if usage.lane and usage.can_restart:
+            return False
         if usage.settled is None or size + step <= usage.settled + MIN_NEED:
             return False  # A fresh fork would be no smaller.
         copied = usage.copied + unseen - usage.settled_copied
@@ -186,6 +197,13 @@ class Budget:
             _Needs() if usage.dataset is None else self._needs.setdefault(usage.dataset, _Needs())
         )
 
+    def _expendability(self, worker: int) -> tuple[bool, bool, int]:
+        """Idle pooled workers go first, then those that have grown, and then the largest."""
+        usage = self.workers[worker]
+        has_grown = usage.settled is not None and usage.size > usage.settled + self.known_need()
+        is_beside_lanes = not usage.lane and any(other.lane for other in self.workers.values())
+        return not (usage.busy or usage.lane), is_beside_lanes and has_grown, usage.size
+
     def relieve(
         self, loading: Mapping[int, int], now: float
     ) -> Evict | RefuseLoad | TooManyLanes | None:
@@ -198,8 +216,7 @@ class Budget:
             return None
         busy = sum(usage.busy for usage in self.workers.values())
         lanes = [min(u.size, u.settled or u.size) for u in self.workers.values() if u.lane]
-        cheap = {w: (not (u.busy or u.lane), u.size) for w, u in self.workers.items()}
-        usage = self.workers.pop(worker := max(cheap, key=cheap.__getitem__))
+        usage = self.workers.pop(worker := max(self.workers, key=self._expendability))
         runaway = usage.settled is None and usage.size > self.free * 3 // 4
         needs_its_state = usage.lane and not usage.can_restart
         if needs_its_state and not runaway and len(lanes) > 1 and sum(lanes) > self.free - MIN_NEED:

@@ -4,7 +4,7 @@
   keeps for quicker batches.
 - A lane's jobs run one at a time, in the order of their requests.
 - A client has one batch prefetched, until it first waits where more could have helped. From then
-  on it has all that it requests.
+  on it has as many as cover its slowest recent batch.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from itertools import count
 
 from prefetchd.scheduling.effects import Effect, Run
-from prefetchd.scheduling.placement import BatchPlacer
+from prefetchd.scheduling.placement import LARGE, BatchPlacer
 from prefetchd.scheduling.sharing import Reservation, reservations
 from prefetchd.scheduling.staffing import Staffing
 from prefetchd.scheduling.state import ClientState, Job, Phase
@@ -34,6 +34,8 @@ class Dispatcher:
         self.urgent: list[Job] = []  # Queued and waited for, longest wait first.
         self.active = 1  # Clients that have asked for a batch of late.
         self.remote_slots = 0  # Batches that other machines can compute at once.
+        self.far_ahead: set[int] = set()  # Datasets whose workers may see what a rank changes.
+        self._now = 0.0
         self._clients, self._staffing, self._placer, self._emit = clients, staffing, placer, emit
         self._reservations: list[Reservation] = []
         self._turns = count(1)
@@ -60,8 +62,8 @@ class Dispatcher:
 
     def held_back(self) -> int:
         """After a dispatch that left workers free, count the jobs that had no room in the ring."""
-        sized = (c for c in self._clients if c.estimate and not c.has_enough)
-        queued = [*(job for client in sized for job in client.queue), *self.urgent]
+        prefetch = (job for client in self._clients if client.estimate for job in client.queue)
+        queued = [*(job for job in prefetch if not self._is_spare(job)), *self.urgent]
         return sum(job.is_due and not self.must_yield(job.client) for job in queued)
 
     def enqueue(self, job: Job) -> None:
@@ -78,7 +80,7 @@ class Dispatcher:
 
     def dispatch(self, now: float) -> None:
         """Start jobs until the slots are full or none can start."""
-        staffing = self._staffing
+        staffing, self._now = self._staffing, now
         for job in self.urgent[:]:
             if staffing.is_full:
                 return
@@ -86,7 +88,7 @@ class Dispatcher:
                 continue
             size = job.size or job.client.estimate
             # Without a place it still starts if its true size is unknown, and asks later.
-            if (size and self._placer.place(job, size)) or job.size is None:
+            if (size and self._placer.reserve(job, size)) or job.size is None:
                 self._start(job, now)
         if staffing.is_full:
             return
@@ -118,7 +120,7 @@ class Dispatcher:
             # A worker keeps a lasting lane's batch that finds no room, so no work is wasted.
             blindly = job.lane.lasting or not job.client.running
             return blindly and self._staffing.can_staff(job, now)
-        if self._can_wait(job) or not self._placer.place(job, size):
+        if self._can_wait(job) or not self._placer.reserve(job, size):
             return False
         if self._staffing.can_staff(job, now):
             return True
@@ -126,15 +128,22 @@ class Dispatcher:
         return False
 
     def _can_wait(self, job: Job) -> bool:
-        """A rank that is kept fed gets no batch that it can spare, nor workers beyond its share.
-
-        A pinned lane may read what the rank changes, so it works as far ahead as it was asked to.
-        """
+        """A rank that is kept fed gets no batch that it can spare, nor workers beyond its share."""
         client = job.client
+        if self._is_spare(job):
+            return True
         if client.has_pinned_lane or (client.awaited and client.ran_dry):
             return False
-        has_its_share = client.running >= self._fair_share
-        return client.has_enough or (has_its_share and not self._staffing.has_idle(job.dataset))
+        return client.running >= self._fair_share and not self._staffing.has_idle(job.dataset)
+
+    def _is_spare(self, job: Job) -> bool:
+        """A pinned lane that may read what the rank changes works as far ahead as it is asked."""
+        client = job.client
+        if job.dataset in self.far_ahead and client.has_pinned_lane:
+            return False
+        if client.awaited and client.ran_dry:
+            return False
+        return client.can_spare(job, self._now, (client.estimate or 0) >= LARGE)
 
     def mark_started(self, job: Job, now: float) -> None:
         self.dequeue(job)

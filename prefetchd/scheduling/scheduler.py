@@ -71,6 +71,10 @@ class Scheduler:
     def limit_workers(self, dataset: int, most_workers: int) -> None:
         self.staffing.limits[dataset] = most_workers
 
+    def keep_far_ahead(self, dataset: int) -> None:
+        """Have the dataset's pinned lanes prefetch all that is requested."""
+        self.dispatcher.far_ahead.add(dataset)
+
     def count(self, event: str) -> None:
         self.counters[event] += 1
 
@@ -112,7 +116,7 @@ class Scheduler:
         if waited is None or waited.phase is Phase.READY:
             return
         waited.client.count_wait(now)
-        waited.client.awaited = waited
+        waited.client.waits_for(waited)
         if waited.waited_since is None:
             waited.waited_since = now
             waited.client.ran_dry |= not waited.leading
@@ -120,12 +124,13 @@ class Scheduler:
                 waited.client.queue.remove(waited)
                 self.dispatcher.enqueue(waited)
 
-    def release(self, client: int, job: int) -> None:
+    def release(self, client: int, job: int, now: float = -math.inf) -> None:
         released = self.clients[client].jobs.pop(job, None)
         if released is None:
             return
         self._end_race(released)
         released.released = True
+        released.client.last_release = max(now, released.client.last_release)
         released.client.answered(released)
         if released.phase is Phase.QUEUED:
             self.dispatcher.dequeue(released)
@@ -168,6 +173,7 @@ class Scheduler:
                 if job.dataset == dataset and job.phase is not Phase.READY:
                     self.release(client.id, job.id)
         self.staffing.limits.pop(dataset, None)
+        self.dispatcher.far_ahead.discard(dataset)
         retire = self.staffing.retire_when_idle if gently else self.staffing.retire
         for worker in self.workers.values():
             if worker.dataset == dataset:
@@ -179,9 +185,10 @@ class Scheduler:
         if not (job := self._computed_by(worker)):
             return
         job.size = size
-        job.client.learn(size)
-        self.placer.vacate(job)
-        if job.released or not self.placer.place(job, size):
+        if size > (job.client.estimate or 0):
+            job.client.learn(size)
+        if job.released or not self.placer.replace(job, size):
+            self.placer.vacate(job)
             self._finish(self.workers[worker], keeps_lane=job.lane.lasting)
             self._requeue(job, "dropped")
         self._effects.append(Grant(worker, job.place))
@@ -199,11 +206,12 @@ class Scheduler:
             return
         job.lane.jobs.remove(job)
         job.lane.carried, job.lane.loss = carried, ""
+        self.workers[worker].is_blank = carried is not None
         self._finish(self.workers[worker], keeps_lane=not job.lane.may_move)
         job.client.learn(size)
         if math.isinf(job.client.batch_seconds):
             self._next_review = now
-        job.client.computed_in(now - job.started)
+        job.client.finished(job, now)
         if job.released:
             self.placer.vacate(job)
             return
@@ -232,7 +240,7 @@ class Scheduler:
         self.staffing.set_aside(slow)
         if first.released or first.rival or not first.lane.may_move:
             return False
-        second = first.rival = replace(first, place=None, rival=first)
+        second = first.rival = replace(first, place=None, claim=0, rival=first)
         slow.let_go()
         self._substitute(first, second)
         self.dispatcher.enqueue(second)
@@ -292,7 +300,7 @@ class Scheduler:
         self.staffing.retire_unused(now)
         self.placer.divide(self.dispatcher.active, idle)
         self.placer.write_off_spills(now)
-        self.placer.cool(now)
+        self.placer.pages.cool(now)
         for job in self.dispatcher.urgent[:]:
             if job.size is not None and job.size > self.placer.spill_room:
                 assert job.waited_since is not None

@@ -130,11 +130,12 @@ class Staffing:
             self.retire(worker)
 
     def retire_unused(self, now: float) -> None:
-        """A dataset keeps as many workers as can run at once. More are left from a larger pool."""
+        """A dataset keeps as many workers as can run at once, if they may have filled caches."""
         living = Counter(worker.dataset for worker in self._pooled() if not worker.dying)
         for worker in self._idle[:]:
             worker.idle_since = min(worker.idle_since, now)
-            if living[worker.dataset] > self.slots and now - worker.idle_since > UNUSED_FOR:
+            is_surplus = worker.is_blank or living[worker.dataset] > self.slots
+            if is_surplus and now - worker.idle_since > UNUSED_FOR:
                 living[worker.dataset] -= 1
                 self.retire(worker)
 

@@ -20,10 +20,12 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import islice, takewhile
 
 from prefetchd.scheduling.effects import Place
 
-_ENOUGH = 3  # The batch that a rank uses, the one before, which it is yet to release, and the next.
+_LEAST_WINDOW = 3  # The batch that a rank uses, the one before or after, and the next.
+_REMEMBERED = 64  # Batches, until a slow one no longer deepens prefetch.
 
 
 class Phase(Enum):
@@ -62,6 +64,7 @@ class Job:
     leading: bool = False  # Requested with none under way, so no prefetch could hide a wait for it.
     phase: Phase = Phase.QUEUED
     place: Place | None = None
+    claim: int = 0  # The room that it counts on, while it runs without a place.
     size: int | None = None  # Known once a worker has asked for bytes.
     waited_since: float | None = None
     started: float = 0.0
@@ -87,6 +90,7 @@ class ClientState:
     held: int = 0  # Bytes of the ring.
     turn: int = 0  # When it last got a worker, in turns.
     last_request: float = float("-inf")
+    last_release: float = float("-inf")
     first_request: float | None = None
     estimate: int | None = None
     samples: int = 0  # Delivered.
@@ -99,11 +103,27 @@ class ClientState:
     _waited: float = 0.0
     _counted_at: float = 0.0
     _sizes: deque[int] = field(default_factory=lambda: deque(maxlen=32))
+    _lateness: deque[float] = field(default_factory=lambda: deque([0.0], maxlen=_REMEMBERED))
+    _kept: int = 1  # The batches that the rank held when it last waited.
 
-    @property
-    def has_enough(self) -> bool:
-        """Whether more prefetch would only take memory, as far as its waits have shown."""
-        return not self.ran_dry and len(self.jobs) - len(self.queue) >= _ENOUGH
+    def can_spare(self, job: Job, now: float, returns_at_once: bool) -> bool:
+        """Return whether starting the job now would only take memory.
+
+        A rank that has had to wait gets as many batches ahead as would have hidden the slowest of
+        late. One whose step grows long, as when it validates, so gets fewer again.
+        """
+        window = _LEAST_WINDOW
+        if self.ran_dry:
+            # Near an epoch's end a rank asks for nothing more, but still gives batches back.
+            step = max(self._usual_step, min(self._current_step(now), now - self.last_release))
+            ahead = math.ceil(1.25 * max(self._lateness) / max(step, 1e-6))
+            window = max(window, self._kept + (not returns_at_once) + ahead)
+        return window < len(self.jobs) and job not in islice(self.jobs.values(), window)
+
+    def waits_for(self, job: Job) -> None:
+        self.awaited = job
+        earlier = takewhile(lambda other: other is not job, self.jobs.values())
+        self._kept = max(1, sum(other.phase is Phase.READY for other in earlier))
 
     @property
     def has_pinned_lane(self) -> bool:
@@ -126,13 +146,19 @@ class ClientState:
 
     def step_seconds(self, now: float) -> float:
         """The rank's own time between two requests. One long pause that is over does not count."""
-        usual = (sum(self._steps) - max(self._steps)) / max(1, len(self._steps) - 1)
-        return max(usual, self._current_step(now))
+        return max(self._usual_step, self._current_step(now))
+
+    @property
+    def _usual_step(self) -> float:
+        return (sum(self._steps) - max(self._steps)) / max(1, len(self._steps) - 1)
 
     def _current_step(self, now: float) -> float:
         return now - self.last_request - (self.waited(now) - self._waited_by_request)
 
-    def computed_in(self, seconds: float) -> None:
+    def finished(self, job: Job, now: float) -> None:
+        """Learn how long a batch takes, with any time that its rank waited for it to start."""
+        seconds = now - job.started
+        self._lateness.append(now - min(job.started, job.waited_since or now))
         before = self.batch_seconds if math.isfinite(self.batch_seconds) else seconds
         self.batch_seconds = 0.75 * before + 0.25 * seconds
 
@@ -158,6 +184,7 @@ class WorkerState:
     pinned: bool = False  # Whether it kept that lane after its last job.
     job: Job | None = None
     idle_since: float = math.inf  # The first review that found it idle.
+    is_blank: bool = False  # Whether it is known to hold nothing that a new fork lacks.
     overdue: bool = False  # So long on its job that it no longer takes up a slot.
     dying: bool = False
     stale: bool = False  # To be replaced after the job in hand.

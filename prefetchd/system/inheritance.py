@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import stat
 
 from prefetchd.system.processes import read_proc
-from prefetchd_client.system import map_private_pages
+from prefetchd_client.system import unmap_but_reserve
 
 _OURS = "/memfd:prefetchd-"
+_SHARED_MAPPING = re.compile(rb" r..s (?!.* /dev/shm/sem\.)")
 
 
 def reopen_read_only_files() -> None:
@@ -30,10 +32,16 @@ def let_go_of_rings() -> None:
     for line in read_proc(os.getpid(), "maps").decode(errors="replace").splitlines():
         if _OURS in line:
             start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            map_private_pages(start, end - start, usable=False)
+            unmap_but_reserve(start, end - start)
     for fd, target in _open_files():
         if target.startswith(_OURS):
             _replace(fd, os.devnull, os.O_RDONLY)
+
+
+def shares_memory() -> bool:
+    """Return whether another process could change this one's memory, semaphores aside."""
+    maps = read_proc(os.getpid(), "maps").splitlines()
+    return any(_SHARED_MAPPING.search(line) and b"/gconv/" not in line for line in maps)
 
 
 def detach_stdin() -> None:

@@ -5,9 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import re
 import resource
 from collections.abc import Iterator
 from pathlib import Path
+
+_ROOT = Path(os.environ.get("_PREFETCHD_SYSTEM_ROOT", "/"))  # Tests simulate a cgroup's memory.
+_RECLAIMABLE = "active_file", "inactive_file", "slab_reclaimable"
+_COUNT = re.compile(r"^(\w+):? +(?:\d+ +)?(\d+)", re.MULTILINE)
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
@@ -20,12 +25,47 @@ def usable_cpus(root: Path = Path("/")) -> int:
     return cpus
 
 
-def memory_limit(root: Path = Path("/")) -> int:
-    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def memory_limit(root: Path = _ROOT) -> int:
+    return min([_physical_memory(), *_memory_groups(root).values()])
+
+
+class FreeMemory:
+    """Reads how much more memory could be taken before the kernel would kill something."""
+
+    def __init__(self, root: Path = _ROOT) -> None:
+        self._root, self._groups = root, _memory_groups(root)
+
+    def read(self) -> int:
+        """Cached files count as free, as does the cache of ZFS, which the kernel leaves out."""
+        machine = _counts(self._root / "proc/meminfo")
+        zfs = _counts(self._root / "proc/spl/kstat/zfs/arcstats")
+        kib = machine.get("MemAvailable", _physical_memory() // 1024) + machine.get("SwapFree", 0)
+        free = 1024 * kib + max(0, zfs.get("size", 0) - zfs.get("c_min", 0))
+        for group, limit in self._groups.items():
+            used = _words(group / "memory.current") or _words(group / "memory.usage_in_bytes")
+            counts = _counts(group / "memory.stat")
+            cached = sum(counts.get(f"total_{kind}", counts.get(kind, 0)) for kind in _RECLAIMABLE)
+            free = min(free, limit - sum(map(int, used)) + cached)
+        return max(0, free)
+
+
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _memory_groups(root: Path) -> dict[Path, int]:
+    """Return the cgroups that allow less than the machine has, with their limits."""
+    limits = {}
     for group in _groups("memory", root):
-        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-            limit = min([limit, *(int(word) for word in _words(group / name) if word.isdigit())])
-    return limit
+        names = "memory.max", "memory.high", "memory.limit_in_bytes"
+        found = [int(word) for name in names for word in _words(group / name) if word.isdigit()]
+        if found and min(found) < _physical_memory():
+            limits[group] = min(found)
+    return limits
+
+
+def _counts(path: Path) -> dict[str, int]:
+    return {name: int(count) for name, count in _COUNT.findall(_text(path))}
 
 
 def raise_soft_limits() -> None:

@@ -65,6 +65,11 @@ def rss_unreclaimable(pid: int) -> int:
     return fields.get(b"RssAnon", 0) + fields.get(b"RssShmem", 0)
 
 
+def page_tables(resident: int) -> int:
+    """The kernel's own eight bytes for each page that a process maps. A fork copies them all."""
+    return resident * 8 // _PAGE
+
+
 def _sizes(pid: int, name: str) -> dict[bytes, int]:
     return {field: int(kib) * 1024 for field, kib in _FIELD.findall(read_proc(pid, name))}
 
@@ -106,6 +111,7 @@ class MemoryGauge:
         self._statm, self._stat = ProcFile(pid, "statm"), ProcFile(pid, "stat")
         self._faults, self._resident, self._inherited = 0, inherited, inherited
         self.size = self.doubt = self.copied = 0
+        self._earlier_doubt = 0  # From before the faults that are being counted.
         self.subprocesses: dict[int, int] = {}  # Their start times,
         self._shared: dict[int, int] = {}  # and what each shares with others.
         self._looked_at = 0.0
@@ -114,6 +120,9 @@ class MemoryGauge:
     def inherited(self) -> int:
         """What it still shares with its template, as far as is known."""
         return self._inherited
+
+    def _beside(self, resident: int) -> int:
+        return page_tables(resident) + self._of_subprocesses()
 
     def _of_subprocesses(self) -> int:
         if time.monotonic() - self._looked_at > _LOOK_FOR_SUBPROCESSES:
@@ -125,11 +134,17 @@ class MemoryGauge:
 
     def read(self) -> None:
         resident = _rss_anon(self._pid, self._statm.read())
-        self.size = max(0, resident - self._inherited) + self._of_subprocesses()
+        self.size = max(0, resident - self._inherited) + self._beside(resident)
         if not missing_readings():
             faulted = (page_faults(self._stat.read()) - self._faults) * _PAGE
             unexplained = faulted - max(0, resident - self._resident)
-            self.doubt = min(max(0, unexplained), self._inherited)
+            self.doubt = min(self._earlier_doubt + max(0, unexplained), self._inherited)
+
+    def bound_copies(self, most: int) -> None:
+        """Lower the doubt, given that it has copied at most this much since its fork."""
+        self._faults = page_faults(self._stat.read())
+        self._resident = _rss_anon(self._pid, self._statm.read())
+        self.doubt = self._earlier_doubt = min(self.doubt, max(0, most - self.copied))
 
     def read_exactly(self, forks: int) -> None:
         """Settles any doubt. `forks` counts the template's workers, which share its pages."""
@@ -144,6 +159,7 @@ class MemoryGauge:
         self.size = max(
             0, self.size, fields.get(b"Private_Dirty", 0) - fields.get(b"Pss_Shmem", pss)
         )
-        self._inherited, self.doubt = self._resident - self.size, 0
+        self._inherited = self._resident - self.size
+        self.doubt = self._earlier_doubt = 0
         self.copied = max(0, self._at_fork - self._inherited)
-        self.size += self._of_subprocesses()
+        self.size += self._beside(self._resident)

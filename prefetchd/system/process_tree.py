@@ -1,6 +1,7 @@
 """Finds and ends the processes that others have started.
 
-Not every kernel lists a process's children, so this reads each process's parent, once.
+Not every kernel lists a process's children, so this reads each process's parent, once. psutil reads
+every process on the machine again for each question, which the daemon asks ten times a second.
 """
 
 from __future__ import annotations
@@ -22,10 +23,14 @@ class ProcessTree:
         self._parents: dict[tuple[int, int], int] = {}  # By pid and inode, since pids are reused.
         self._children: defaultdict[int, list[int]] = defaultdict(list)
         self._looked_at = float("-inf")
+        self._newest = b""
 
     def descendants(self, pid: int, max_age: float = 0.0) -> list[int]:
+        """With `max_age`, the answer may be that old, and may name processes that have ended."""
         if time.monotonic() - self._looked_at >= max_age:
-            self._look(())
+            newest, self._newest = self._newest, _newest_pid()
+            if not (max_age and newest and newest == self._newest):
+                self._look(())
         return self._below(pid)
 
     def own_children(self) -> list[int]:
@@ -59,6 +64,13 @@ class ProcessTree:
         for child in found:  # It grows as more are found.
             found += self._children[child]
         return found
+
+
+def _newest_pid() -> bytes:
+    """Return the pid that was last given out, or nothing if the kernel does not say."""
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/ns_last_pid", "rb", 0) as file:
+        return file.read()
+    return b""
 
 
 processes = ProcessTree()

@@ -1,6 +1,7 @@
 """What /proc says of a process.
 
 Every file of a dead one reads as empty. So does any file while this process is out of descriptors.
+psutil opens the file anew for each reading, and has no page faults or zombie's exit status.
 """
 
 from __future__ import annotations

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.data._utils import collate as torch_collate
 
+from prefetchd.worker.collate_outputs import collate_in_ring
 from prefetchd_client.pickling.objects import Stack, is_ordinary
 
 _torchs_own = torch_collate.collate_tensor_fn
@@ -18,6 +19,11 @@ _torchs_own = torch_collate.collate_tensor_fn
 def keep_out_of_dev_shm() -> None:
     """In a worker, `default_collate` stacks into /dev/shm, which may be tiny and is no use here."""
     torch_collate.default_collate_fn_map[Tensor] = _stack_now
+
+
+def batched(collate_fn: Callable[[Any], Any] | None, samples: Sequence[Any]) -> Any:
+    """Collate samples with the user's function, or else as torch does by default."""
+    return collate_in_ring(collate_fn, samples) if collate_fn else into_ring(samples)
 
 
 def into_ring(samples: Sequence[Any]) -> Any:

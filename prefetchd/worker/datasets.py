@@ -8,6 +8,8 @@ from typing import Any
 from torch.utils.data._utils import worker as torch_worker
 
 from prefetchd.producer import TaskSink
+from prefetchd.worker.arena import write_batch
+from prefetchd.worker.gathering import gather
 from prefetchd.worker.statefulness import CounterWatch, WatchedWorkerInfo
 from prefetchd.worker.user_code import UserProducer
 from prefetchd_client.pickling.walk import names_in, users_functions
@@ -32,21 +34,28 @@ class DatasetProducer(UserProducer):
     def compute(self, work: Work, sink: TaskSink) -> None:
         if self._info is None:
             self._initialise(work.base_seed, sink)
+        write_batch(self.codec, self._batch(work, sink), sink.reserve)
+
+    def _batch(self, work: Work, sink: TaskSink) -> Any:
         indices, dataset = self.codec.unpack_indices(work.indices), self.code.dataset
         (batch_seed,) = seeds_at(work.seeds[0] if work.seeds else 0, [0])
         batch_seeds = batch_seed, _held_seed(work, indices)
         if self.fetches_batches:
             samples = self._fetch_batch(indices, batch_seeds, sink)
         else:
-            samples = []
-            for slot, (index, seed) in enumerate(zip(indices, work.seeds, strict=True)):
+            seeded = list(zip(indices, work.seeds, strict=True))
+
+            def fetch(slot: int) -> Any:
+                index, seed = seeded[slot]
                 seeds = seed, _held_seed(work, [index])
-                samples.append(self._fetch(sink, slot, dataset.__getitem__, index, seeds))
+                return self._fetch(sink, slot, dataset.__getitem__, index, seeds)
+
+            samples = gather(self.code, fetch, len(seeded))
             if self.code.collate_fn:
                 self.generators.seed(*batch_seeds)
         sink.note(None)
         self._counters.look()
-        self.codec.pack(self.collate(samples), sink.reserve)
+        return self.collate(samples)
 
     def _initialise(self, base_seed: int, sink: TaskSink) -> None:
         """A replacement gets a new seed, or a generator that is seeded from it would repeat."""

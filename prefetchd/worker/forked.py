@@ -23,7 +23,6 @@ from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.channel import Channel
 from prefetchd_client.protocol.datasets import UserCode
 from prefetchd_client.protocol.failure import Failure
-from prefetchd_client.protocol.ring import map_memory
 from prefetchd_client.system import LEAVING_TAKES
 
 _RANKS_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGCONT
@@ -74,6 +73,7 @@ def _serve(code: UserCode, codec: ObjectCodec, control: Channel) -> None:
     uplink = Uplink(control)
     uplink.divert_warnings()
     producer: UserProducer | None = None
+    sees_rank = inheritance.shares_memory() or "multiprocessing.managers" in sys.modules
     while True:
         _, (file,) = control.receive()
         with file:
@@ -87,5 +87,7 @@ def _serve(code: UserCode, codec: ObjectCodec, control: Channel) -> None:
             except Exception as error:
                 uplink.send(m.Failed(Failure.of(error, "data")))
                 continue
-            uplink.send(m.Loaded(producer.info, {}, producer.most_workers))
-            WorkerForker(producer, uplink, control).serve(map_memory(ring), LEAVING_TAKES)
+            uplink.send(m.Loaded(producer.info, {}, producer.most_workers, sees_rank))
+            linux.trim_heap()  # Or workers would copy the rank's free pages only to overwrite them.
+            with ring:
+                WorkerForker(producer, uplink, control).serve(ring, LEAVING_TAKES)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
+import io
 import multiprocessing
 import os
 import signal
@@ -44,7 +44,7 @@ class WorkerForker:
         linux.wake_with_parents_death()
         signal.signal(signal.SIGCHLD, lambda *_: self._wake_stopped())
 
-    def serve(self, ring: mmap.mmap, grace: float) -> None:
+    def serve(self, ring: io.FileIO, grace: float) -> None:
         """Until the daemon's EOF. Busy workers then have `grace` seconds to end by themselves."""
         try:
             while True:
@@ -64,7 +64,7 @@ class WorkerForker:
             self._end(pids)
             self._wait_for_dying(_DYING_TAKES)
 
-    def _fork(self, order: m.Fork, ring: mmap.mmap, files: Files) -> None:
+    def _fork(self, order: m.Fork, ring: io.FileIO, files: Files) -> None:
         channel = Channel(socket.socket(fileno=os.dup(files[0].fileno())), m.to_child)
         arguments = os.getpid(), order, ring, channel, files
         # Through multiprocessing, so that its hooks run after the fork and at the exit.
@@ -80,7 +80,7 @@ class WorkerForker:
         channel.close()
 
     def _work(
-        self, template: int, order: m.Fork, ring: mmap.mmap, channel: Channel, files: Files
+        self, template: int, order: m.Fork, ring: io.FileIO, channel: Channel, files: Files
     ) -> None:
         linux.die_with_parent(template)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)

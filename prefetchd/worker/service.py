@@ -15,8 +15,11 @@ class RankService(Service):
     """Each method imports only what it needs, since a rank may use none of the others."""
 
     def template_main(self, code: UserCode) -> TemplateMain:
+        from prefetchd.accelerate import preload
         from prefetchd.worker.forked import run_template
 
+        if code.accelerate:
+            preload()
         return run_template
 
     def spawner(self, code: UserCode, context: Any) -> Spawner:

@@ -26,7 +26,6 @@ from prefetchd_client.pickling.objects import ObjectCodec
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.channel import Channel, Files
 from prefetchd_client.protocol.datasets import UserCode
-from prefetchd_client.protocol.ring import map_memory
 
 
 class WorkerSpawner:
@@ -98,7 +97,7 @@ def _work(code: UserCode, rank: socket.socket) -> None:
     uplink.divert_warnings()
     producer = producer_for(code, ObjectCodec())
     producer.prepare(cache)
-    Worker(producer, map_memory(ring), uplink, status).serve(order, inherited=0)
+    Worker(producer, ring, uplink, status).serve(order, inherited=0)
 
 
 def _end_with_the_rank() -> None:

@@ -20,7 +20,6 @@ from prefetchd_client.errors import DataError
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.channel import Channel, Files
 from prefetchd_client.protocol.failure import Failure
-from prefetchd_client.protocol.ring import map_memory
 from prefetchd_client.protocol.sides import imported_code, python_version
 from prefetchd_client.system import flush_output
 
@@ -34,9 +33,8 @@ def main(daemon: int) -> None:
     uplink = Uplink(Channel(socket.socket(fileno=os.dup(0)), m.to_child))
     detach_stdin()
     uplink.send(m.Started(os.getpid(), 0))
-    load, (ring_file, cache, *files) = uplink.channel.receive()
+    load, (ring, cache, *files) = uplink.channel.receive()
     assert isinstance(load, m.Load)
-    ring = map_memory(ring_file)
     uplink.divert_warnings()
     if load.spec.runtime:
         uplink.divert_output()

@@ -109,5 +109,5 @@ class UserProducer:
 
     def collate(self, samples: list[Any]) -> Any:
         if self.code.batched:
-            return (self.code.collate_fn or collate.into_ring)(samples)
+            return collate.batched(self.code.collate_fn, samples)
         return (self.code.collate_fn or default_convert)(samples[0])

@@ -6,14 +6,18 @@ import contextlib
 import io
 import mmap
 import os
+import select
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from prefetchd.producer import Producer
+from prefetchd.profiling.meter import BatchMeter
 from prefetchd.system import linux
+from prefetchd.system.cpus import share_cpus
 from prefetchd.system.worker_status import WorkerStatus
+from prefetchd.worker.arena import Arena, on_the_heap
 from prefetchd.worker.failures import failure_of
 from prefetchd.worker.uplink import Uplink
 from prefetchd_client.protocol import layout
@@ -22,6 +26,9 @@ from prefetchd_client.protocol.channel import Channel, Files
 from prefetchd_client.protocol.encoding import Message
 from prefetchd_client.protocol.ring import map_memory
 from prefetchd_client.system import flush_output
+
+_IDLE_AFTER_MS = 250
+"""A worker that waits so long for a task gives its heap back, as it has time to refill it."""
 
 
 class _Dropped(BaseException):
@@ -42,11 +49,15 @@ class Worker:
     task: m.Task
 
     def __init__(
-        self, producer: Producer, ring: mmap.mmap, uplink: Uplink, status_file: io.FileIO
+        self, producer: Producer, ring: io.FileIO, uplink: Uplink, status_file: io.FileIO
     ) -> None:
         self._uplink, self._channel = uplink, uplink.channel
-        self._producer, self._ring = producer, ring
+        self._producer, self._ring_file = producer, ring
+        self._ring = mmap.mmap(ring.fileno(), 0)
+        self._arena = Arena.active = Arena(self._get_block, self._remap)
+        self._is_dropped = False  # Whether the daemon has taken the task in hand back.
         self._status = WorkerStatus(status_file)
+        self._meter = BatchMeter(producer)
         self._space: layout.Bytes | None = None
         self._size = 0
 
@@ -61,48 +72,70 @@ class Worker:
             self._producer.close()
 
     def _take_tasks(self) -> None:
+        arrivals = select.poll()
+        arrivals.register(self._channel.fileno(), select.POLLIN)
         while True:
-            task, files = self._channel.receive()
+            if not (arrived := self._channel.take()) and not arrivals.poll(_IDLE_AFTER_MS):
+                linux.trim_heap()
+            task, files = arrived or self._channel.receive()
             assert isinstance(task, m.Task)
-            self.task = task
+            self.task, self._is_dropped = task, False
             self._space = self._map(task.space, files) if task.space else None
             self.note(None)
-            result = self._compute(task)
+            # A reference is compared with another machine's batch, which has the plain layout.
+            with on_the_heap() if task.reference else contextlib.nullcontext():
+                result = self._compute(task)
             if task.reference and isinstance(result, m.Done) and self._space is not None:
                 from prefetchd.worker.exporting import reference_of
 
                 export = files[-1] if task.reference == "export" else None
                 self._uplink.send(reference_of(self._producer, self._space, export))
+            if self._arena.is_transient and isinstance(result, m.Done):
+                assert self._space is not None
+                layout.mark_transient(self._space)
             self._space = None
+            self._arena.end_batch(self._size)
             flush_output()
             self._status.rest()
-            if result:
+            if result and not self._is_dropped:
                 self._uplink.send(result)
 
     def note(self, slot: int | None, file: str | None = None) -> None:
         self._status.note(slot, file)
+        self._meter.note(slot, file)
 
     def reserve(self, header: bytes, sizes: Sequence[int]) -> list[layout.Bytes]:
+        sizes = self._arena.fitted(header, sizes)
         self._size = layout.block_size(header, sizes)
-        if self._space is None or len(self._space) < self._size:
+        if (block := self._get_block(self._size)) is None:
+            raise _Dropped
+        return layout.lay_out(block, header, sizes)
+
+    def _get_block(self, size: int) -> layout.Bytes | None:
+        """Return the task's block, after asking for another if it is too small."""
+        if not self._is_dropped and (self._space is None or len(self._space) < size):
             slot, file = self._status.slot, self._status.file
             self._status.rest()
-            self._uplink.send(m.Need(self._size))
+            self._uplink.send(m.Need(size))
             answer, files = self._channel.receive()
             self.note(slot, file)
-            if not isinstance(answer, m.Space):
-                raise _Dropped
-            self._space = self._map(answer, files)
-        return layout.lay_out(self._space, header, sizes)
+            self._space = self._map(answer, files) if isinstance(answer, m.Space) else None
+            self._is_dropped = self._space is None
+        return self._space
+
+    def _remap(self) -> None:
+        """Leave the old mapping to the arena's private pages. The next block is asked for anew."""
+        self._ring, self._space = mmap.mmap(self._ring_file.fileno(), 0), None
 
     def _compute(self, task: m.Task) -> Message | None:
         try:
-            outcome = self._producer.produce(m.decode_work(task.work), self)
+            outcome = self._meter.produce(m.decode_work(task.work), self)
         except _Dropped:
             return None
         except (Exception, SystemExit) as error:
             return m.Failed(failure_of(error, self._status.slot, self._status.file, self._producer))
-        return m.Done(self._size, *(outcome or ()))
+        samples, carried = outcome or (None, None)
+        return m.Done(self._size, samples, carried, self._meter.cost)
 
     def _map(self, space: m.Space, files: Files) -> layout.Bytes:
         memory = map_memory(files[0]) if space.offset is None else self._ring
@@ -111,6 +144,7 @@ class Worker:
 
 def become_worker(channel: Channel) -> None:
     """Set a new process up so that the daemon can see and end it, with all that it starts."""
+    share_cpus(channel.socket)
     os.setpgid(0, 0)
     os.register_at_fork(after_in_child=channel.close)  # Or a child would hide this one's death.
     linux.adopt_orphans()

@@ -9,7 +9,7 @@ import pytest
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.system import memory
 from prefetchd_client.protocol.address import default_directory
-from prefetchd_client.system import map_private_pages
+from prefetchd_client.system import PrivateCopy
 from tests.daemon.machines import simulate
 from tests.support import digest, python, watched
 from tests.toys import Leaky
@@ -37,9 +37,10 @@ def test_with_large_pages_each_batch_has_its_own(start_daemon, daemon, coco, mon
 def test_a_forks_private_pages_end_with_the_last_page_of_its_batch():
     ring = np.frombuffer(mmap.mmap(-1, 3 * mmap.PAGESIZE), np.uint8).reshape(3, -1)
     ring[:] = 1
-    assert not map_private_pages(ring.ctypes.data + 1, 10)
-    assert map_private_pages(ring[1].ctypes.data, 10)
-    assert [set(page.tolist()) for page in ring] == [{1}, {0}, {1}]
+    copy = PrivateCopy(ring[1].ctypes.data, 10)
+    ring[:] = 2
+    assert copy.replace_original()
+    assert [set(page.tolist()) for page in ring] == [{2}, {1, 0}, {2}]
 
 
 @pytest.mark.parametrize("missing", READINGS)

@@ -1,10 +1,12 @@
 import os
+from importlib import metadata
 
 import pytest
 
-from prefetchd import BudgetError
+from prefetchd import BudgetError, __version__
 from prefetchd.daemon.settings import Settings
-from prefetchd.system.limits import memory_limit, usable_cpus
+from prefetchd.system.limits import FreeMemory, memory_limit, usable_cpus
+from prefetchd_client.protocol.sides import release
 from prefetchd_client.text import parse_size
 
 
@@ -43,9 +45,41 @@ def test_without_a_cgroup_the_affinity_counts(tmp_path):
     assert usable_cpus(tmp_path) == len(os.sched_getaffinity(0))
 
 
-def test_defaults_are_half_the_limit_and_a_quarter_of_that():
-    settings = Settings.resolve()
-    assert (settings.memory, settings.ring) == (memory_limit() // 2, memory_limit() // 8)
+def test_the_default_budget_follows_free_memory_and_a_given_one_has_a_quarter_for_the_ring():
+    default, given = Settings.resolve(), Settings.resolve(memory=2**30)
+    assert (default.follows_free, default.memory, default.ring) == (True, *[memory_limit()] * 2)
+    assert (given.follows_free, given.ring) == (False, 2**28)
+
+
+@pytest.mark.parametrize(
+    ("files", "mib"),
+    [
+        ({}, 900),
+        ({"proc/spl/kstat/zfs/arcstats": f"c_min  4  {2**20}\nsize  4  {11 * 2**20}"}, 910),
+        (
+            {
+                "proc/self/cgroup": "0::/job/step",
+                "sys/fs/cgroup/job/memory.max": f"{500 * 2**20}",
+                "sys/fs/cgroup/job/memory.current": f"{450 * 2**20}",
+                "sys/fs/cgroup/job/memory.stat": f"shmem 999999\ninactive_file {100 * 2**20}",
+            },
+            150,
+        ),
+        (
+            {
+                "proc/self/cgroup": "4:memory:/docker/abc",
+                "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{500 * 2**20}",
+                "sys/fs/cgroup/memory/memory.usage_in_bytes": f"{450 * 2**20}",
+                "sys/fs/cgroup/memory/memory.stat": f"active_file 1\ntotal_active_file {2**20}",
+            },
+            51,
+        ),
+    ],
+    ids=["the machine", "ZFS", "v2", "v1"],
+)
+def test_free_memory_counts_what_the_kernel_can_reclaim(tmp_path, files, mib):
+    machine = {"proc/meminfo": "MemFree:  5 kB\nMemAvailable:  819200 kB\nSwapFree:  102400 kB"}
+    assert FreeMemory(lay(tmp_path, machine | files)).read() == mib * 2**20
 
 
 @pytest.mark.parametrize(
@@ -73,3 +107,7 @@ def test_the_advised_budget_holds_the_cache():
 def test_sizes_are_read_in_powers_of_1024():
     texts = ["512", "2k", "192M", "1.5G", "8 GiB", "1gb"]
     assert list(map(parse_size, texts)) == [512, 2048, 192 << 20, 3 << 29, 8 << 30, 1 << 30]
+
+
+def test_the_release_that_both_sides_compare_is_the_installed_one():
+    assert release() == metadata.version("prefetchd") == __version__

@@ -67,7 +67,7 @@ class SimulatedClient:
 
     def release(self, job):
         self.world.leases.pop((self.id, job), None)
-        self.world.scheduler.release(self.id, job)
+        self.world.scheduler.release(self.id, job, self.world.now)
 
     def leave(self):
         if not self.left:
@@ -162,7 +162,11 @@ class World:
                 self.clients[client].answer(job, None)
             case fx.FreePages(block):
                 places = [*(task[2] for task in self.tasks.values()), *self.leases.values()]
-                assert all(p.end <= block.offset for p in places if isinstance(p, Block))
+                assert all(
+                    p.end <= block.offset or block.end <= p.offset
+                    for p in places
+                    if isinstance(p, Block)
+                )
                 assert block.offset % self.page == block.size % self.page == 0
                 self.freed += block.size
             case fx.FreeSpill(spill):

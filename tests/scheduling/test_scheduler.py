@@ -145,6 +145,7 @@ def test_a_lanes_jobs_run_in_order_on_one_worker_however_few_may_run():
     scheduler.join(0)
     for job in range(18):
         scheduler.request(0, job, 0, bytes([job]), 0, lane=job % 6)
+    scheduler.keep_far_ahead(0)
     scheduler.wait(0, 5, 0)
     running = []
     while running := running + [e for e in scheduler.step(0) if isinstance(e, fx.Run)]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import pickle
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from prefetchd_client.protocol import layout
 from prefetchd_client.protocol.layout import Bytes
 
 Fill = Callable[[Bytes], object]
+Reserve = Callable[[bytes, list[int]], list[Bytes]]
 _SPARSE_VIEW_BYTES = 2**20
 
 
@@ -31,25 +33,56 @@ class Stack:
     parts: Sequence[Tensor]
 
 
-class _RawPart(NamedTuple):
+class RawPart(NamedTuple):
     """Bytes that travel beside the pickle."""
 
     size: int
     fill: Fill
-    address: int = 0  # Of a tensor's own bytes, which another tensor may view too.
+    address: int = 0  # Of a tensor's bytes, or of a stack's parts if they lie side by side.
+    is_stack: bool = False
 
 
-def _share_buffers(parts: Sequence[_RawPart]) -> tuple[list[int], list[tuple[int, int, int]]]:
-    """The buffers' sizes, and each part's buffer and span. Tensors that overlap still do."""
-    sizes: list[int] = []
-    places, base = [(0, 0, 0)] * len(parts), 0
-    for address, number in sorted((part.address, number) for number, part in enumerate(parts)):
-        if not base or address >= base + sizes[-1]:
-            base = address
-            sizes.append(0)
-        end = address - base + parts[number].size
-        sizes[-1], places[number] = max(sizes[-1], end), (len(sizes) - 1, address - base, end)
-    return sizes, places
+class Packing:
+    """A pickled value, with a place in a buffer for each of its raw parts.
+
+    `regions` are buffers that exist already, and in which some of the parts may lie. They come
+    first, after an empty buffer that the writer may widen to leave them where they are.
+    """
+
+    def __init__(self, pickled: bytes, parts: list[RawPart], regions: Sequence[Bytes]) -> None:
+        self.used_regions: set[int] = set()
+        self.copied: list[RawPart] = []  # The parts that are a second copy of a finished array.
+        self._pickled, self._parts = pickled, parts
+        self._sizes = [0, *map(len, regions)] if regions else []
+        self._places = [(0, 0, 0)] * len(parts)  # Each part's buffer, start and end.
+        starts, base = [region.ctypes.data for region in regions], 0
+        for at, part in sorted(enumerate(parts), key=_by_address):
+            number = bisect_right(starts, part.address) - 1
+            start = part.address - starts[number] if number >= 0 else 0
+            if number >= 0 and start + part.size <= len(regions[number]):
+                self.used_regions.add(number)
+                self._places[at] = number + 1, start, start + part.size
+                continue
+            address = 0 if part.is_stack else part.address
+            if not (base and base <= address < base + self._sizes[-1]):
+                base = address  # Otherwise it overlaps the last tensor, and still will.
+                self._sizes.append(0)
+            end = address - base + part.size
+            self._sizes[-1] = max(self._sizes[-1], end)
+            self._places[at] = len(self._sizes) - 1, address - base, end
+            self.copied += [] if part.is_stack else [part]
+
+    def write(self, reserve: Reserve) -> None:
+        buffers = reserve(msgpack.packb([self._places, self._pickled]), self._sizes)
+        for part, (number, start, end) in zip(self._parts, self._places, strict=True):
+            target = buffers[number][start:end]
+            if not (self.used_regions and target.ctypes.data == part.address):
+                part.fill(target)
+
+
+def _by_address(numbered: tuple[int, RawPart]) -> int:
+    """Sort tensors by their addresses, after all else."""
+    return 0 if numbered[1].is_stack else numbered[1].address
 
 
 class ObjectCodec:
@@ -67,14 +100,14 @@ class ObjectCodec:
         """Know only these objects, which are given by their numbers, from now on."""
         self.known, self._numbers = known, {id(item): number for number, item in known.items()}
 
-    def pack(self, value: object, reserve: Callable[[bytes, list[int]], list[Bytes]]) -> None:
+    def pack(self, value: object, reserve: Reserve) -> None:
+        self.packing(value).write(reserve)
+
+    def packing(self, value: object, regions: Sequence[Bytes] = ()) -> Packing:
         file = io.BytesIO()
         pickler = _Pickler(file, self._numbers)
         pickler.dump(value)
-        sizes, places = _share_buffers(pickler.parts)
-        buffers = reserve(msgpack.packb([places, file.getvalue()]), sizes)
-        for part, (number, start, end) in zip(pickler.parts, places, strict=True):
-            part.fill(buffers[number][start:end])
+        return Packing(file.getvalue(), pickler.parts, regions)
 
     def unpack(self, parts: layout.Parts) -> Any:
         places, pickled = msgpack.unpackb(parts[0])
@@ -103,8 +136,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, known: dict[int, int]) -> None:
         # No attribute may refer back to the pickler: a cycle would keep the batch until a gc.
         self._known = known
-        parts: list[_RawPart] = []
-        pending: dict[int, _RawPart] = {}
+        parts: list[RawPart] = []
+        pending: dict[int, RawPart] = {}
         self.parts, self._pending = parts, pending
 
         def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -126,10 +159,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._tensor(value)
         return super().reducer_override(value)
 
-    def _buffer(self, size: int, fill: Fill, address: int = 0) -> pickle.PickleBuffer:
+    def _buffer(
+        self, size: int, fill: Fill, address: int = 0, is_stack: bool = False
+    ) -> pickle.PickleBuffer:
         """An empty stand-in, in whose place the reader gets the filled buffer."""
         marker = pickle.PickleBuffer(bytearray())
-        self._pending[id(marker)] = _RawPart(size, fill, address)
+        self._pending[id(marker)] = RawPart(size, fill, address, is_stack)
         return marker
 
     def _array(self, array: np.ndarray[Any, Any]) -> Any:
@@ -142,9 +177,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _stack(self, parts: Sequence[Tensor]) -> Any:
         dtype, shape = parts[0].dtype, (len(parts), *parts[0].shape)
+        first, size = parts[0].data_ptr(), parts[0].nbytes
+        side_by_side = all(
+            part.data_ptr() == first + at * size and part.is_contiguous()
+            for at, part in enumerate(parts)
+        )
         buffer = self._buffer(
-            len(parts) * parts[0].nbytes,
+            len(parts) * size,
             lambda out: torch.stack(list(parts), out=torch.from_numpy(out).view(dtype).view(shape)),
+            first if side_by_side else 0,
+            is_stack=True,
         )
         return _tensor, (buffer, dtype, shape, None)
 

@@ -3,7 +3,8 @@
     | count | size of part 0 | size of part 1 | ... | part 0 | part 1 | ...
       u64     u64 each                                each at a multiple of 64 bytes
 
-Part 0 is the header, which says what the other parts mean.
+Part 0 is the header, which says what the other parts mean. The count's top bit marks a batch whose
+pages are to be freed with its lease.
 """
 
 from __future__ import annotations
@@ -22,6 +23,11 @@ Arrays = dict[str, NDArray[Any]]
 Parts = tuple[bytes, list[Bytes]]
 """A block's header and buffers."""
 _ALIGN = 64
+_TRANSIENT = 1 << 63
+
+
+def aligned(offset: int) -> int:
+    return -(-offset // _ALIGN) * _ALIGN
 
 
 def _offsets(sizes: Sequence[int]) -> list[int]:
@@ -29,7 +35,7 @@ def _offsets(sizes: Sequence[int]) -> list[int]:
     offsets = []
     end = 8 * (1 + len(sizes))
     for size in sizes:
-        offsets.append(-(-end // _ALIGN) * _ALIGN)
+        offsets.append(aligned(end))
         end = offsets[-1] + size
     return [*offsets, end]
 
@@ -77,8 +83,20 @@ def read(block: Bytes) -> tuple[bytes, list[Bytes]]:
     return header.tobytes(), buffers
 
 
+def mark_transient(block: Bytes) -> None:
+    struct.pack_into("<Q", block.data, 0, _first_word(block) | _TRANSIENT)
+
+
+def is_transient(block: Bytes) -> bool:
+    return bool(_first_word(block) & _TRANSIENT)
+
+
+def _first_word(block: Bytes) -> int:
+    return int(struct.unpack_from("<Q", block.data)[0])
+
+
 def _parts(block: Bytes) -> list[Bytes]:
-    (count,) = struct.unpack_from("<Q", block.data)
+    count = _first_word(block) & ~_TRANSIENT
     sizes = struct.unpack_from(f"<{count}Q", block.data, 8)
     return [block[at : at + size] for at, size in zip(_offsets(sizes), sizes, strict=False)]
 

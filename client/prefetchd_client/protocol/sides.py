@@ -7,8 +7,6 @@ import os
 import sys
 import sysconfig
 import zlib
-from functools import cache
-from importlib import metadata
 
 from msgspec.structs import replace
 
@@ -29,12 +27,9 @@ _SAME_PATHS = (
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
-@cache
 def release() -> str:
-    try:
-        return metadata.version("prefetchd")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
+    """Return this code's version. Asking `importlib.metadata` would cost each process 2 MiB."""
+    return "0.1.0"
 
 
 def python_version() -> str:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
+import mmap
 import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from prefetchd_client.protocol import layout
 from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.protocol.ring import map_memory
 from prefetchd_client.session.connection import Lifeline
-from prefetchd_client.system import map_private_pages
+from prefetchd_client.system import PrivateCopy
 
 MAX_VIEWED = 2
 """A loop holds two batches, the last and the next. One that keeps more is handed copies."""
@@ -22,13 +25,20 @@ MAX_VIEWED = 2
 MIN_VIEW_BYTES = 64 * 1024
 """Smaller buffers are copied, so that a kept label does not pin its whole batch."""
 
+_RETURNED_AT_ONCE = 8 * 2**20
+"""A smaller batch's lease ends with the next request, which saves a message."""
+
 
 class Leases:
-    """Reads delivered batches from the ring, and tells which may be given back."""
+    """Reads delivered batches from the ring, and tells which may be given back.
 
-    def __init__(self, ring: io.FileIO, lifeline: Lifeline) -> None:
+    `on_end` is called, on any thread, when the last view of a large batch has gone.
+    """
+
+    def __init__(self, ring: io.FileIO, lifeline: Lifeline, on_end: Callable[[], None]) -> None:
         self._ring = map_memory(ring)
-        self._lifeline = lifeline
+        self._lifeline = lifeline  # Each view keeps these leases, and so this socket, alive.
+        self._on_end, self._pid = on_end, os.getpid()
         self._viewed: set[int] = set()
         self._ended: deque[int] = deque()
 
@@ -50,19 +60,26 @@ class Leases:
         header, buffers = layout.read(block)
         few = len(self._viewed) - len(self._ended) < MAX_VIEWED
         self._viewed.add(job)
+        lease = job, offset, size, layout.is_transient(block)
         if not (few and MIN_VIEW_BYTES <= size <= len(self._ring) / MAX_VIEWED):
             copies = [buffer.copy() for buffer in buffers]
-            self._ended.append(job)
+            self._end(*lease)
             return header, copies
-        weakref.finalize(block, _end, self._ended, job, self._lifeline).atexit = False
+        weakref.finalize(block, self._end, *lease).atexit = False
         with _forking:
             _blocks[id(block)] = block
         return header, [b if len(b) >= MIN_VIEW_BYTES else b.copy() for b in buffers]
 
-
-def _end(ended: deque[int], job: int, lifeline: Lifeline) -> None:
-    """Runs on any thread at any moment, so it only appends. Until then it holds the lifeline."""
-    ended.append(job)
+    def _end(self, job: int, offset: int, size: int, is_transient: bool) -> None:
+        """End a lease. It runs on any thread at any moment, and in forks, which hold no lease."""
+        if os.getpid() != self._pid:
+            return
+        if is_transient:
+            with contextlib.suppress(OSError):  # gVisor cannot free part of a file.
+                self._ring.madvise(mmap.MADV_REMOVE, offset, size)
+        self._ended.append(job)
+        if size >= _RETURNED_AT_ONCE:
+            self._on_end()
 
 
 def read_spill(file: io.FileIO, size: int) -> Parts:
@@ -74,20 +91,20 @@ def read_spill(file: io.FileIO, size: int) -> Parts:
 # A forked child holds no lease, so the batches that it inherits become its private copies.
 
 _blocks: weakref.WeakValueDictionary[int, layout.Bytes] = weakref.WeakValueDictionary()
-_copies: list[tuple[layout.Bytes, layout.Bytes]] = []
+_copies: list[tuple[layout.Bytes, PrivateCopy]] = []
 _forking = threading.RLock()  # Held across a fork, so that no other thread adds a block or forks.
 
 
 def _copy_before_fork() -> None:
     _forking.acquire()
-    _copies.extend((block, block.copy()) for block in _blocks.values())
+    _copies.extend(
+        (block, PrivateCopy(block.ctypes.data, len(block))) for block in _blocks.values()
+    )
 
 
 def _make_private() -> None:
-    for block, copy in _copies:
-        # If the map is refused, writing would reach the parent's ring.
-        if map_private_pages(block.ctypes.data, len(block)):
-            block[:] = copy
+    for _, copy in _copies:
+        copy.replace_original()
     _blocks.clear()
     _end_fork()
 

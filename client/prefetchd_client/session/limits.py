@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 from prefetchd_client.protocol.address import default_directory
-from prefetchd_client.protocol.seeds import hash_of
 from prefetchd_client.protocol.sides import release
 from prefetchd_client.text import parse_size, printable
 
@@ -50,7 +50,8 @@ def spare_directory() -> Path:
     """Return where jobs of this release and these limits go if the default daemon will not do."""
     values = (f"{name}={_value(text)}" for name, text in asked_limits().items())
     default = default_directory()
-    return default.with_name(f"{default.name}-{hash_of(release(), *values) >> 32:08x}")
+    mark = zlib.crc32(os.fsencode(" ".join([release(), *values])))
+    return default.with_name(f"{default.name}-{mark:08x}")
 
 
 def _value(text: str) -> float | str:

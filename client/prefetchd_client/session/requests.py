@@ -25,6 +25,7 @@ from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol import sides
 from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, Message, too_large
 from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.figures import LoaderFigures
 from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.session.connection import Connection, ConnectionLost
 from prefetchd_client.session.handles import (
@@ -72,6 +73,7 @@ class DaemonSession:
         self.connections = 0  # So far.
         self.shard: tuple[int, int] | None = None  # Its rank and world, if it names them itself.
         self.epochs: weakref.WeakSet[object] = weakref.WeakSet()  # Iterators that are under way.
+        self.figures: LoaderFigures | None = None  # As the daemon last sent them.
         self.used_at = 0.0
         self._lanes: set[LaneHandle] = set()
         self._leaving: list[Sendable] = []  # Closed, and not yet waited for.
@@ -230,8 +232,9 @@ class DaemonSession:
 
     def _collect(self, request: BatchRequest, deadline: float) -> Parts | Failure | None:
         connection, leases = self._connect()
-        self._listen(connection, 0)
-        self._send(connection, leases, request.job if request.answer is None else None)
+        if not isinstance(request.answer, tuple):  # Else the thread that read it early will send.
+            self._listen(connection, 0)
+            self._send(connection, leases, request.job if request.answer is None else None)
         if request.answer is None:
             watchdog = WaitWatchdog(lambda: request.name(None), request.job)
             if not self._await(connection, request, watchdog, deadline):
@@ -277,7 +280,7 @@ class DaemonSession:
             self._sweep()
             rest_the_idlest(list(_sessions))
             connection = Connection(self._target, current_world()[0])
-            self._link = connection, Leases(connection.ring_file, connection.lifeline)
+            self._link = connection, Leases(connection.ring_file, connection.lifeline, self.abandon)
             self.depth, self.connections = connection.depth, self.connections + 1
         for handle in self._handles.values():
             if handle.answer is None:
@@ -399,6 +402,8 @@ class DaemonSession:
                     log.warning("%s", printable(f"Rank {rank} is still loading {what}: {report}"))
                 case m.Opened(handle) | m.NotOpened(handle) if handle in self._handles:
                     self._handles[handle].answer = message
+                case m.Measured(figures):
+                    self.figures = figures
                 case m.Progress(label, fraction):
                     self._bar.update(label, fraction)
                 case m.Explained(reason) if self._watchdog:

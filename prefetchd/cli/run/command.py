@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import gc
 import os
 import resource
 import select
@@ -27,7 +28,6 @@ from prefetchd_client.text import one_line
 
 _FROM_KEYS = signal.SIGINT, signal.SIGQUIT
 _FORWARDED = *_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
-_LOOK_EVERY = 0.05
 _TO_OBEY = 3.0  # Seconds between SIGTERM and SIGKILL.
 
 
@@ -44,6 +44,7 @@ class GuardedCommand:
         caught = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
         signal.pthread_sigmask(signal.SIG_BLOCK, caught)
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        gc.freeze()  # A collection in either process would copy the pages that they share.
         if not (guardian := os.fork()):
             ours.close()
             _guard(command, environment, group, theirs)
@@ -108,15 +109,26 @@ def _guard(
         os.close(report)
         with contextlib.suppress(OSError):
             run.send(b"0" if os.read(failed, 1) else b"%d" % pid)
-        code = None
-        while code is None and not select.select([run], [], [], _LOOK_EVERY)[0]:
-            code = _reap(pid)
+        code = _wait_for_either(pid, run)
         if code is None:
             _end_the_job()
         else:
             run.send(b"%d" % code)
     finally:
         os._exit(0)
+
+
+def _wait_for_either(command: int, run: socket.socket) -> int | None:
+    """Sleep until the command ends, and return its exit code, or until `run` does."""
+    woken, wake = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    while (code := _reap(command)) is None:
+        if run.fileno() in select.select([run.fileno(), woken], [], [])[0]:
+            break
+        os.read(woken, 4096)
+    return code
 
 
 def _execute(command: list[str], environment: Mapping[str, str], group: int, report: int) -> None:

@@ -17,7 +17,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from prefetchd.producer import Outcome, TaskSink
+from prefetchd.worker.arena import on_the_heap
 from prefetchd.worker.failures import failure_of
+from prefetchd.worker.gathering import gather
 from prefetchd.worker.lanes.fingerprint import fingerprint
 from prefetchd.worker.lanes.producer import LaneProducer
 from prefetchd.worker.seeding import get_state, global_generators, set_state
@@ -147,7 +149,7 @@ class IndexedLaneProducer(LaneProducer):
         quiet = _Unblamed(sink)
         for portion in resume.history:
             samples = ()
-            with contextlib.suppress(_BatchFailed):
+            with contextlib.suppress(_BatchFailed), on_the_heap():
                 samples, _ = self._batch(portion, [], quiet)
             self._mark(samples)
         if not resume.history:
@@ -214,7 +216,9 @@ class IndexedLaneProducer(LaneProducer):
         """A bad sample is replaced, if that is allowed, by the next good one of the indices."""
         if portion.stand_ins is None:
             get = self.code.dataset.__getitem__
-            return [self._run(sink, slot, get, index) for slot, index in enumerate(indices)]
+            return gather(
+                self.code, lambda slot: self._run(sink, slot, get, indices[slot]), len(indices)
+            )
         candidates = [*indices, *self.codec.unpack_indices(portion.stand_ins)]
         samples: list[Any] = []
         for slot in range(len(indices)):

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch.utils.data._utils import worker as torch_worker
 
 from prefetchd.producer import TaskSink
+from prefetchd.worker.arena import write_batch
 from prefetchd.worker.user_code import UserProducer
 from prefetchd_client.protocol.encoding import Record, encode
 from prefetchd_client.protocol.lanes import LaneSetup
@@ -54,7 +55,7 @@ class LaneProducer(UserProducer):
             last[:] = packed
             return buffers
 
-        self.codec.pack(batch, reserve)
+        write_batch(self.codec, batch, reserve)
 
 
 def _join_world(setup: LaneSetup) -> None:

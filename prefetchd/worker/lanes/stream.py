@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from torch.utils.data import IterDataPipe, graph_settings
 
 from prefetchd.producer import Outcome, TaskSink
+from prefetchd.worker.arena import on_the_heap
 from prefetchd.worker.lanes.fingerprint import fingerprint
 from prefetchd.worker.lanes.producer import LaneProducer
 from prefetchd_client.pickling.walk import attributes, walk
@@ -168,7 +169,8 @@ class LiveStream:
                 if not (samples := self._next_samples()):
                     return why
                 if self._producer.code.collate_fn:  # It may draw from a generator.
-                    self._producer.collate(samples)
+                    with on_the_heap():
+                        self._producer.collate(samples)
             except Exception as error:  # If it raised the first time too, the trace will agree.
                 why = f"{type(error).__name__}: {error}"
             if time.monotonic() >= due:

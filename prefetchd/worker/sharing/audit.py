@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copyreg
 import enum
 import functools
 import logging
@@ -174,6 +175,7 @@ class Audit:
                         self._called_by_libraries.update(function.__code__.co_names)
                 self._called_by_libraries.update(vars(base))
             elif base not in self._classes:
+                vars(copyreg)["_slotnames"](base)  # Or pickling a batch would add this cache.
                 self._watch_namespace(base.__name__, vars(base))
             self._classes[base] = is_called or self._classes.get(base, False)
 
