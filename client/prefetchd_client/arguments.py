@@ -7,6 +7,8 @@ import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from prefetchd_client.protocol.ordering import Asked
 from prefetchd_client.text import brief
 
@@ -40,6 +42,7 @@ class Options:
     steps_per_epoch: int | None = None
     end_together: bool = False
     accelerate: bool = True
+    weights: Any = None
 
     def __post_init__(self) -> None:
         if self.on_error not in ("raise", "replace"):
@@ -55,6 +58,22 @@ class Options:
             raise ValueError(
                 f"steps_per_epoch must be a positive integer or None, not {brief(steps)}."
             )
+
+    def packed_weights(self) -> bytes:
+        """Check any weights, and return a copy of them as float64."""
+        if self.weights is None:
+            return b""
+        if self.repeat_threshold:
+            raise ValueError("weights and repeat_threshold both repeat samples. Give only one.")
+        given = self.weights
+        weights = np.asarray(given.tolist() if hasattr(given, "tolist") else given, np.float64)
+        if weights.ndim != 1:
+            raise ValueError(f"weights takes a number for each sample, not {list(weights.shape)}.")
+        if len(wrong := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+            raise ValueError(f"Sample {wrong[0]} has the weight {weights[wrong[0]]}.")
+        if not 0 < weights.sum() < np.inf:
+            raise ValueError(f"The weights add up to {weights.sum()}.")
+        return weights.tobytes()
 
     @property
     def accelerates(self) -> bool:

@@ -32,13 +32,14 @@ class PrefetchClient:
         dataset: An `ImageData`, any Dataset, an `IterableDataset` (a stream), or a `Lazy`.
         batch_size: Samples in a batch, on this rank. None yields them one by one.
         shuffle: Whether each epoch has a new random order.
-        sampler: Gives the indices, in place of `shuffle` and `shard`. It stays in the rank.
+        sampler: Gives the indices, in place of `shuffle`. It stays in the rank. With `shard`, all
+            ranks draw the same epoch from it, and each takes its part.
         batch_sampler: Gives each batch's list of indices.
         num_workers: For a stream, its lanes: how many iterators read it side by side. Otherwise
             the daemon's pool decides, but with `persistent_workers` it grows past the CPUs only
             to this many. 0 does not mean `in_process`.
         collate_fn: Makes a batch of a list of samples, in a worker.
-        pin_memory: Whether `next()` pins each batch, if there is a GPU. `device` does better.
+        pin_memory: Whether a thread pins each batch ahead, if there is an accelerator.
         drop_last: Whether to leave out a short last batch.
         timeout: Seconds that `next()` waits before it raises `Stalled`. 0 sets no limit.
         worker_init_fn: Called with its number in each new worker.
@@ -57,7 +58,7 @@ class PrefetchClient:
         group_by_aspect: For `ImageData`: whether each step takes images of similar shape.
         repeat_threshold: For `ImageData`: repeat images whose rarest class is in less than this
             share of the images, as for LVIS.
-        device: Where batches arrive, such as "cuda". They are copied one batch ahead.
+        device: Where batches arrive, such as "cuda" or "xpu". A thread copies them one batch ahead.
         on_error: "raise" a `SampleError` for a bad sample, or "replace" it by another.
         max_errors: How many different samples may be replaced.
         socket: The daemon's directory. By default `PREFETCHD_SOCKET`, or else one that starts.
@@ -69,6 +70,8 @@ class PrefetchClient:
         end_together: For a stream: all ranks end the epoch as soon as one has run out.
         accelerate: Whether workers answer a Dataset's library calls with faster code that gives
             the same bytes. `PREFETCHD_ACCELERATE=0` turns it off too.
+        weights: A number for each sample. Each epoch then draws as many samples as there are,
+            with replacement, in proportion to these.
 
     Raises:
         ValueError: For arguments that contradict each other.
@@ -118,6 +121,7 @@ class PrefetchClient:
         steps_per_epoch: int | None = None,
         end_together: bool = False,
         accelerate: bool = True,
+        weights: Any = None,
     ) -> None:
         arguments = Arguments(
             dataset, batch_size, sampler, batch_sampler, num_workers, collate_fn, pin_memory,
@@ -130,7 +134,7 @@ class PrefetchClient:
             repeat_threshold=repeat_threshold, device=device, on_error=on_error,
             max_errors=max_errors, socket=socket, connect_timeout=connect_timeout,
             in_process=in_process, steps_per_epoch=steps_per_epoch, end_together=end_together,
-            accelerate=accelerate,
+            accelerate=accelerate, weights=weights,
         )  # fmt: skip
         self._start(arguments, bool(shuffle), options)
 

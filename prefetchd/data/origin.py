@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from prefetchd.data.storage import host_of
 from prefetchd.data.storage.access import split_query
+from prefetchd.data.storage.python_tables import is_table, save_table
 from prefetchd_client.protocol.encoding import Record
 from prefetchd_client.text import brief
 
 Location = str | os.PathLike[str]
 NamedColumns = Mapping[str, str | int | Sequence[str | int] | None]
-_ROLES = "image", "label", "box", "xyxy", "xywh", "cxcywh", "split"
+_ROLES = (
+    *("image", "label", "multi_label", "values", "one_hot", "box", "xyxy", "xywh", "cxcywh"),
+    *("split", "extra", "image_extra"),
+)
+
+
+class ChosenClasses(Record, frozen=True):
+    """The classes that `ImageData.select` left, and the new label, or -1, of each in an index."""
+
+    names: list[str]
+    category_ids: list[int | str]
+    labels: list[int]
 
 
 class Origin(Record, frozen=True):
@@ -41,17 +52,13 @@ class Origin(Record, frozen=True):
     value_range: tuple[int, int] | None = None  # What is black and white in a 16-bit image.
     columns: dict[str, list[str]] | None = None  # A table's, by role.
     queries: tuple[tuple[str, str], ...] = ()  # By URL. Never shown, as they may be signed.
-
-
-@runtime_checkable
-class Described(Protocol):
-    """An `ImageData`, as one part of a joined dataset."""
-
-    _origin: Origin
+    table: str | None = None  # The copy of a table from Python, which `path` then only names.
+    chosen: ChosenClasses | None = None
+    samples: str = ""  # If images or classes were selected, the digest of those that it had then.
 
 
 def describe(
-    path: Location | Sequence[Location | Described | Origin],
+    path: object,
     *,
     images: Location | None = None,
     format: str | None = None,
@@ -80,10 +87,13 @@ def describe(
     maps = _maps_folder(label_maps)
 
     def one(part: object, names: list[str] | None) -> Origin:
+        roles = None if columns is None else _columns(columns)
+        name, table = save_table(part) if is_table(part) else (_absolute(part, "path"), None)
+        folder = "." if table and images is None else images
         return Origin(
-            _absolute(part, "path"),
-            None if images is None else _absolute(images, "images"),
-            None if format is None else str(format).lower(),
+            name,
+            None if folder is None else _absolute(folder, "images"),
+            "parquet" if table else None if format is None else str(format).lower(),
             None if split is None else str(split),
             names,
             bool(masks),
@@ -93,16 +103,16 @@ def describe(
             label_maps=maps,
             oriented=bool(oriented),
             value_range=ends,
-            columns=None if columns is None else _columns(columns),
+            columns=roles,
             queries=_queries(part, images, label_maps),
+            table=table,
         )
 
-    if isinstance(path, str | bytes) or not isinstance(path, Sequence):
+    if isinstance(path, str | bytes) or not isinstance(path, Sequence) or is_table(path):
         return one(path, names)
     parts: list[Origin] = []
     for part in path:
-        given = part._origin if isinstance(part, Described) else part
-        parts += (given.parts or [given]) if isinstance(given, Origin) else [one(given, None)]
+        parts += (part.parts or [part]) if isinstance(part, Origin) else [one(part, None)]
     if not parts:
         raise ValueError("path is an empty list. Give at least one dataset.")
     # Every sample of a batch has the same fields.
@@ -129,6 +139,11 @@ def describe(
     return replace(whole, parts=tuple(parts), label_maps=mapped, oriented=oriented)
 
 
+def each_part(origin: Origin, change: Callable[[Origin], Origin]) -> Origin:
+    """Apply a change to a dataset, and to each part if it is joined."""
+    return replace(change(origin), parts=tuple(map(change, origin.parts)))
+
+
 def _value_range(white: int | None, ends: Sequence[int] | None) -> tuple[int, int] | None:
     match (0, white) if ends is None else ends:
         case (0, None):
@@ -145,7 +160,11 @@ def _columns(given: NamedColumns) -> dict[str, list[str]]:
     if not isinstance(given, Mapping) or not set(given) <= set(_ROLES):
         raise ValueError(f"columns must be a dict with keys among {_ROLES}, not {brief(given)}.")
     return {
-        role: [str(names)] if isinstance(names, str | int) else list(map(str, names or ()))
+        role: [str(names)]
+        if isinstance(names, str | int)
+        else []
+        if names is None
+        else list(map(str, names))
         for role, names in given.items()
     }
 

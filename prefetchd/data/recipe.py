@@ -5,14 +5,18 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from prefetchd.data import ops as all_ops
-from prefetchd.data.ops import Call
+from prefetchd.data.ops import Albumentations, Call, Torchvision, Views
+from prefetchd.data.ops.call import as_op
 from prefetchd.data.ops.op import MAX_SIDE, Op, check_within
 from prefetchd.data.origin import Origin
 from prefetchd.data.targets import KINDS
@@ -59,11 +63,12 @@ class Keep(msgspec.Struct, frozen=True, kw_only=True):
         check_within(0, 0.99, min_visible=self.min_visible)
 
 
-_OP_TYPES = tuple(getattr(all_ops, name) for name in all_ops.__all__)
-_PLAIN_OP = functools.reduce(operator.or_, (kind for kind in _OP_TYPES if kind is not Call))
-# A Call travels as its probability, and its function apart.
-_decode: Decoder[tuple[list[Op | float], Output, Keep, list[str]]] = Decoder(
-    tuple[list[_PLAIN_OP | float], Output, Keep, list[str]]  # type: ignore[valid-type]
+_PLAIN_OPS = {getattr(all_ops, name) for name in all_ops.__all__}
+_PLAIN_OPS -= {Call, Albumentations, Torchvision, Views}
+# A Call travels as its probability, and another op that holds code as None. Code travels apart.
+_STEP: Any = functools.reduce(operator.or_, _PLAIN_OPS) | float | None
+_decode: Decoder[tuple[list[Any], Output, Keep, list[str]]] = Decoder(
+    tuple[list[_STEP | list[list[_STEP]]], Output, Keep, list[str]]
 )
 
 
@@ -74,7 +79,7 @@ class Recipe:
     `prefetchd.recipes` has ready ones.
 
     Args:
-        ops: Members of `prefetchd.ops`, or functions as `ops.Call` takes them, in order.
+        ops: Members of `prefetchd.ops`, subclasses of `Op`, or functions as `ops.Call` takes them.
         output: The form of the batches. By default uint8 RGB.
         keep: Which objects and images are yielded. By default all.
         needs: The targets that the data must have, among "labels", "boxes", "masks", "keypoints",
@@ -101,12 +106,14 @@ class Recipe:
         keep: Keep | None = None,
         needs: str | Iterable[str] = (),
     ) -> None:
-        object.__setattr__(self, "ops", tuple(map(_as_op, ops)))
+        object.__setattr__(self, "ops", tuple(map(as_op, ops)))
         object.__setattr__(self, "output", output or Output())
         object.__setattr__(self, "keep", keep or Keep())
         wanted = {needs} if isinstance(needs, str) else set(needs)
-        wanted.update(*(op.needs for op in self.ops), ["masks"] if self.keep.masks else [])
-        known = [kind.name for kind in KINDS]
+        wanted.update(*(op.needs for op in self.steps), ["masks"] if self.keep.masks else [])
+        if sum(isinstance(op, Views) for op in self.ops) > 1:
+            raise ValueError("A recipe takes only one ops.Views.")
+        known = [kind.name for kind in KINDS if "extra" not in kind.name]
         if unknown := wanted - {*known}:
             raise ValueError(f"needs takes {', '.join(known)}, and not {brief(unknown.pop())}.")
         object.__setattr__(self, "needs", tuple(name for name in known if name in wanted))
@@ -122,34 +129,72 @@ class Recipe:
     @property
     def images(self) -> int:
         """The largest number of images that one sample can be made of."""
-        return math.prod(op.mixes for op in self.ops)
+        return max(math.prod(op.mixes for op in chain) for chain in self.chains)
 
     @property
-    def functions(self) -> list[Function]:
-        return [op.function for op in self.ops if isinstance(op, Call)]
+    def views_at(self) -> int | None:
+        """The place of `ops.Views` among the ops, if it is there."""
+        return next((at for at, op in enumerate(self.ops) if isinstance(op, Views)), None)
+
+    @property
+    def chains(self) -> list[tuple[Op, ...]]:
+        """For each view, all the ops that lead to it. Without `ops.Views` there is one."""
+        for at, op in enumerate(self.ops):
+            if isinstance(op, Views):
+                return [(*self.ops[:at], *view, *self.ops[at + 1 :]) for view in op.views]
+        return [self.ops]
+
+    @property
+    def steps(self) -> list[Op]:
+        """The ops in order, with those of each view in place of `ops.Views`."""
+        views = (op.views if isinstance(op, Views) else [[op]] for op in self.ops)
+        return [op for some in views for view in some for op in view]
+
+    @property
+    def functions(self) -> list[Any]:
+        """What must be pickled to reach a worker: functions, adapters and the user's own ops."""
+        coded = [op for op in self.steps if type(op) not in _PLAIN_OPS]
+        return [op.function if type(op) is Call else op for op in coded]
 
     def encode(self) -> bytes:
         """Return the recipe as bytes, without its `functions`, which travel apart."""
-        ops = [float(op.p) if isinstance(op, Call) else op for op in self.ops]
-        return encode((ops, self.output, self.keep, self.needs))
+        return encode((list(map(_encoded, self.ops)), self.output, self.keep, self.needs))
 
     @classmethod
-    def decode(cls, data: bytes, functions: Sequence[Function] = ()) -> Recipe:
+    def decode(cls, data: bytes, functions: Sequence[Any] = ()) -> Recipe:
         ops, output, keep, needs = _decode(data)
         remaining = iter(functions)
-        steps = [op if isinstance(op, Op) else Call(next(remaining), op) for op in ops]
-        return cls(steps, output, keep, needs)
+
+        def decoded(step: Any) -> Any:
+            if isinstance(step, list):
+                return Views([list(map(decoded, view)) for view in step])
+            if isinstance(step, Op):
+                return step
+            return next(remaining) if step is None else Call(next(remaining), step)
+
+        return cls(map(decoded, ops), output, keep, needs)
 
 
 class Selection(Record, frozen=True):
-    """Which of a catalog's images a loader serves, in two stages.
+    """Which of a catalog's images a loader serves, in three stages.
 
-    `with_objects` belongs to the `ImageData` and numbers its images, so `Batch.indices` count in
-    what it leaves. `subset` then picks among those, and leaves their numbers alone.
+    `picked` and `with_objects` belong to the `ImageData` and number its images, so `Batch.indices`
+    count in what they leave. `subset` then picks among those, and leaves their numbers alone.
     """
 
     with_objects: Keep | None = None  # Takes only the images that have an object which this keeps.
     subset: bytes | None = None  # A Subset's indices, as int32.
+    picked: bytes | None = None  # The steps from each position to the next, compressed.
+
+    @classmethod
+    def of(cls, positions: NDArray[np.intp]) -> Selection:
+        """Select the images at these positions in the catalog, in this order."""
+        return cls(picked=zlib.compress(np.diff(positions, prepend=0).astype("<i4").tobytes(), 1))
+
+    def positions(self) -> NDArray[np.intp] | None:
+        if self.picked is None:
+            return None
+        return np.frombuffer(zlib.decompress(self.picked), "<i4").cumsum(dtype=np.intp)
 
 
 class ImageRequest(Record, frozen=True):
@@ -163,9 +208,9 @@ class ImageRequest(Record, frozen=True):
     variables: dict[str, str] = {}  # noqa: RUF012 - The rank's settings for the data's storage.
 
 
-def _as_op(op: Op | Function) -> Op:
-    if isinstance(op, Op) and type(op) not in _OP_TYPES:
-        raise TypeError(
-            f"{brief(op)} is not one of prefetchd.ops. Write your own op as a function."
-        )
-    return op if isinstance(op, Op) else Call(op)
+def _encoded(op: Op) -> object:
+    if isinstance(op, Views):
+        return [list(map(_encoded, view)) for view in op.views]
+    if type(op) is Call:
+        return float(op.p)
+    return op if type(op) in _PLAIN_OPS else None

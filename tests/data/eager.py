@@ -62,4 +62,4 @@ class EagerStage(Stage):
 def step_by_step(data, indices, seed):
     """The first sample of a batch."""
     stage = EagerStage(data._composer.samples, data.recipe, None, indices, (0, 0), HeapBlock())
-    return stage.scene(0, seed)
+    return stage.scenes(0, seed)[0]

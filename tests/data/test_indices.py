@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.utils.data import Subset, SubsetRandomSampler, random_split
+from torch.utils.data import Subset, random_split
 
 from prefetchd import DataError, ImageData, Keep, PrefetchClient, Recipe, ops, recipes
 
@@ -54,21 +54,10 @@ def test_empty_images_are_no_partners_either(coco):
             assert len(target["boxes"]) > index % 4
 
 
-def test_a_split_by_sampler_is_refused_where_partners_would_cross_it(coco):
-    sampler = SubsetRandomSampler(range(30))
-    with pytest.raises(ValueError, match="Use Subset"):
-        PrefetchClient(ImageData(coco, recipes.yolox(32)), 4, sampler=sampler)
-    loader = PrefetchClient(
-        ImageData(coco, recipes.yolox(32, partners="batch")), 4, sampler=sampler
-    )
-    assert sorted(ids(loader)) == list(range(30))
-
-
 def test_data_without_its_empty_images_is_numbered_alike_under_every_recipe(coco):
     for data in both(coco):
         dense = data.without_empty_images()
         (batch,) = PrefetchClient(Subset(dense, [0, 3, 26]), 3)
         assert (len(dense), len(data)) == (27, 37)
         assert (batch.indices.tolist(), batch.image_ids) == ([0, 3, 26], [101, 105, 135])
-    with pytest.raises(ValueError, match="Join the datasets first"):
-        ImageData([dense, coco], [])
+    assert len(ImageData([dense, coco], [])) == 27 + 37

@@ -7,13 +7,13 @@ import pytest
 import torch
 from torchvision.transforms import v2
 
-from prefetchd import DataError, ImageData, PrefetchClient, Recipe, recipes
+from prefetchd import DataError, ImageData, PrefetchClient, Recipe, ops, recipes
 from tests.support import make_folders
 
 
 @pytest.mark.parametrize("transform", [v2.RandomInvert(1), v2.Compose([v2.RandomInvert(1)])])
 def test_a_torchvision_transform_is_refused(transform):
-    with pytest.raises(TypeError, match="is a transform of torchvision"):
+    with pytest.raises(TypeError, match=r"is a transform of torchvision.*ops\.Torchvision"):
         Recipe([transform])
 
 
@@ -26,13 +26,25 @@ def test_output_fields_that_do_not_fit_the_targets_are_refused(coco, tmp_path):
         len(ImageData(coco, recipes.letterbox(label_smoothing=0.1)))
 
 
-def test_what_a_function_adds_to_the_target_is_refused(coco, tmp_path):
+def test_what_a_function_adds_to_the_target_is_carried(coco, tmp_path):
+    def add(image, target):
+        widths = {"width": target["boxes"][:, 2] - target["boxes"][:, 0]} if target else {}
+        return image, target | widths | {"weight": 0.5, "note": "hi"}
+
     classes = make_folders(tmp_path, {"a": 1, "b": 1})
-    for path in (coco, classes):
-        with pytest.raises(DataError, match=r"\['weight'\], which a batch cannot carry"):
-            ImageData(path, [lambda image, target: (image, target | {"weight": 2})])[1]
+    for path in (classes, coco):
+        data = ImageData(path, [add, ops.Flip(1), ops.Pad(300)])
+        batch = next(iter(PrefetchClient(data, 4, in_process=True)))
+        assert {*batch.extra["weight"].tolist()} == {0.5}
+        assert {*batch.extra["note"]} == {"hi"}
+    for target in batch.targets:
+        assert torch.allclose(target["width"], target["boxes"][:, 2] - target["boxes"][:, 0])
     with pytest.raises(DataError, match="the target 7"):
         ImageData(classes, [lambda image, target: (image, 7)])[1]
+    with pytest.raises(DataError, match="'labels', which it was not given"):
+        ImageData(classes, [lambda image, target: (image, {"labels": 1})])[1]
+    with pytest.raises(DataError, match="not as many rows of 'size'"):
+        ImageData(coco, [lambda image, target: (image, target | {"size": [1, 2]})])[1]
 
 
 def test_a_change_to_a_functions_attribute_reaches_the_next_epoch(coco, on_the_shared_daemon):

@@ -58,7 +58,7 @@ def test_spellings_of_one_box_agree(tmp_path, content):
         ("image,cat,dog\na.jpg,1,1", "sets both 'cat' and 'dog'"),
         ("image,caption\na.jpg,A cat.", "not a table of images with classes"),
         ('{"file_name": "a.jpg", "label": 1}\n{"file_name": "b', "line 2: it is not valid JSON"),
-        ('{"file_name": "a.jpg", "label": [1, 2]}', "line 1: its label is not one"),
+        ('{"file_name": "a.jpg", "label": [1, 2]}', "is a measurement or a list.*multi_label"),
         ("a.jpg 1 0 1", "several numbers"),
         (CLEAN + "x" * 2**20, "the limit is 1 MiB"),
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 from prefetchd_client.batches.arrays import Array, converted, like
 from prefetchd_client.batches.batch import Batch, TargetKinds
 from prefetchd_client.batches.output import Output
+from prefetchd_client.protocol.images import VIEW_START
 from prefetchd_client.protocol.layout import Arrays, Bytes, decode_table
 
 ToFloats = Callable[[Array, list[float], list[float]], Array]
@@ -29,6 +31,7 @@ class Packed:
     output: Output
     kinds: TargetKinds
     to_floats: ToFloats
+    later_views: list[Packed] | None = None
 
     @classmethod
     def read(
@@ -40,14 +43,22 @@ class Packed:
         to_floats: ToFloats,
     ) -> Packed:
         table = decode_table(header)
-        arrays: dict[str, Array] = table.view(buffers)
-        steering = {name: arrays.pop(name) for name in ("unpadded", *kinds.on_cpu)}
-        crowds = "iscrowd" in arrays and bool(arrays["iscrowd"].any())
-        if output.arrays == "torch":
-            import torch
+        image_ids, has_views = table.note
+        views: list[dict[str, Array]] = []
+        for (name, dtype, shape), buffer in zip(table.arrays, buffers, strict=True):
+            if name == VIEW_START:
+                views.append({})
+            views[-1][name] = buffer.view(dtype).reshape(shape)
+        packed = []
+        for arrays in views:
+            steering = {name: arrays.pop(name) for name in ("unpadded", *kinds.on_cpu)}
+            crowds = "iscrowd" in arrays and bool(arrays["iscrowd"].any())
+            if output.arrays == "torch":
+                import torch
 
-            arrays = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return cls(arrays, steering, table.note, crowds, output, kinds, to_floats)
+                arrays = {name: torch.from_numpy(array) for name, array in arrays.items()}
+            packed.append(cls(arrays, steering, image_ids, crowds, output, kinds, to_floats))
+        return dataclasses.replace(packed[0], later_views=packed[1:]) if has_views else packed[0]
 
     def assemble(self) -> Batch:
         arrays = self.arrays
@@ -61,11 +72,13 @@ class Packed:
             arrays["sizes"],
             arrays["matrices"],
             arrays["original_sizes"],
+            of_images.pop("extra", {}),
             self.output,
             self.crowds,
             self.kinds,
             of_images,
             self.steering["unpadded"][:, :1:-1].tolist(),
+            None if self.later_views is None else [view.assemble() for view in self.later_views],
         )
 
     def _images(self) -> Array:

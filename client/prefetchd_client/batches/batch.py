@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import msgspec
 
 from prefetchd_client.batches.arrays import filled, library
+from prefetchd_client.batches.coco import results_of
 from prefetchd_client.batches.output import Output
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class TargetKinds(Protocol):
     """What a rank must know of a dataset's kinds of target. `ImageData` brings it along."""
 
     on_cpu: list[str]
+    category_ids: Sequence[int | str]  # By label.
 
     def assemble(self, packed: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any] | None]:
         """The batch's value of each kind for images, and each image's objects if there are any."""
@@ -36,21 +38,25 @@ class TargetKinds(Protocol):
 class Batch:
     """The images and targets of one step, as a `PrefetchClient` yields them for an `ImageData`.
 
-    It also unpacks as `images, labels`, `images, targets` or `images, label_maps`. With
-    `Output(arrays="numpy")`, each tensor is an ndarray. It never changes while you hold it.
+    It also unpacks as `images, labels`, `images, targets` or `images, label_maps`, with the
+    list `views` in place of `images` under `ops.Views`. With `Output(arrays="numpy")`, each tensor
+    is an ndarray. It never changes while you hold it.
 
     Attributes:
         images: [B, 3, H, W], uint8 RGB unless the recipe's `Output` says otherwise.
         labels: For classes, int64 [B], or float32 [B, classes] if the recipe mixes samples.
-            Otherwise None.
+            For several labels an image, or numbers to regress, float32 [B, classes], and [B] for
+            a single number. Otherwise None.
         targets: For objects, a dict for each image: `boxes` (float32 pixel xyxy), `labels`,
             `iscrowd` and `area`, and on request `masks` (uint8 [n, H, W]), `keypoints` (float32
-            [n, K, 3]) and `oriented_boxes` (float32 [n, 5]). Otherwise None.
+            [n, K, 3]) and `oriented_boxes` (float32 [n, 5]), and the objects' extras.
+            Otherwise None.
         indices: int64 [B], positions in the dataset.
         image_ids: The annotation file's own ids, or for folders the paths below the top one.
         sizes: int64 [B, 2], the unpadded (h, w).
         matrices: float32 [B, 2, 3], from original pixels to output pixels.
         original_sizes: int64 [B, 2], each image's own (h, w).
+        extra: The images' extras by name: a tensor [B] for numbers, and a list for text.
 
     Example:
         >>> images, targets = batch
@@ -64,11 +70,18 @@ class Batch:
     sizes: Tensor
     matrices: Tensor
     original_sizes: Tensor
+    extra: dict[str, Any]
     _output: Output
     _crowds: bool  # Whether there are any, known without asking a GPU.
     _kinds: TargetKinds
     _more: dict[str, Tensor]  # Kinds with a value for each image, other than labels.
     _ends: list[list[int]]  # The (y, x) past which each image is padding.
+    _later_views: list[Batch] | None = None  # None unless the recipe has `ops.Views`.
+
+    @property
+    def views(self) -> list[Tensor]:
+        """The images of each of the recipe's views. The first are `images`."""
+        return [self.images, *(view.images for view in self._later_views or ())]
 
     @property
     def label_maps(self) -> Tensor | None:
@@ -82,7 +95,8 @@ class Batch:
 
     def __iter__(self) -> Iterator[Any]:
         first = self.targets or next(iter(self._more.values()), self.labels)
-        return iter((self.images, self._more.get("label_maps", first)))
+        images = self.images if self._later_views is None else self.views
+        return iter((images, self._more.get("label_maps", first)))
 
     def __repr__(self) -> str:
         objects = sum(len(target["boxes"]) for target in self.targets or ())
@@ -106,7 +120,8 @@ class Batch:
         Example:
             >>> images, targets = batch.to("cpu")
         """
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        move = self._map if str(device).startswith("cpu") else self._copy
+        return move(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Batch:
         """Copy every tensor to pinned memory, as `pin_memory=True` does for each batch.
@@ -124,8 +139,19 @@ class Batch:
         return (
             self
             if self._output.arrays == "numpy"
-            else self._map(lambda tensor: tensor.pin_memory())
+            else self._copy(lambda tensor: tensor.pin_memory())
         )
+
+    def view(self, number: int) -> Batch:
+        """Return one of the recipe's views as a batch, with the targets as that view shows them.
+
+        Args:
+            number: Its place in `ops.Views`, from 0.
+
+        Example:
+            >>> images, targets = batch.view(0)
+        """
+        return [dataclasses.replace(self, _later_views=None), *(self._later_views or ())][number]
 
     def unpadded(self) -> list[Tensor]:
         """Each image without the padding right and below, as torchvision's detectors take them.
@@ -248,11 +274,39 @@ class Batch:
         places = zip(self.matrices.tolist(), self.original_sizes.tolist(), each, strict=True)
         return [self._kinds.restore(target, matrix, size) for matrix, size, target in places]
 
+    def to_coco(self, found: Sequence[Any] | Tensor | None = None) -> list[dict[str, Any]]:
+        """Turn predictions into COCO's results, in original pixels and the file's own ids.
+
+        Args:
+            found: For each image, a dict with `boxes` (pixel xyxy), `labels` and `scores`, and
+                perhaps `masks` or `keypoints`; or rows of xyxy, score and label; or None. By
+                default the batch's own targets, which then have `area` and `iscrowd` too.
+
+        Returns:
+            A dict for each object, which JSON can hold and `COCO.loadRes` takes. An object whose
+            label no class has, such as the background's, is left out.
+
+        Raises:
+            ValueError: As `to_original` does, or for a label that the data does not have.
+
+        Example:
+            >>> results = batch.to_coco()
+        """
+        each = zip(self.image_ids, self.to_original(found), strict=True)
+        categories = self._kinds.category_ids
+        return [one for name, image in each for one in results_of(image, name, categories)]
+
     def _detected(self, method: str) -> list[dict[str, Tensor]]:
         if self.targets is None:
             what = "class labels" if self.label_maps is None else "label maps"
             raise ValueError(f"{method}() needs boxes, and this batch has only {what}.")
         return self.targets
+
+    def _copy(self, copy: Callable[[Tensor], Tensor]) -> Batch:
+        """Do as `_map` does, in a few copies."""
+        from prefetchd_client.batches.bundles import copied_together  # It imports torch.
+
+        return copied_together(self._map, copy)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Batch:
         if self._output.arrays == "numpy":
@@ -261,11 +315,18 @@ class Batch:
                 "for tensors."
             )
         changed: dict[str, Any] = {name: change(getattr(self, name)) for name in _TENSORS}
+        views = self._later_views
+
+        def each(columns: dict[str, Any]) -> dict[str, Any]:
+            return {k: v if isinstance(v, list) else change(v) for k, v in columns.items()}
+
         return dataclasses.replace(
             self,
+            extra=each(self.extra),
+            _later_views=views and [view._map(change) for view in views],
             labels=None if self.labels is None else change(self.labels),
-            targets=self.targets and [{k: change(v) for k, v in t.items()} for t in self.targets],
-            _more={name: change(value) for name, value in self._more.items()},
+            targets=self.targets and [each(target) for target in self.targets],
+            _more=each(self._more),
             **changed,
         )
 

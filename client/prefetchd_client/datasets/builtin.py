@@ -41,6 +41,10 @@ class BuiltIn(ABC):
         """Whether the recipe runs the user's functions, which the rank may change at any time."""
 
     @abstractmethod
+    def _mixes(self) -> bool:
+        """Whether the recipe mixes in images from outside the batch."""
+
+    @abstractmethod
     def _local_ordering(self) -> Ordering:
         """Return which images the client's own order visits, by opening the data here."""
 
@@ -62,9 +66,12 @@ def local_ordering(dataset: Any) -> Ordering:
         return Ordering()
     data, subset = _flatten_subsets(dataset)
     ordering: Ordering = data._local_ordering()
-    if subset is None or (visited := ordering.visited()) is None:
+    if subset is None:
         return ordering
-    return Ordering.of(None, None, np.isin(subset % len(data), visited))
+    subset, visited, blocks = subset % len(data), ordering.visited(), ordering.blocks()
+    flags = None if visited is None else np.isin(subset, visited)
+    blocks = None if blocks is None else blocks[subset]
+    return Ordering.of(None, None, flags, blocks, ordering.window)
 
 
 def log_notes(name: str, info: ImageInfo) -> None:
@@ -94,7 +101,7 @@ class BuiltInDataset:
         self,
         spec: Spec,
         output: Output,
-        kinds_of: Callable[[KindFields], TargetKinds],
+        kinds_of: Callable[[KindFields, list[int | str]], TargetKinds],
         to_floats: ToFloats,
     ) -> None:
         self._to_floats = to_floats
@@ -102,7 +109,7 @@ class BuiltInDataset:
 
     def opened(self, info: bytes) -> None:
         self.info, self.ordering = _decode(info)
-        self._kinds = self._kinds_of(self.info.kinds)
+        self._kinds = self._kinds_of(self.info.kinds, self.info.category_ids)
         log_notes(self.spec.name, self.info)
 
     def pack_indices(self, indices: Any) -> list[int]:

@@ -147,6 +147,9 @@ class CurrentDataset:
     def ordering(self) -> Ordering:
         return built_in.ordering if (built_in := self.built_in()) else local_ordering(self.dataset)
 
+    def mixes(self) -> bool:
+        return _mixes(self.dataset)
+
     def built_in(self) -> BuiltInDataset | None:
         served = self.opened().served if self._is_built_in(self.dataset) else None
         return served if isinstance(served, BuiltInDataset) else None
@@ -160,6 +163,13 @@ class CurrentDataset:
     def _checked(self, dataset: Any) -> Any:
         if not isinstance(dataset, Lazy):
             check_is_dataset(dataset)
+        given = self._arguments
+        picked = given.sampler is not None or beneath_subsets(dataset)[1]
+        if picked and _mixes(dataset) and not is_batched(given):
+            raise ValueError(
+                "With batch_size=None, the recipe would mix in images that the Subset or sampler "
+                "sets aside. Use data.select(indices) or data.random_split() in its place."
+            )
         if self._asked != Asked() and not self._is_built_in(dataset):
             raise ValueError(
                 "group_by_aspect and repeat_threshold need an ImageData, in batches, with no "
@@ -194,6 +204,11 @@ class CurrentDataset:
         )
         context = torchs_context(given) if self._in_lanes else asks_for_spawn(given)
         return serve_code(code, self.session, context)
+
+
+def _mixes(dataset: Any) -> bool:
+    data = beneath_subsets(dataset)[0]
+    return isinstance(data, BuiltIn) and data._mixes()
 
 
 def _says_stream(opened: OpenDataset) -> bool:

@@ -104,7 +104,9 @@ class PrefetchQueue:
     def _request(self, step: Step) -> Requested:
         dataset = self.dataset
         indices = dataset.served.pack_indices(step.indices if step.given is None else step.given)
-        work = encode(Work(indices, step.seeds, step.shared, *self._seeding))
+        offers = step.partners and dataset.served.spec.kind == "images"
+        partners = list(map(int, step.partners or ())) if offers else None
+        work = encode(Work(indices, step.seeds, step.shared, *self._seeding, partners=partners))
         name = partial(name_samples, step.indices)
         return Requested(step, dataset.session.request(dataset.handle, work, len(step.seeds), name))
 

@@ -6,8 +6,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
+
 from prefetchd_client.order.plan import Plan
 from prefetchd_client.order.ranks import current_world
+from prefetchd_client.protocol.ordering import Ordering
 
 _FRAMEWORKS = {
     "lightning.pytorch": "Lightning",
@@ -27,7 +30,7 @@ class Advisor:
     def check_sharded(self, shuffle: bool, samplers: Sequence[object]) -> None:
         """For a client without `shard`."""
         world, framework = current_world()[1], _framework()
-        if world == 1 or any(hasattr(s, name) for s in samplers for name in _SHARDING_ATTRIBUTES):
+        if world == 1 or shards_itself(samplers):
             return
         if framework or shuffle or any(type(s).__name__ == "RandomSampler" for s in samplers):
             self.warn(
@@ -51,6 +54,18 @@ class Advisor:
                 "even=False and gather once at the end.",
             )
 
+    def check_locality(self, ordering: Ordering, sequential: bool) -> None:
+        """For an order that is not shuffled by row groups. A Subset may scatter any."""
+        if (blocks := ordering.blocks()) is None:
+            return
+        if not sequential or np.count_nonzero(np.diff(blocks)) > 4 * len(np.unique(blocks)):
+            self.warn(
+                "scattered",
+                "This order is slow on Parquet, where one image costs a read of its whole row "
+                "group. These are fast: shuffle=True or weights= with no sampler or generator, "
+                "and indices that rise.",
+            )
+
     def left_early(self, left: int, begun: int) -> None:
         self.warn(
             "left early",
@@ -63,6 +78,11 @@ class Advisor:
         if topic not in self._said:
             self._said.add(topic)
             warnings.warn(text, stacklevel=_users_level())
+
+
+def shards_itself(samplers: Sequence[object]) -> bool:
+    """Tell whether one of a chain of samplers knows about ranks."""
+    return any(hasattr(sampler, name) for sampler in samplers for name in _SHARDING_ATTRIBUTES)
 
 
 def _framework() -> str | None:

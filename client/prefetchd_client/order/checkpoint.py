@@ -83,10 +83,13 @@ class State(Struct, frozen=True, kw_only=True):
     repeat_threshold: float = 0.0
     stream: StreamState | None = None
     readers: int = 0
+    weights: int = 0  # Their checksum.
+    split_sampler: bool = False  # Whether `shard` split what a sampler gave.
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = msgspec.to_builtins(self)
-        return {name: value for name, value in plain.items() if name != "stream" or value}
+        rare = "stream", "weights", "split_sampler"
+        return {name: value for name, value in plain.items() if name not in rare or value}
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> State:
@@ -152,7 +155,11 @@ class State(Struct, frozen=True, kw_only=True):
             )
         if self.sampler:
             return f"a sampler in a world of {self.sampler.world}"
+        if self.split_sampler:
+            return "a sampler that shard= splits"
         parts = [f"shuffle={self.shuffle}"]
+        if midway and self.weights:
+            parts.append(f"weights of checksum {self.weights:08x}")
         if midway and self.grouped:
             parts.append(f"group_by_aspect in global batches of {self.grouped}")
         if midway and self.repeat_threshold:

@@ -7,6 +7,7 @@ from prefetchd_client.order.planned import PlannedOrder
 from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import sharding_world
 from prefetchd_client.order.sampled import SamplerOrder
+from prefetchd_client.order.split_sampler import SplitSamplerOrder
 from prefetchd_client.order.streamed import StreamOrder
 from prefetchd_client.protocol.ordering import Asked
 
@@ -23,13 +24,14 @@ def choose_order(
             "ranks of a map-style dataset already end together."
         )
     if isinstance(arguments, Arguments):
-        arguments.add_samplers(shuffle, dataset)
+        arguments.add_samplers(shuffle and options.weights is None, dataset)
     if not isinstance(options.shard, bool):
         sharding_world(options.shard)
     sampler = arguments.sampler if arguments.batch_sampler is None else arguments.batch_sampler
     if sampler is None:
         return PlannedOrder(arguments, options, dataset, shuffle)
-    if options.shard in (False, (0, 1)) and options.asked == Asked():
+    reorders = options.asked != Asked() or options.weights is not None
+    if options.shard in (False, (0, 1)) and not reorders:
         return SamplerOrder(arguments, options, dataset, sampler)
     from torch.utils.data import RandomSampler, SequentialSampler
 
@@ -40,14 +42,14 @@ def choose_order(
         whole = inner.data_source is arguments.dataset and not getattr(inner, "_num_samples", None)
         if whole and not getattr(inner, "replacement", False) and arguments.generator is None:
             return PlannedOrder(arguments, options, dataset, type(inner) is RandomSampler)
-    raise ValueError(
-        "shard splits the client's own order, but here a sampler or generator decides the order. "
-        "Leave out shard and use a sampler that shards, such as DistributedSampler, or use "
-        "shuffle=True and seed=."
-        if options.asked == Asked()
-        else "group_by_aspect and repeat_threshold change the client's own order, but here a "
-        "sampler or generator decides the order. Use shuffle=True, shard= and seed= instead."
-    )
+    if reorders:
+        raise ValueError(
+            "weights, group_by_aspect and repeat_threshold change the client's own order, but here "
+            "a sampler or generator decides the order. Use shuffle=True, shard= and seed= instead."
+        )
+    if arguments.generator is not None:
+        raise ValueError("shard needs one seed for all ranks, so pass seed= and no generator.")
+    return SplitSamplerOrder(arguments, options, dataset, sampler)
 
 
 def _check_stream(arguments: Arguments, options: Options, shuffle: bool) -> None:
@@ -58,6 +60,7 @@ def _check_stream(arguments: Arguments, options: Options, shuffle: bool) -> None
         "sampler": direct and arguments.sampler is not None,
         "batch_sampler": direct and arguments.batch_sampler is not None,
         "shard": options.shard not in (False, (0, 1)),
+        "weights": options.weights is not None,
         "on_error": options.on_error != "raise",
     }
     if name := next((name for name, used in given.items() if used), None):

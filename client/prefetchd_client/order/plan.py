@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd_client.order.steps import Cursor, Step, shared_key
+from prefetchd_client.order.steps import PARTNERS, Cursor, Step, shared_key
 from prefetchd_client.protocol.ordering import REPEAT_UNIT, Ordering
 from prefetchd_client.protocol.seeds import hash_of, seeds_at
 
@@ -32,6 +32,7 @@ class Plan:
     rank: int
     world: int
     ordering: Ordering = Ordering()  # noqa: RUF009 (it is frozen)
+    weights: bytes = b""  # As float64, one for each index of the dataset.
 
     def __len__(self) -> int:
         return self._steps_in(self.positions())
@@ -51,6 +52,7 @@ class Plan:
         stride, shared = self.batch_size * self.world, shared_key(cursor.epoch)
         # What it takes for some rank to have another step.
         least = 1 if not self.drop_last else stride - (0 if self.even else self.world - 1)
+        partial = not np.frombuffer(self.weights).all()  # A weight of 0 sets an image aside.
         for step in range(self._steps_in(positions)):
             batch = positions[step * self.batch_size : (step + 1) * self.batch_size]
             wrapped = [position % self.size for position in batch]
@@ -58,7 +60,11 @@ class Plan:
             reached = min(self.size, cursor.position + (step + 1) * stride)
             after = Cursor(cursor.epoch, reached, self.size - reached < least)
             number = cursor.position // stride + step
-            yield Step(indices, seeds_at(key, batch), after, shared=(shared, number))
+            partners = None
+            if partial and order is not None:
+                partners = order[max(0, reached - PARTNERS) : max(reached, PARTNERS)].tolist()
+            seeds = seeds_at(key, batch)
+            yield Step(indices, seeds, after, shared=(shared, number), partners=partners)
 
     def _steps_in(self, positions: range) -> int:
         whole, rest = divmod(len(positions), self.batch_size)
@@ -75,14 +81,39 @@ class Plan:
         order: NDArray[Any] = np.arange(
             self.size, dtype=np.int32 if self.size < 2**31 else np.int64
         )
+        visited, blocks = ordering.visited(), ordering.blocks()
+        kept = slice(None) if visited is None else visited
+        if self.weights:
+            order = _drawn(np.frombuffer(self.weights)[kept], self.size, rng).astype(order.dtype)
         if ordering.packed_repeats:
             order = _repeated(ordering.repeats(), self.size, rng).astype(order.dtype)
         if self.shuffle:
             rng.shuffle(order)
+        if self.shuffle and blocks is not None:
+            order = _in_windows(order, blocks[kept], ordering.window, rng)
         if ordering.packed_groups:
             _group(order, ordering.groups(), self.batch_size * self.world)
-        visited = ordering.visited()
         return order if visited is None else visited.astype(order.dtype)[order]
+
+
+def _drawn(weights: NDArray[np.float64], size: int, rng: np.random.RandomState) -> NDArray[Any]:
+    """Draw indices with replacement, each with a chance in proportion to its weight."""
+    ends = weights.cumsum()
+    if not ends[-1]:
+        raise ValueError("The weights of all images that have objects are 0.")
+    return np.searchsorted(ends / ends[-1], rng.random_sample(size), side="right")
+
+
+def _in_windows(
+    order: NDArray[Any], blocks: NDArray[np.uint32], window: int, rng: np.random.RandomState
+) -> NDArray[Any]:
+    """Shuffle the blocks, and spread each one's images over the turns of the next `window`.
+
+    The last blocks wrap around to the start, so the epoch's ends are mixed as well as its middle.
+    """
+    present, inverse = np.unique(blocks[order], return_inverse=True)
+    turns = rng.permutation(len(present))[inverse] + rng.random_sample(len(order)) * window
+    return order[np.argsort(turns % len(present), kind="stable")]
 
 
 def _repeated(factors: NDArray[np.uint32], size: int, rng: np.random.RandomState) -> NDArray[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,6 +31,9 @@ class PlannedOrder(Order):
         self, arguments: Arguments, options: Options, dataset: OrderedDataset, shuffle: bool
     ) -> None:
         super().__init__(arguments, options, dataset)
+        self._weights = options.packed_weights()
+        shuffle = shuffle or bool(self._weights)
+        self._check_weights()
         self._job_seed: JobSeed | None = None
         if self._seed is None and options.shard:
             self._job_seed = JobSeed(options.shard, f"{len(dataset)} samples, shuffle={shuffle}")
@@ -64,12 +68,16 @@ class PlannedOrder(Order):
         if ordering.size == 0 and len(self._dataset):
             raise DataError("No image of this Subset has an object that its recipe keeps.")
         size, batch_size = ordering.size or len(self._dataset), batching.batch_size or 1
+        world = sharding_world(self._options.shard)
         options = self._shuffle, batching.drop_last, self._options.even, 0
-        return Plan(size, batch_size, *options, *sharding_world(self._options.shard), ordering)
+        return Plan(size, batch_size, *options, *world, ordering, self._weights)
 
     def begin(self) -> Epoch:
         self._dataset.refresh()
+        self._check_weights()
         plan = self.plan()
+        if not self._shuffle:
+            self._advisor.check_locality(plan.ordering, self.sequential)
         if self._options.shard is False:
             self._advisor.check_sharded(self._shuffle, [])
         self._advisor.check_padding(plan)
@@ -100,11 +108,16 @@ class PlannedOrder(Order):
             return None
         return Epoch(epoch.start, plan.steps(reached), plan)
 
-    def stand_ins(self, step: Step, slot: int) -> Sequence[int]:
+    def check_new_dataset(self, old: Any) -> None:
+        self._check_weights()
+
+    def stand_ins(self, step: Step, slot: int) -> Sequence[Any]:
+        if step.partners is not None:  # The order covers only a part of the dataset.
+            return step.partners
         visited = self._dataset.ordering().visited()
         return range(len(self._dataset)) if visited is None else visited.tolist()
 
-    def sampler(self, name: str) -> PlanSampler:
+    def sampler(self, name: str) -> Any:
         return PlanSampler(self, batched=name == "batch_sampler")
 
     def set_epoch(self, epoch: int) -> None:
@@ -126,9 +139,14 @@ class PlannedOrder(Order):
         if data.startswith(whole) and (visited := self._dataset.ordering().visited()) is not None:
             data = f"{len(visited)} images {data.removeprefix(whole)}"  # Positions count these.
         repeats = asked.repeat_threshold
+        state = replace(state, weights=zlib.crc32(self._weights))
         return replace(
             state, data=data, shuffle=self._shuffle, grouped=grouped, repeat_threshold=repeats
         )
+
+    def _check_weights(self) -> None:
+        if self._weights and (count := len(self._weights) // 8) != len(self._dataset):
+            raise ValueError(f"There are {count} weights for {len(self._dataset)} samples.")
 
     def _default_seed(self) -> int | None:
         return self._job_seed.get() if self._job_seed else None

@@ -32,6 +32,9 @@ class OrderedDataset(Protocol):
 
     def is_stream(self) -> bool: ...
 
+    def mixes(self) -> bool:
+        """Whether it is an `ImageData` whose recipe mixes in images from outside the batch."""
+
 
 class Order(ABC):
     """Decides each epoch's steps, and remembers how far iteration has come.

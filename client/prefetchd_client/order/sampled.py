@@ -15,7 +15,6 @@ from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import current_world
 from prefetchd_client.order.sampling import SamplerReader, SamplerStart
 from prefetchd_client.order.steps import Cursor, Epoch, Step
-from prefetchd_client.protocol.datasets import beneath_subsets
 
 
 class SamplerOrder(Order):
@@ -30,19 +29,13 @@ class SamplerOrder(Order):
         self._draws = self.seed is None or arguments.generator is not None
         self._epoch_at_begin: int | None = None  # The sampler's `epoch` attribute.
         self._advisor = Advisor()
-        _check_partners(arguments.dataset, self._reader.chain()[-1])
 
     def __len__(self) -> int:
         return len(self._reader)
 
     @property
     def sequential(self) -> bool:
-        from torch.utils.data import DistributedSampler, SequentialSampler
-
-        innermost = self._reader.chain()[-1]
-        if isinstance(innermost, DistributedSampler):
-            return not innermost.shuffle
-        return isinstance(innermost, SequentialSampler | range)
+        return self._reader.sequential
 
     def begin(self) -> Epoch:
         if self._options.shard is False:
@@ -54,6 +47,7 @@ class SamplerOrder(Order):
         epoch = self._epoch_from(start)
         self.next_start, self._finished = Cursor(start.epoch + 1), None
         self._epoch_at_begin = self._reader.epoch
+        self._advisor.check_locality(self._dataset.ordering(), self.sequential)
         return epoch
 
     def confirm(self, epoch: Epoch) -> Epoch:
@@ -108,7 +102,8 @@ class SamplerOrder(Order):
         if not start.last:
             if not start.position:
                 self.cursor = start._replace(start=self._reader.present_start())
-            steps = self._reader.steps(start, self._seed_for(start), current_world()[0])
+            partial = self._dataset.mixes() and not self._reader.covers(len(self._dataset))
+            steps = self._reader.steps(start, self._seed_for(start), current_world()[0], partial)
             steps = itertools.chain(list(itertools.islice(steps, 1)), steps)
         self._dataset.refresh()
         return Epoch(start, steps)
@@ -120,18 +115,3 @@ class SamplerOrder(Order):
             drawn = self._draw_seed()
             self.seed = drawn if self.seed is None else self.seed
         return self.seed
-
-
-def _check_partners(dataset: Any, sampler: Any) -> None:
-    """Refuse a split by sampler where a mosaic or a mix would bring the other images back in."""
-    data = beneath_subsets(dataset)[0]
-    if not (hasattr(type(data), "_prefetchd_mixes_any") and data._prefetchd_mixes_any()):
-        return
-    from torch.utils.data import SubsetRandomSampler
-
-    if isinstance(sampler, SubsetRandomSampler) and len(sampler) < len(dataset):
-        raise ValueError(
-            "The recipe mixes in images from the whole dataset, and so also those that the "
-            "SubsetRandomSampler sets aside. Use Subset(data, indices) with shuffle=True, or "
-            'give the recipe partners="batch".'
-        )

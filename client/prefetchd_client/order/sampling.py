@@ -5,12 +5,13 @@ from __future__ import annotations
 import base64
 import contextlib
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from prefetchd_client.errors import DataError
-from prefetchd_client.order.steps import Cursor, Step, shared_key
+from prefetchd_client.order.steps import PARTNERS, Cursor, Step, shared_key
 from prefetchd_client.protocol.datasets import checksum
 from prefetchd_client.protocol.seeds import hash_of, seeds_at
 
@@ -43,12 +44,34 @@ class SamplerReader:
         epochs = (getattr(sampler, "epoch", None) for sampler in self.chain())
         return next((epoch for epoch in epochs if type(epoch) is int), None)
 
+    @property
+    def sequential(self) -> bool:
+        from torch.utils.data import DistributedSampler, SequentialSampler
+
+        innermost = self.chain()[-1]
+        if isinstance(innermost, DistributedSampler):
+            return not innermost.shuffle
+        return isinstance(innermost, SequentialSampler | range)
+
     def chain(self) -> list[Any]:
         """Return the sampler, and those that it wraps."""
         found = [self.sampler]
         while (inner := _inner(found[-1])) is not None and not any(inner is s for s in found):
             found.append(inner)
         return found
+
+    def covers(self, size: int) -> bool:
+        """Tell whether the sampler is known to set none of a dataset's `size` samples aside."""
+        from torch.utils import data
+
+        *outer, inner = self.chain()
+        if any(type(sampler) is not data.BatchSampler for sampler in outer):
+            return False
+        if type(inner) in (data.RandomSampler, data.SequentialSampler):
+            return len(inner.data_source) == size
+        if type(inner) is data.WeightedRandomSampler:
+            return bool((inner.weights > 0).sum() == size)
+        return type(inner) is data.DistributedSampler and len(inner.dataset) == size  # type: ignore[arg-type]
 
     def set_epoch(self, epoch: int) -> None:
         for sampler in self.chain():
@@ -69,8 +92,12 @@ class SamplerReader:
         if start.generator and (held := self._held_generator()) is not None:
             _restore(held, start.generator)
 
-    def steps(self, cursor: Cursor, seed: int, rank: int) -> Iterator[Step]:
-        """Yield the steps after the cursor. It draws one step ahead, to know which is last."""
+    def steps(self, cursor: Cursor, seed: int, rank: int, partners: bool) -> Iterator[Step]:
+        """Yield the steps after the cursor. It draws one step ahead, to know which is last.
+
+        With `partners`, each step offers the latest indices as the only ones to mix in.
+        """
+        latest: deque[Any] = deque(maxlen=PARTNERS * partners)
         draws, ahead, start = self._begin(cursor)
         # The sampler's epoch counts too, or a run that restores only that would repeat its seeds.
         key = hash_of("samples", seed, cursor.epoch, rank, start.epoch)
@@ -84,11 +111,13 @@ class SamplerReader:
             if number == cursor.position and cursor.trace not in (None, trace):
                 raise _no_repeat(cursor)
             ahead = self._draw(draws)
+            latest.extend(indices)
             if number > cursor.position:
                 after = Cursor(cursor.epoch, number, ahead is None, trace, start)
                 seeds = seeds_at(key, range(position - len(indices), position))
                 nearby = ahead[0] if ahead else behind
-                yield Step(indices, seeds, after, given, nearby, (shared, number - 1))
+                offered = [*latest, *nearby] if partners else None
+                yield Step(indices, seeds, after, given, nearby, (shared, number - 1), offered)
             behind = indices
         if number < cursor.position:
             raise _no_repeat(cursor)

@@ -17,9 +17,11 @@ from multiprocessing.managers import BaseProxy
 from typing import Any, NoReturn
 
 import cloudpickle
+import msgspec
 import numpy as np
 
 from prefetchd_client.errors import DataError
+from prefetchd_client.pickling.structs import reduce_struct_class
 
 _SORTABLE = (str, bytes, int, float, bool, type(None))
 # `from random import choice` binds a method of one of these, and a copy would never be seeded.
@@ -92,6 +94,8 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if reduced is NotImplemented:
             return reduced
         self.by_value.append(value)
+        if isinstance(value, type(msgspec.Struct)):
+            return reduce_struct_class(value)
         if isinstance(value, type) and len(reduced) > 2:
             # cloudpickle's last but one argument is a random id for the class.
             make, (*arguments, _, extra), *rest = reduced

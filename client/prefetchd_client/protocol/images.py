@@ -8,6 +8,8 @@ from prefetchd_client.protocol.encoding import Record
 
 KindFields = dict[str, dict[str, Any]]
 """The kinds of target that a dataset holds, by name, each with what it remembers of the dataset."""
+VIEW_START = "indices"
+"""A batch holds the arrays of each of its views in turn, and each view's begin with this one."""
 
 
 class ImageInfo(Record, frozen=True):

@@ -6,6 +6,7 @@ import bisect
 import hashlib
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -43,8 +44,13 @@ class Catalog:
             [_classes(part) for part in parts], origin.classes if origin.parts else None
         )
         # The last is for the label -1, of an image with no class.
-        self._labels = [np.array([*numbered.labels, -1], np.int64) for numbered in classes]
+        self.label_tables = [np.array([*numbered.labels, -1], np.int64) for numbered in classes]
         fields = joined_fields([part.summary.info.kinds for part in parts], origin.path)
+        self.label_form: str = fields.get("labels", {}).get("form", "")
+        if self.label_form.startswith("number") and any(
+            {*_classes(part).names} != {*classes[0].names} for part in parts
+        ):
+            raise DataError(f"The datasets of {origin.path} regress different columns.")
         self.info = _info(parts, classes, fields)
         self.kinds = HeldKinds(fields)
         self.mirrored_keypoints = fields.get("keypoints", {}).get("mirrored")
@@ -52,10 +58,31 @@ class Catalog:
     def __getitem__(self, position: int) -> IndexedImage:
         if not -self.info.size <= position < self.info.size:
             raise IndexError(f"Index {position} is outside a dataset of {self.info.size} images.")
-        position %= self.info.size
+        which, place = self.locate(position % self.info.size)
+        return self.parts[which].entry(place, self.label_tables[which], self.kinds)
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """Return the number of the part that has an image, and its position there."""
         which = bisect.bisect(self.starts, position) - 1
-        position -= self.starts[which]
-        return self.parts[which].entry(position, self._labels[which], self.kinds)
+        return which, position - self.starts[which]
+
+    def blocks(self) -> tuple[NDArray[np.int64] | None, int]:
+        """Return each image's row group and how many to mix, if there are more than stay at hand.
+
+        An image that is a file of its own counts as in a small group with its neighbours.
+        """
+        readers = [part.row_groups for part in self.parts if part.row_groups]
+        if all(len(reader.groups) <= reader.window for reader in readers):
+            return None, 0
+        blocks, first = [], 0
+        for part in self.parts:
+            size = part.summary.info.size
+            if part.row_groups:
+                blocks.append(first + part.row_groups.group_of(part.columns["members"][:, 0]))
+            else:
+                blocks.append(first + np.arange(size) // 64)
+            first = int(blocks[-1].max()) + 1
+        return np.concatenate(blocks), min(reader.window for reader in readers)
 
     def fresh(self, reader: Reader | None = None) -> bool:
         reader = reader or Reader()
@@ -86,33 +113,44 @@ class Catalog:
 
     def annotations(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint8]]:
         """(starts, labels, iscrowd): image i owns those from starts[i] to starts[i + 1]."""
-        parts = self.parts
-        tables = zip(self._labels, parts, strict=True)
-        labels = np.concatenate([table[part.column("labels")] for table, part in tables])
+        counts, stored, _ = zip(*(part.labels() for part in self.parts), strict=True)
+        tables = zip(self.label_tables, stored, strict=True)
+        labels = np.concatenate([table[column] for table, column in tables])
+        starts = np.concatenate([[0], *counts]).cumsum()
         if not self.has_boxes:
-            return np.arange(len(labels) + 1), labels, np.zeros(len(labels), np.uint8)
-        starts = np.concatenate(
-            [[0], *(np.diff(part.columns["starts"]) for part in parts)]
-        ).cumsum()
-        return starts, labels, np.concatenate([part.column("iscrowd") for part in parts])
+            return starts, labels, np.zeros(len(labels), np.uint8)
+        return starts, labels, np.concatenate([part.column("iscrowd") for part in self.parts])
+
+    def label_values(self) -> NDArray[np.float32]:
+        """Return the value of each label of `annotations`, where there is a `label_form`."""
+        values: list[Any] = [part.labels()[2] for part in self.parts]
+        return np.concatenate(values)
 
 
 def _open(origin: Origin, reader: Reader, report: Report) -> Part:
     part = Part(origin, reader, report)
     missing, size = part.summary.missing, part.summary.info.size
     if missing and not (origin.skip_missing and size):
-        files = (found.file for found in part.findings() if found.kind is Kind.MISSING_IMAGE)
+        absent = (found for found in part.findings() if found.kind is Kind.MISSING_IMAGE)
         top = f"{part.summary.root.rstrip('/')}/"
-        some = [file.removeprefix(top) for file in itertools.islice(files, 3)]
+        some = [
+            repr(file.removeprefix(top)) + (place and f" ({place})")
+            for _, file, place in itertools.islice(absent, 3)
+        ]
         advice = "Pass skip_missing=True to leave them out. `prefetchd check` lists them all."
         raise DataError(
             f"{missing} of the {missing + size} images that {origin.path} lists are missing from "
-            f"{part.summary.root}: {', '.join(map(repr, some))}{' and more' * (missing > 3)}. "
+            f"{part.summary.root}: {', '.join(some)}{' and more' * (missing > 3)}. "
             + (advice if size else "Name their folder with images=.")
         )
     if not size:
         notes = "".join(f" It has {note}." for note in part.summary.info.notes)
         raise DataError(f"{origin.path} holds no images.{notes} Check the path and split=.")
+    if origin.samples not in ("", part.summary.info.samples):
+        raise DataError(
+            f"{origin.path} has other images or classes than when it was split or selected from. "
+            "Do that again, on the data as it is now."
+        )
     return part
 
 
@@ -120,18 +158,22 @@ def _check_alike(parts: list[Part]) -> None:
     shared = {"boxes", "labels"} | set.intersection(*({*p.summary.info.kinds} for p in parts))
     kinds = {}
     for part in parts:
-        labelled = part.has_boxes or part.column("labels")[0] >= 0
+        labelled = part.has_boxes or part.label_form or part.column("labels")[0] >= 0
         main = "boxes" if part.has_boxes else "a class for each image" if labelled else "no labels"
         kinds[" and ".join([main, *sorted(part.summary.info.kinds.keys() - shared)])] = part
     if len(kinds) > 1:
         described = ", and ".join(f"{part.origin.path} has {kind}" for kind, part in kinds.items())
         raise DataError(
-            f"These datasets cannot be joined: {described}. Give each kind a loader of its one."
+            f"These datasets cannot be joined: {described}. Give each kind a loader of its own."
         )
 
 
 def _classes(part: Part) -> numbering.Classes:
     info, origin = part.summary.info, part.origin
+    if chosen := origin.chosen:
+        return numbering.Classes(
+            origin.path, chosen.names, chosen.category_ids, True, chosen.labels
+        )
     labels = list(range(len(info.classes)))
     numbered = numbering.Classes(
         origin.path, info.classes, info.category_ids, part.summary.named, labels

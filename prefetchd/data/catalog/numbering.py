@@ -11,7 +11,7 @@ from prefetchd_client.errors import DataError
 
 
 class Classes(NamedTuple):
-    """One dataset's classes. `labels` has the place here of each label in its index."""
+    """One dataset's classes. `labels` has the place here of each label in its index, or -1."""
 
     path: str
     names: list[str]
@@ -35,7 +35,8 @@ class Classes(NamedTuple):
         category_ids: list[int | str] = [-1] * len(names)
         for label, category_id in zip(moved, self.category_ids, strict=True):
             category_ids[label] = category_id
-        return Classes(self.path, names, category_ids, True, [moved[old] for old in self.labels])
+        labels = [-1 if old < 0 else moved[old] for old in self.labels]
+        return Classes(self.path, names, category_ids, True, labels)
 
 
 def number(parts: Sequence[Classes], names: list[str] | None) -> list[Classes]:
@@ -54,7 +55,9 @@ def number(parts: Sequence[Classes], names: list[str] | None) -> list[Classes]:
                 union.setdefault(key, name)
         # Roboflow repeats a class's name for an unused one. Where another has it once, it is one.
         counts = [Counter(map(composed, part.names)) for part in parts]
-        names = [own for (key, n), own in union.items() if not any(0 < c[key] <= n for c in counts)]
+        names = [
+            name for (key, n), name in union.items() if not any(0 < c[key] <= n for c in counts)
+        ]
     return [part.renumbered(names) for part in parts]
 
 
@@ -63,8 +66,8 @@ def category_ids(parts: Sequence[Classes]) -> list[int | str]:
     if len(parts) == 1:
         return parts[0].category_ids
     by_label = zip(*(part.category_ids for part in parts), strict=True)
-    ids = [next((own for own in given if own != -1), -1) for given in by_label]
-    known = [own for own in ids if own != -1]
+    ids = [next((one for one in given if one != -1), -1) for given in by_label]
+    known = [one for one in ids if one != -1]
     return ids if len(set(known)) == len(known) else list(range(len(ids)))
 
 

@@ -20,7 +20,9 @@ from prefetchd.data.origin import Origin
 from prefetchd.data.scene import Targets
 from prefetchd.data.storage import HEAD_BYTES, Storages, join, storage_of
 from prefetchd.data.storage.path import DataPath
+from prefetchd.data.storage.row_groups import RowGroups, decode_row_groups
 from prefetchd.data.targets.held import HeldKinds
+from prefetchd.data.targets.labels import PAIR, relabelled
 from prefetchd.images.image_file import ImageFile, Member
 from prefetchd.producer import Report
 from prefetchd_client.errors import DataError
@@ -45,7 +47,9 @@ class IndexedImage(Struct, frozen=True):
     def target(self) -> Any:
         """Its objects, with each column as an attribute, or else its label."""
         targets = self.targets
-        return SimpleNamespace(**targets) if "boxes" in targets else int(targets["labels"])
+        if "boxes" in targets:
+            return SimpleNamespace(**targets)
+        return targets["labels"] if isinstance(targets["labels"], tuple) else int(targets["labels"])
 
     def expect(self) -> None:
         """Say that it will soon be loaded, with the files that its targets name."""
@@ -75,8 +79,13 @@ class Part:
             where = error.filename or origin.path
             raise DataError(f"Cannot read {where}: {error.strerror}.") from None
         self.origin, self.plan = origin, found.plan
-        self._root = DataPath(self._index.summary.root, storages)
         self.summary, self.columns = self._index.summary, self._index.columns
+        self.row_groups: RowGroups | None = None
+        if "row_groups" in self.columns:
+            groups = decode_row_groups(self.columns["row_groups"].tobytes())
+            storages = self.row_groups = RowGroups(groups, storages)
+        self._root = DataPath(self.summary.root, storages)
+        self.label_form: str = self.summary.info.kinds.get("labels", {}).get("form", "")
         self.has_boxes = "boxes" in self.summary.info.kinds
         self._targets = [
             (key.split("/")[1], column, key.startswith(OF_OBJECTS), key.endswith(SPANS))
@@ -87,6 +96,28 @@ class Part:
     def column(self, name: str) -> NDArray[Any]:
         """A column of targets, for all objects or all images."""
         return next(column for key, column, *_ in self._targets if key == name)
+
+    def labels(self) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float32] | None]:
+        """Return how many labels each image has, those end to end, and any values of theirs."""
+        column = self.column("labels")
+        if not self.label_form:
+            starts = self.columns["starts"] if self.has_boxes else np.arange(len(column) + 1)
+            return np.diff(starts), column, None
+        lengths = column[:, 1] - column[:, 0]
+        places = np.arange(lengths.sum()) + (column[:, 1] - lengths.cumsum()).repeat(lengths)
+        pairs = self.columns["shapes"][places].view(PAIR)
+        return lengths // PAIR.itemsize, pairs["label"], pairs["value"]
+
+    def image_id(self, position: int) -> int | str:
+        text = self._text("ids", "id_ends", position)
+        return text if self.columns["id_is_text"][position] else int(text)
+
+    def file(self, position: int) -> str:
+        return join(self.summary.root, self._text("files", "file_ends", position))
+
+    def extras(self, position: int, kinds: HeldKinds) -> dict[str, Any]:
+        start, end = self.column("extra")[position].tolist()
+        return dict(kinds["extra"].load({"extra": self.columns["shapes"][start:end]})["extra"])
 
     def fresh(self, storages: Storages) -> bool:
         try:  # In this order, the folders that are listed answer for the files in them.
@@ -103,20 +134,21 @@ class Part:
 
     def entry(self, position: int, labels: NDArray[np.int64], kinds: HeldKinds) -> IndexedImage:
         """`labels` has the whole dataset's label for each of this index's."""
-        columns = self.columns
-        image_id = self._text("ids", "id_ends", position)
-        file = join(self.summary.root, self._text("files", "file_ends", position))
+        columns, file = self.columns, self.file(position)
         width, height = columns["sizes"][position].tolist()
         member = None
         if len(columns["members"]):
             offset, size, name_length = columns["members"][position].tolist()
             member = Member(on_disk(file[:-name_length]), offset, size)
         targets = kinds.load(self._stored(position))
+        targets["labels"] = relabelled(targets["labels"], labels)
+        if self.origin.chosen and self.has_boxes:
+            targets = kinds.select(targets, targets["labels"] >= 0)
         return IndexedImage(
-            image_id if columns["id_is_text"][position] else int(image_id),
+            self.image_id(position),
             on_disk(file),
             (width, height) if width and height else None,
-            targets | {"labels": labels[targets["labels"]]},
+            targets,
             self.origin.exif,
             member,
             self.origin.value_range,

@@ -34,7 +34,7 @@ class Detection:
         if origin.format not in (None, *LAYOUTS):
             known = ", ".join(LAYOUTS)
             raise DataError(f"format is {brief(origin.format)}. It must be one of: {known}.")
-        path = DataPath(on_disk(origin.path), storages)
+        path = DataPath(on_disk(origin.table or origin.path), storages)
         images = Folder(DataPath(on_disk(origin.images), storages)) if origin.images else None
         if images and not images.path.is_unlisted():
             images.path.stat()  # It raises if the folder is absent.
@@ -149,7 +149,7 @@ def _attempts(search: Search) -> Iterator[tuple[str, Search]]:
             break
         places.append(search._replace(folder=inner[0]))
     if origin.format or origin.columns:
-        names = [origin.format] if origin.format else ["webdataset", "table"]
+        names = [origin.format] if origin.format else ["webdataset", "parquet", "table"]
         yield from ((name, place) for name in names for place in places if name not in _UNANNOTATED)
         yield names[-1], search._replace(insists=True)
         return

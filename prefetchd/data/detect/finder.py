@@ -207,12 +207,15 @@ class Finder:
                 spare = (name for name, taker in files.items() if taker is None and is_image(name))
                 self._spare += sorted(ways[path] + name for name in spare if not is_litter(name))
 
-    def find(self, name: str, quietly: bool = False) -> str | None:
-        changed = self._change(name := local_path(name))
+    def find(
+        self, name: str, quietly: bool = False, place: Callable[[str], str] | None = None
+    ) -> str | None:
+        listed, name = name, local_path(name)
+        changed = self._change(name)
         file = self._inexact.get(name, changed)
         file = file and self._way + file
         if file is None and not quietly:
-            self._builder.note(Kind.MISSING_IMAGE, changed)
+            self._builder.note(Kind.MISSING_IMAGE, changed, place(listed) if place else "")
         elif file and not quietly and file != name and is_image(name):
             self._builder.note(Kind.MOVED_IMAGE, file, f"listed as {name}")
         return file

@@ -5,7 +5,7 @@ from functools import partial
 from types import ModuleType
 from typing import NamedTuple
 
-from prefetchd.data.detect import folders, label_maps, listed, shards, tables, yolo
+from prefetchd.data.detect import folders, label_maps, listed, parquet, shards, tables, yolo
 from prefetchd.data.detect.per_image import PerImage
 from prefetchd.data.detect.tree import Search
 from prefetchd.data.formats import coco, cvat, dota, kitti, labelme, voc
@@ -44,6 +44,7 @@ LAYOUTS = {
     "dota": file_for_each(dota, ".txt", "labeltxt annfiles labels annotations"),
     "yolo": Layout(yolo.find, yolo.read, (".txt", ".yaml"), "rows of numbers for each image"),
     "webdataset": Layout(shards.find, shards.read),
+    "parquet": Layout(parquet.find, parquet.read, (".parquet",), "its own path, beside images"),
     "labelme": file_for_each(labelme, ".json", "annotations labels json jsons labelme", loose=True),
     "cvat": one_file(cvat, ".xml", loose=True),
     "table": Layout(tables.find, tables.read, tables.SUFFIXES, "known names, or columns=", True),

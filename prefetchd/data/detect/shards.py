@@ -30,26 +30,36 @@ _LISTS_IMAGES = re.compile(r'(?i)\.(jpe?g|png)"? *[,;\t ] *"?\w')
 
 
 def is_pattern(path: str) -> bool:
-    return path.lower().endswith(_SUFFIXES) and bool(re.search(r"\{.*(,|\.\.).*\}|\*", path))
+    return path.lower().endswith((*_SUFFIXES, ".parquet")) and bool(
+        re.search(r"\{.*(,|\.\.).*\}|\*", path)
+    )
 
 
 def find(search: Search) -> DataPlan | None:
+    plan = find_shards(search, _SUFFIXES)
+    if plan and search.images:
+        raise DataError(f"{search.origin.path} holds tar shards, so leave out images=.")
+    return plan
+
+
+def find_shards(search: Search, suffixes: tuple[str, ...], inner: str = "") -> DataPlan | None:
+    """Find a split's files: by a pattern, or in the folder, its splits' or the folder `inner`."""
     origin, top = search.origin, search.folder
     if not search.file:
-        folders = [top, *(folder for folder in top.folders if split_in(folder.name))]
-        files = [folder.path / name for folder in folders for name in folder.files(*_SUFFIXES)]
-        files = [file for file in files if file.suffix.lower() == ".tar"] or files
+        folders = [top, *(f for f in top.folders if split_in(f.name) or f.name == inner)]
+        files = [folder.path / name for folder in folders for name in folder.files(*suffixes)]
+        files = [file for file in files if file.suffix.lower() == suffixes[0]] or files
         # An archive often lies beside what was unpacked from it.
         files = [] if files and not search.insists and top.holds_images() else files
+    elif not (search.insists or search.file.lower().endswith(suffixes)):
+        return None
     elif is_pattern(str(path := top.path / search.file)) and not path.probe():
         files = _expand(path)
         top = Folder(common_folder(file.parent for file in files))
     else:
-        files = [path] * (search.insists or search.file.lower().endswith(_SUFFIXES))
+        files = [path]
     if not files:
         return None
-    if search.images:
-        raise DataError(f"{origin.path} holds tar shards, so leave out images=.")
     splits: dict[str, list[DataPath]] = defaultdict(list)
     for file in files:
         picked = search.file and origin.split is None  # By the path.

@@ -11,7 +11,7 @@ from prefetchd.data.detect import folders, listed, tree
 from prefetchd.data.detect.finder import Finder, ImageSearch
 from prefetchd.data.detect.splits import choose_split, mentions, split_in
 from prefetchd.data.detect.tree import Folder, Search
-from prefetchd.data.formats import table, table_rows, text
+from prefetchd.data.formats import table_images, table_rows, text
 from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.formats.table import TableReader
 from prefetchd.data.formats.table_columns import IMAGES, columns_of, plain
@@ -66,7 +66,7 @@ def find(search: Search) -> DataPlan | None:
 def read(plan: DataPlan, builder: Builder) -> None:
     builder.names.listed = list(plan.classes)
     tree.list_names(plan.names, builder)
-    table.read(plan, builder, Finder(plan, builder, plan.files[0].table.name))
+    table_images.read(plan, builder, Finder(plan, builder, plan.files[0].table.name))
 
 
 def agrees(reader: TableReader, root: Folder) -> bool:

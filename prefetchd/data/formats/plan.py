@@ -36,8 +36,13 @@ class Guide(Protocol):
     def locate(self, names: Iterable[str]) -> None:
         """Find the listed images, and set the builder's root."""
 
-    def find(self, name: str, quietly: bool = False) -> str | None:
-        """Return a located image's path from the root, or note that it is missing."""
+    def find(
+        self, name: str, quietly: bool = False, place: Callable[[str], str] | None = None
+    ) -> str | None:
+        """Return a located image's path from the root, or note that it is missing.
+
+        `place` gives the row that lists a name.
+        """
 
     def unlisted(self, names: Iterable[str]) -> list[str]:
         """Return the images beside the listed ones that no file lists, nor `names`."""

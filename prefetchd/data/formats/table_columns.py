@@ -1,7 +1,7 @@
-"""Which columns of a table hold the image, its class and its boxes: by `columns=`, or by name."""
+"""Which columns hold a table's images, labels, boxes and extras: by `columns=`, or by name."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from prefetchd.data.formats.text import is_image
@@ -42,6 +42,8 @@ _BOXES: dict[tuple[str, ...], str] = {
     **{(*a, *b): "xywh" for a in (*_STARTS, ("bboxx", "bboxy"), ("x", "y")) for b in _SIZES},
     **{(name,): form for name, form in PACKED.items()},
 }
+_LABEL_ROLES = "label", "one_hot", "multi_label", "values"
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*([eE]-?\d+)?")
 _TURNS = {"x3", "angle", "theta", "rotation"}
 _BOOKKEEPING = re.compile(
     r"(.*[\W_])?(id|index|k?fold|weight|notes?|comments?)|is[\W_].*|unnamed.*"
@@ -64,16 +66,25 @@ class Columns:
     one_hot: tuple[int, ...] = ()
     doubt: str = ""  # Why it cannot be read without `columns=`.
     unread: tuple[str, ...] = ()  # Columns that seem to hold shapes.
+    values: tuple[int, ...] = ()  # Labels that are numbers: a column each, or one of lists.
+    several: bool = False  # Whether a cell of the role "label" lists any number of classes.
+    extras: tuple[int, ...] = ()  # Of objects.
+    image_extras: tuple[int, ...] = ()
 
     @property
     def is_labelled(self) -> bool:
-        return bool(self.form or self.one_hot or "label" in self.roles)
+        return bool(self.form or self.one_hot or self.values or "label" in self.roles)
 
     def as_keyword(self, header: Sequence[str]) -> dict[str, object]:
         """Return the `columns=` that picks these."""
         names = [name.strip() for name in header]
-        named: dict[str, object] = {"label": [names[at] for at in self.one_hot] or None}
+        lists = {"one_hot": self.one_hot, "values": self.values}
+        lists |= {"extra": self.extras, "image_extra": self.image_extras}
+        named: dict[str, object] = {} if self.one_hot or self.values else {"label": None}
+        named |= {role: [names[at] for at in places] for role, places in lists.items() if places}
         named |= {r: names[self.roles[r]] for r in ("image", "label", "split") if r in self.roles}
+        if self.several:
+            named["multi_label"] = named.pop("label")
         return named | ({self.form: [names[at] for at in self.box]} if self.box else {})
 
 
@@ -82,12 +93,25 @@ def plain(name: str) -> str:
 
 
 def columns_of(
-    header: Sequence[str], rows: _Sample, named: Mapping[str, list[str]] | None
+    header: Sequence[str],
+    rows: _Sample,
+    named: Mapping[str, list[str]] | None,
+    types: Sequence[str] = (),
+    outer: Collection[int] = (),
 ) -> Columns | None:
-    """Choose columns, given the first rows. Returns None if no column names images."""
+    """Choose columns, given the first rows. Returns None if no column names images.
+
+    `types` are as a `RowSource` has them. `outer` are the columns that lie outside any objects.
+    """
     names, named = list(map(plain, header)), named or {}
     values = [[row[at].strip() for row in rows if row[at].strip()] for at in range(len(names))]
     given = {role: [_place(name, header) for name in some] for role, some in named.items()}
+    # A column that is named as an extra is still free for any role that its name gives it.
+    extras, image_extras = given.pop("extra", []), given.pop("image_extra", [])
+    if len(stated := [role for role in _LABEL_ROLES if given.get(role)]) > 1:
+        raise ValueError(f"columns= has both {stated[0]} and {stated[1]}. Give one")
+    label_role = stated[0] if stated else ""
+    given |= {"label": given[label_role]} if label_role else {}
     taken = {at for places in given.values() for at in places}
     free = {name: at for at, name in enumerate(names) if name and at not in taken}
 
@@ -107,21 +131,61 @@ def columns_of(
         raise ValueError("a box has four columns, or one")
     form = _BOXES.get(tuple(names[at] for at in box), "box") if form in ("", "box") else form
     roles = {role: at for role, options in _OTHERS.items() for at in take(options, role)}
+    if types:  # Only Open Images' own files list the classes that an image lacks.
+        roles.pop("confidence", None)
     label = take([*CLASSES, "name"] if box else CLASSES, "label")
     unknown = [at for name, at in free.items() if name not in IMAGES and name != "unnamed0"]
+    carried = {*extras, *image_extras}
     if not (label or box or "label" in given):
         flags = [at for at in unknown if _are_flags(header[at], values[at])]
-        label = flags if len(flags) > 1 else []
-    if len(label) == 1:
-        roles |= _name_and_number(label[0], [free[n] for n in CLASSES if n in free], rows)
+        label = flags if len(flags) > 1 and not carried.issuperset(flags) else []
+    unknown = [at for at in unknown if at not in carried]
+    free = {name: at for name, at in free.items() if at not in carried or name in CLASSES}
+    kind = _label_kind(label_role, label, values, types, bool(box))
+    if len(label) == 1 and kind != "values":
+        others = [free[name] for name in CLASSES if name in free and kind == "label"]
+        roles |= _name_and_number(label[0], others, rows)
     doubt = ""
     if box and not named.keys() & {form, "box"} and free.keys() & _TURNS:
         doubt = "its boxes have an angle or four corners, which are read only from DOTA's format"
     elif not label and "label" not in given and (unknown or (free and not box)):
         doubt = f"its class could be in {brief([header[at] for at in free.values()])}, or in none"
     unread = tuple(header[at].strip() for name, at in free.items() if _SHAPES.search(name))
-    roles["image"], one_hot = image[0], tuple(label) if len(label) > 1 else ()
-    return Columns(roles, tuple(box), form if box else "", one_hot, doubt, unread)
+    roles["image"] = image[0]
+    of_objects = [at for at in extras if box and at not in outer and at not in image_extras]
+    of_images = [at for at in dict.fromkeys(extras + image_extras) if at not in of_objects]
+    return Columns(
+        roles,
+        tuple(box),
+        form if box else "",
+        tuple(label) if kind == "one_hot" else (),
+        doubt,
+        unread,
+        tuple(label) if kind == "values" else (),
+        kind == "multi_label",
+        tuple(of_objects),
+        tuple(of_images),
+    )
+
+
+def _label_kind(
+    role: str, label: list[int], values: list[list[str]], types: Sequence[str], boxed: bool
+) -> str:
+    """Return which of `_LABEL_ROLES` the label's columns have, given any that the user named."""
+    if len(label) > 1 and role == "multi_label":
+        role = "values"
+    elif len(label) > 1 and role != "one_hot":
+        role = "values" if role and not boxed else "one_hot"
+    elif len(label) == 1 and role in ("", "label") and not boxed:
+        stated = types[label[0]] if types else ""
+        fractions = role and not types and any(map(_FRACTION.fullmatch, values[label[0]]))
+        if stated in ("float", "floats") or fractions:
+            role = "values"
+        elif stated == "list":
+            role = "multi_label"
+    if boxed and role in ("values", "multi_label"):
+        raise ValueError(f'a box has one class, so name its other numbers as "extra", not "{role}"')
+    return role or "label"
 
 
 def _are_flags(name: str, values: list[str]) -> bool:

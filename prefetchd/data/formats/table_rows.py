@@ -13,12 +13,13 @@ from typing import Any
 from prefetchd.data.formats import text
 from prefetchd.data.formats.table_columns import CLASSES, PACKED, plain
 from prefetchd.data.storage.path import DataPath
+from prefetchd.images.image_file import Member
 
 SAMPLED = 200
 """How many of a table's first rows show what its columns hold."""
 LISTED = re.compile(rf'"?(.+?(?:{"|".join(text.IMAGE_SUFFIXES)}))"?(?:\s+(.*))?', re.IGNORECASE)
 CORNERS_AND_CLASS = re.compile(r"([-\d.]+),([-\d.]+),([-\d.]+),([-\d.]+),(\d+)")
-_MAX_LINE, _CHUNK_ROWS = 2**20, 2**13
+_MAX_LINE, _CHUNK_ROWS = 2**20, 2**11  # Larger chunks outgrow the processor's cache.
 
 Rows = Iterator[tuple[int, Sequence[str]]]
 """Each row's number, such as its line, and a cell of text for each column."""
@@ -30,6 +31,9 @@ class RowSource:
     name: object
     header: tuple[str, ...]
     unit = "line"  # What messages call a row.
+    types: Sequence[str] = ()
+    """If the source has them, each column's: "int", "float" or "text", or with cells of JSON,
+    "floats" for lists of those, "list" for other lists, and "json" for anything else."""
 
     def rows(self, report: Callable[[float], None] = lambda _: None) -> Rows:
         raise NotImplementedError
@@ -37,6 +41,13 @@ class RowSource:
     def place(self, number: int) -> tuple[str, str]:
         """Return the file and the place in it, for messages about a row."""
         return str(self.name), f"{self.unit} {number}"
+
+    def member(self, image: str) -> Member | None:
+        """Return where the image that a cell names lies, if the table holds its bytes."""
+        return None
+
+    def image_id(self, image: str) -> int | str:
+        return image
 
     def sample(self) -> list[Sequence[str]]:
         return [row for _, row in itertools.islice(self.rows(), SAMPLED)]
@@ -46,8 +57,8 @@ class RowSource:
     ) -> Iterator[tuple[Sequence[int], Sequence[Sequence[str]]]]:
         """Yield some thousands of rows at a time: their numbers, and the cells of these columns."""
         pick = operator.itemgetter(*columns, 0)
-        rows = ((number, pick(row)) for number, row in self.rows(report))
-        while some := list(itertools.islice(rows, _CHUNK_ROWS)):
+        rows = self.rows(report)
+        while some := [(number, pick(row)) for number, row in itertools.islice(rows, _CHUNK_ROWS)]:
             numbers, picked = zip(*some, strict=True)
             yield numbers, list(zip(*picked, strict=True))[:-1]
 
@@ -98,10 +109,12 @@ class TextTable(RowSource):
                 blame.place = f"line {number + 1}"
 
     def _split(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
-        if len(self.syntax) == 1:
-            reader = csv.reader(lines, delimiter=self.syntax, skipinitialspace=True, strict=True)
-            yield from ((reader.line_num, row) for row in reader)
-            return
+        if len(self.syntax) > 1:
+            return self._records(lines)
+        reader = csv.reader(lines, delimiter=self.syntax, skipinitialspace=True, strict=True)
+        return ((reader.line_num, row) for row in reader)
+
+    def _records(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
         for number, line in enumerate(map(str.strip, lines), 1):
             if not line or line.startswith(("#", "//")):
                 yield number, []
@@ -163,7 +176,9 @@ def flattened(record: object) -> Iterator[dict[str, str]]:
     inner: Any = next((value for value in nested if isinstance(value, list | dict)), None)
     boxes = next((outer[key] for key in PACKED if isinstance(outer.get(key), list)), None)
     if inner is None and boxes is not None and all(isinstance(box, list) for box in boxes):
-        inner = {k: outer.pop(k) for k in (*PACKED, *CLASSES, "area", "iscrowd") if k in outer}
+        known = *PACKED, *CLASSES, "area", "iscrowd"
+        beside = [k for k, v in outer.items() if isinstance(v, list) and len(v) == len(boxes)]
+        inner = {key: outer.pop(key) for key in list(outer) if key in known or key in beside}
     if isinstance(inner, dict):
         lists = {key: value for key, value in inner.items() if isinstance(value, list)}
         if len(set(map(len, lists.values()))) > 1:
@@ -179,9 +194,9 @@ def flattened(record: object) -> Iterator[dict[str, str]]:
 
 def _cell(key: str, value: object) -> str:
     if key in CLASSES and isinstance(value, list | dict):
-        if len(value) > 1 or isinstance(value, dict) or (value and isinstance(value[0], dict)):
+        if isinstance(value, dict) or (value and isinstance(value[0], dict)):
             raise ValueError(f'its {key} is not one number or name. Boxes go under "objects"')
-        value = value[0] if value else None
+        value = value if len(value) > 1 else value[0] if value else None
     if isinstance(value, list):
-        return " ".join(map(str, value))
+        return json.dumps(value)
     return "" if value is None else str(int(value) if isinstance(value, bool) else value)

@@ -25,6 +25,7 @@ from prefetchd.data.outlines import Runs, Shape
 from prefetchd.data.storage import Storages, host_of
 from prefetchd.data.storage.interface import Unreachable
 from prefetchd.data.storage.path import DataPath, ahead
+from prefetchd.data.storage.row_groups import RowGroup
 from prefetchd.data.storage.stamps import stamp
 from prefetchd.data.targets import KINDS
 from prefetchd.data.targets.given import Annotations, DatasetFacts
@@ -32,6 +33,7 @@ from prefetchd.data.targets.kind import Columns, ImageKind, ObjectKind, TargetKi
 from prefetchd.images.image_file import UNMEASURED, BadImage, ImageFile, Member
 from prefetchd.producer import Report
 from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.images import KindFields
 from prefetchd_client.protocol.layout import Arrays
 
@@ -60,6 +62,7 @@ class Builder(DatasetFacts):
 
     Before it adds any, a reader sets `root` and `has_boxes`, and puts in `more` the names of the
     kinds of target that it will give as `more=`. It sets its classes outright, or by `label_of`.
+    A kind that must be told of the dataset before it stores anything goes in `fields` instead.
     """
 
     def __init__(self, origin: Origin, storages: Storages, report: Report) -> None:
@@ -67,6 +70,8 @@ class Builder(DatasetFacts):
         self.origin, self.report = origin, report
         self.has_boxes = False
         self.more: set[str] = {"oriented_boxes"} if origin.oriented else set()
+        self.fields: KindFields = {}
+        self.row_groups: list[RowGroup] = []  # Where the images lie, if in Parquet.
         self.category_ids: list[int | str] = []
         self.named = True
         self.names = ClassNames(origin)
@@ -91,7 +96,9 @@ class Builder(DatasetFacts):
     def _kinds(self) -> list[TargetKind]:
         asked = {"labels": not self.has_boxes, "boxes": self.has_boxes}
         asked |= {"masks": self.origin.masks, "keypoints": self.origin.keypoints}
-        return [kind() for kind in KINDS if asked.get(kind.name, kind.name in self.more)]
+        more = {*self.more, *self.fields}
+        held = [kind for kind in KINDS if asked.get(kind.name, kind.name in more)]
+        return [kind(**self.fields.get(kind.name, {})) for kind in held]
 
     def watch(self, path: DataPath, earlier: bytes | None = None) -> None:
         """Call before reading a file or listing a folder: the index is rebuilt when it changes.
@@ -160,7 +167,7 @@ class Builder(DatasetFacts):
         """
         position = len(self._id_is_text)
         if self.has_boxes and not measured and not all(stated):  # Boxes are clipped to it.
-            measured = self.measure(file)
+            measured = self.measure(file, member)
             self.note(Kind.NO_SIZE, position)
         if position >= len(self.sampled) ** 3 // 8 and len(self.sampled) < _SAMPLED:
             self.sampled.append((file, member))
@@ -255,12 +262,15 @@ class Builder(DatasetFacts):
         self._flush_images()
         columns |= self._object_columns() if self.has_boxes else {}
         columns |= {n: spool.array() for n, spool in self._targets.items() if n not in columns}
+        if self.row_groups:
+            columns["row_groups"] = np.frombuffer(encode(self.row_groups), np.uint8)
         columns["shapes"] = self._shapes.array()
         if self.names.met or self.names.listed:
             self.classes, self.named, labels = self.names.settle()
             self.category_ids = list(range(len(self.classes)))
             name = f"{OF_OBJECTS if self.has_boxes else OF_IMAGES}labels"
-            columns[name] = _take(np.array([*labels, -1], np.int32), columns[name])
+            if name in columns:  # Else images have several, which were given as final labels.
+                columns[name] = _take(np.array([*labels, -1], np.int32), columns[name])
         return columns
 
     def kind_fields(self) -> KindFields:

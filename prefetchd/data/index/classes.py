@@ -16,6 +16,7 @@ MAX_CLASSES = 2**17
 _WHOLE = re.compile(r"([-\u2212(])?(\d{1,18}(?:[.,]\d*)?(?:e\+?\d\d?)?)([-)])?", re.IGNORECASE)
 _NO_VALUE = re.compile(r"|#.*[!?]|#?n/?a|<na>|nan|null|[-?]", re.IGNORECASE)
 _NO_NUMBER = "none", "unknown", "missing", "unlabeled", "unlabelled"  # Among names, classes.
+_ROLES = 'classes=, columns={"values": ...} or columns={"multi_label": ...}'
 _NOT_A_NAME = re.compile(r"-?\d*[.,]\d*[1-9]\d*|[\[{].*[]}]|[-\d.]+([\s,;|]+[-\d.]+)+")
 
 
@@ -56,7 +57,7 @@ class ClassNames:
 
     def state_number(self, name: str, number: int) -> None:
         if (other := self._numbers.setdefault(composed(name.strip()), number)) != number:
-            raise self._refusal(f"{brief(name)} has the ids {other} and {number}", "columns")
+            raise self._refusal(f"{brief(name)} has the ids {other} and {number}", "columns=")
 
     def settle(self) -> tuple[list[str], bool, list[int]]:
         """Return the classes, whether they have names, and each provisional label's final one."""
@@ -70,7 +71,7 @@ class ClassNames:
         elif names and self._numbers.keys() >= set(names) and self._are_labels(self._numbers):
             by_number = {number: name for name, number in self._numbers.items()}
             if len(by_number) < len(self._numbers):
-                raise self._refusal("two classes have one id", "columns")
+                raise self._refusal("two classes have one id", "columns=")
             classes = [by_number.get(n, str(n)) for n in range(max(by_number) + 1)]
             named, labels = True, self._numbers
         else:
@@ -117,13 +118,17 @@ class ClassNames:
             if twin != name and len(name) > 1:
                 raise self._refusal(f"{brief(twin)} and {brief(name)} could be one class, or two")
             if self.are_cells and _NOT_A_NAME.fullmatch(name):
-                raise self._refusal(f"{brief(name)} is a measurement or a list, not a class")
+                raise self._refusal(
+                    f"{brief(name)} is a measurement or a list, not a class", _ROLES
+                )
             if self.are_cells and len(words) > 1 and all(word in places for word in words):
-                raise self._refusal(f"{brief(name)} is several classes, and an image has one")
+                raise self._refusal(
+                    f"{brief(name)} is several classes, and an image has one", _ROLES
+                )
         return classes, True, {name: places[spelt[name]] for name in names}
 
-    def _refusal(self, doubt: str, keyword: str = "classes") -> DataError:
-        return DataError(f"In {self._path}, {doubt}. Correct that, or settle it with {keyword}=.")
+    def _refusal(self, doubt: str, keyword: str = "classes=") -> DataError:
+        return DataError(f"In {self._path}, {doubt}. Correct that, or settle it with {keyword}.")
 
 
 def _as_typed(name: str) -> str:

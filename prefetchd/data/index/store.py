@@ -31,7 +31,7 @@ from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.protocol.encoding import ProtocolError, Record, encode
 from prefetchd_client.protocol.images import ImageInfo
 
-VERSION = 9
+VERSION = 10
 """Part of the file's name: raise it when the layout or a cleaning rule changes."""
 _UNUSED_SECONDS = 30 * 24 * 3600
 
@@ -72,7 +72,10 @@ def open_index(
     report: Report,
 ) -> Index:
     """Open the index that a plan's repr names. `read` builds one that is absent, stale or cut."""
-    key = plan, msgspec.structs.replace(origin, skip_missing=False, queries=())
+    key = (
+        plan,
+        msgspec.structs.replace(origin, skip_missing=False, queries=(), chosen=None, samples=""),
+    )
     name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
     path = cache_directory() / f"{name}.v{VERSION}.index"
     try:

@@ -1,14 +1,17 @@
-"""The steps that recipes are made of. An op listed in `__all__` can travel to the daemon."""
+"""The steps that recipes are made of."""
 
+from prefetchd.data.ops.adapters import Albumentations, Torchvision
 from prefetchd.data.ops.affine import RandomAffine
 from prefetchd.data.ops.call import Call
 from prefetchd.data.ops.colour import (
     HSV,
     ColorJitter,
+    GaussianBlur,
     Grayscale,
     HSVGain,
     PhotometricDistort,
     RandomErasing,
+    Solarize,
     SwapChannels,
 )
 from prefetchd.data.ops.crop import (
@@ -19,15 +22,17 @@ from prefetchd.data.ops.crop import (
     RandomSizeCrop,
     ZoomOut,
 )
-from prefetchd.data.ops.flip import Flip
+from prefetchd.data.ops.flip import Flip, Rotate90
 from prefetchd.data.ops.guided import BalancedCrop, IoUCrop
 from prefetchd.data.ops.mix import CutMix, MixUp, MixUpOrCutMix, Mosaic, Overlay
 from prefetchd.data.ops.paste import CopyPaste, CutPaste
 from prefetchd.data.ops.policies import RandAugment, TimmRandAugment, TrivialAugment
 from prefetchd.data.ops.resize import Cover, Fit, MultiScale, Resize, ScaleJitter, ShortSide
+from prefetchd.data.ops.views import Views
 
 __all__ = [
     "HSV",
+    "Albumentations",
     "BalancedCrop",
     "Call",
     "CenterCrop",
@@ -38,6 +43,7 @@ __all__ = [
     "CutPaste",
     "Fit",
     "Flip",
+    "GaussianBlur",
     "Grayscale",
     "HSVGain",
     "IoUCrop",
@@ -55,10 +61,14 @@ __all__ = [
     "RandomResizedCrop",
     "RandomSizeCrop",
     "Resize",
+    "Rotate90",
     "ScaleJitter",
     "ShortSide",
+    "Solarize",
     "SwapChannels",
     "TimmRandAugment",
+    "Torchvision",
     "TrivialAugment",
+    "Views",
     "ZoomOut",
 ]

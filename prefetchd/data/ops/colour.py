@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any
 
 from prefetchd.data.ops.op import Draw, Op, check_range, check_within
 from prefetchd.data.scene import Scene
@@ -236,3 +237,63 @@ class Grayscale(Op, frozen=True):
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         return tinted(scene, "saturation", 0.0)
+
+
+class GaussianBlur(Op, frozen=True):
+    """Blur by a random amount. Put it after the crop, since `sigma` is in the canvas's pixels.
+
+    Args:
+        sigma: The (low, high) of the standard deviation, or one value.
+        p: The chance that the op is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.RandomResizedCrop(224), ops.GaussianBlur(p=0.5)])
+    """
+
+    sigma: float | tuple[float, float] = (0.1, 2.0)
+    p: float = 1.0
+
+    @property
+    def _range(self) -> tuple[float, float]:
+        return self.sigma if isinstance(self.sigma, tuple) else (self.sigma, self.sigma)
+
+    def check(self) -> None:
+        check_range(sigma=self._range)
+        check_within(0, 100, sigma=self._range[1])
+
+    def apply(self, scene: Scene, draw: Draw) -> Scene:
+        return scene.tinted(partial(_blur, draw.uniform(*self._range)), smooth=False)
+
+
+def _blur(sigma: float, pixels: Any, bgr: bool) -> None:
+    import cv2
+
+    side = 2 * math.ceil(3 * sigma) + 1
+    pixels[...] = cv2.GaussianBlur(pixels, (side, side), sigma)
+
+
+class Solarize(Op, frozen=True):
+    """Invert the levels from a threshold up.
+
+    Args:
+        threshold: The lowest level that is inverted, out of 255.
+        p: The chance that the op is applied.
+
+    Raises:
+        ValueError: For an argument outside its range.
+
+    Example:
+        >>> recipe = Recipe([ops.Solarize(p=0.2)])
+    """
+
+    threshold: float = 128
+    p: float = 1.0
+
+    def check(self) -> None:
+        check_within(0, 256, threshold=self.threshold)
+
+    def apply(self, scene: Scene, draw: Draw) -> Scene:
+        return tinted(scene, "solarize", self.threshold)

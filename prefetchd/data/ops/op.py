@@ -62,9 +62,9 @@ class Draw(random.Random):
 
 
 class Op(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
-    """A step of a recipe. Its fields are plain data, since that is how it reaches the daemon.
+    """A step of a recipe. An op with a field `p` is applied with that probability.
 
-    An op with a field `p` is applied with that probability.
+    Those in `prefetchd.ops` reach the daemon as plain data. Any other is pickled, as a function is.
     """
 
     mixes: ClassVar[int] = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from prefetchd.data.catalog.catalog import Catalog
-from prefetchd.data.origin import Origin
+from prefetchd.data.origin import Origin, each_part
 from prefetchd.data.recipe import Recipe
 from prefetchd.data.storage.reader import Reader
 from prefetchd.data.targets.kind import MissingKind
@@ -34,15 +34,15 @@ def open_for(
             need = "Label maps are needed, as files or as polygons"
             raise _lacking(need, origin, catalog) from None
     for name in wanted & {"boxes", "labels"}:
-        if not _labelled(catalog) or (name == "boxes" and not catalog.has_boxes):
+        if not (_labelled(catalog) or catalog.label_form) or (
+            name == "boxes" and not catalog.has_boxes
+        ):
             raise _lacking(f"This recipe needs {name}", origin, catalog)
     return catalog
 
 
 def _with(origin: Origin, **changes: bool) -> Origin:
-    return replace(
-        origin, parts=tuple(replace(part, **changes) for part in origin.parts), **changes
-    )
+    return each_part(origin, lambda part: replace(part, **changes))
 
 
 def _labelled(catalog: Catalog) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import bisect
+import hashlib
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -19,9 +19,11 @@ from prefetchd.data.render.map_sources import DrawnMap, Values
 from prefetchd.data.storage.reader import Reader
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd.data.targets.label_maps import LabelMaps
+from prefetchd.data.targets.labels import relabelled
 from prefetchd.producer import Report
 from prefetchd_client.batches.output import Output
 from prefetchd_client.errors import DataError
+from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.images import ImageInfo, KindFields
 from prefetchd_client.protocol.ordering import REPEAT_UNIT, Asked, Ordering
 
@@ -53,39 +55,52 @@ class Samples:
         self._draws_maps = bool(origin.label_maps) and "label_maps" not in catalog.info.kinds
         fields = _yielded(catalog.info.kinds, origin, recipe)
         self.kinds = HeldKinds(fields)
-        if "boxes" in fields and any(isinstance(op, CutMix | MixUpOrCutMix) for op in recipe.ops):
+        self.in_row_groups = any(part.row_groups for part in catalog.parts)
+        if "boxes" in fields and any(isinstance(op, CutMix | MixUpOrCutMix) for op in recipe.steps):
             raise DataError(
                 "CutMix would hide objects and keep their boxes. Use CutPaste, MixUp or Mosaic."
             )
         _check_output(recipe.output, fields, origin)
-        self._keep = recipe.keep
+        self.keep = recipe.keep
+        self._selector = HeldKinds({"extra": {}} | catalog.info.kinds)
         self._map_table: Values | None = None
-        self.info, labels = self._number(recipe.output, origin.classes is not None)
+        chosen = [part.origin.chosen for part in catalog.parts if part.origin.chosen]
+        self.info, labels = self._number(recipe.output, origin.classes is not None or bool(chosen))
+        self.kinds.category_ids = self.info.category_ids
+        samples = self.info.samples
+        if chosen or selection.picked is not None:  # A checkpoint of another split must not fit.
+            positions = selection.positions()
+            picked = b"" if positions is None else positions.astype("<i8").tobytes()
+            facts = encode([samples, [[one.names, one.labels] for one in chosen], picked])
+            samples = hashlib.sha256(facts).hexdigest()[:16]
         self._drops_masks = "masks" in catalog.info.kinds and "masks" not in fields
-        self._labels = np.append(labels, -1)  # The last is for an image with no class.
+        self.label_table = np.append(labels, -1)  # The last is for an image with no class.
         # By index. None stands for 0, 1, 2 and so on, which then takes no memory.
         self._positions, self._numbers = self._select(selection, origin)
         size = catalog.info.size if self._positions is None else len(self._positions)
         notes = list(self.info.notes)
         self._visited: NDArray[np.intp] | None = None  # The indices of images that are not empty.
         if not recipe.keep.empty_images and catalog.has_boxes:
-            full = np.isin(self._all_positions(), self._with_objects(recipe.keep, origin))
+            full = np.isin(self.positions(), self._with_objects(recipe.keep, origin))
             if left_out := size - int(full.sum()):
                 self._visited = np.flatnonzero(full)
                 notes.append(f"images without objects, which only a sampler visits: {left_out}")
         sideless = origin.keypoints and catalog.mirrored_keypoints is None
         self.may_mirror = not sideless
-        if sideless and any(map(_mirrors, recipe.ops)):
+        if sideless and any(map(_mirrors, recipe.steps)):
             notes.append(
                 "no names or flip_idx pair left and right keypoints, so no image is mirrored"
             )
-        self.info = msgspec.structs.replace(self.info, size=size, notes=notes, kinds=fields)
+        self.info = msgspec.structs.replace(
+            self.info, size=size, samples=samples, notes=notes, kinds=fields
+        )
 
     def _select(self, selection: Selection, origin: Origin) -> tuple[_Indices, _Indices]:
         """Return the position and the number of each selected image."""
-        positions = None
+        positions = selection.positions()
         if selection.with_objects and self.catalog.has_boxes:
-            positions = self._with_objects(selection.with_objects, origin)
+            full = self._with_objects(selection.with_objects, origin)
+            positions = full if positions is None else positions[np.isin(positions, full)]
         if selection.subset is None:
             return positions, None
         size = self.catalog.info.size if positions is None else len(positions)
@@ -95,12 +110,13 @@ class Samples:
         numbers[numbers < 0] += size
         return numbers if positions is None else positions[numbers], numbers
 
-    def _all_positions(self) -> NDArray[np.intp]:
+    def positions(self) -> NDArray[np.intp]:
+        """Return each image's position in the catalog."""
         return np.arange(self.catalog.info.size) if self._positions is None else self._positions
 
     def _with_objects(self, keep: Keep, origin: Origin) -> NDArray[np.intp]:
         """Return the positions of the catalog's images that have an object which is kept."""
-        positions = np.unique(self._annotations(keep)[0])
+        positions = np.unique(self.annotations(keep)[0])
         if not len(positions):
             raise DataError(f"No image of {origin.path} has an object that this recipe keeps.")
         return positions
@@ -134,12 +150,16 @@ class Samples:
             raise IndexError(f"Index {index} is outside a dataset of {len(self)} images.")
         position = index % len(self) if self._positions is None else int(self._positions[index])
         entry = self.catalog[position]
-        targets = entry.targets | {"labels": self._labels[entry.targets["labels"]]}
+        targets = entry.targets | {"labels": relabelled(entry.targets["labels"], self.label_table)}
+        if "extra" in self.info.kinds:  # A recipe's function may add the first.
+            targets.setdefault("extra", {})
+        if "object_extra" in self.info.kinds:
+            targets.setdefault("object_extra", [{}] * len(targets["boxes"]))
         if "iscrowd" in targets:
-            if self._keep.difficult and self._is_voc(position):
+            if self.keep.difficult and self._is_voc(position):
                 targets["iscrowd"] = np.zeros_like(targets["iscrowd"])
-            if not self._keep.crowds:
-                targets = self.catalog.kinds.select(targets, targets["iscrowd"] == 0)
+            if not self.keep.crowds:
+                targets = self._selector.select(targets, targets["iscrowd"] == 0)
         if self._draws_maps:
             shapes = targets.pop("outlines") if self._drops_masks else targets["outlines"]
             targets["label_maps"] = DrawnMap(shapes, targets["labels"])
@@ -151,6 +171,14 @@ class Samples:
         """Return these images' indices in the `ImageData`, beneath any Subset."""
         wrapped = np.array(indices, np.int64) % len(self)
         return wrapped if self._numbers is None else self._numbers[wrapped].astype(np.int64)
+
+    def visited_among(self, indices: Sequence[int]) -> list[int]:
+        """Return these indices without those of the empty images that the recipe leaves out."""
+        if (visited := self._visited) is None or not len(visited):
+            return list(indices)
+        wrapped = np.array(indices, np.intp) % len(self)
+        nearest = visited[np.searchsorted(visited, wrapped).clip(max=len(visited) - 1)]
+        return list(wrapped[nearest == wrapped].tolist())
 
     def partner_of(self, index: int, up_to: Callable[[int], int]) -> int:
         """Return the index of a random image to mix with. `up_to(n)` draws from 0 to n.
@@ -164,7 +192,7 @@ class Samples:
         return int(visited[(start + up_to(len(visited) - 1)) % len(visited)])
 
     def _is_voc(self, position: int) -> bool:
-        return self.catalog.formats[bisect.bisect(self.catalog.starts, position) - 1] == "voc"
+        return self.catalog.formats[self.catalog.locate(position)[0]] == "voc"
 
     def ordering(self, asked: Asked) -> Ordering:
         """Return what a client needs to know of each image, for the order that it asked for."""
@@ -174,13 +202,15 @@ class Samples:
             flags = np.zeros(len(self), np.bool_)
             flags[visited] = True
         if asked.group_by_aspect:
-            width, height = self.catalog.sizes()[self._all_positions()[visited]].T
+            width, height = self.catalog.sizes()[self.positions()[visited]].T
             groups = np.searchsorted(_ASPECT_EDGES, width / np.maximum(height, 1), side="right")
         if asked.repeat_threshold:
-            repeats = self._repeats(asked.repeat_threshold, self._all_positions()[visited])
-        return Ordering.of(groups, repeats, flags)
+            repeats = self._repeats(asked.repeat_threshold, self.positions()[visited])
+        blocks, window = self.catalog.blocks()
+        blocks = None if blocks is None else blocks[self.positions()]
+        return Ordering.of(groups, repeats, flags, blocks, window)
 
-    def _annotations(self, keep: Keep) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    def annotations(self, keep: Keep) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
         """Return the image's position and the catalog's label for each object that is kept."""
         starts, labels, iscrowd = self.catalog.annotations()
         owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
@@ -192,7 +222,7 @@ class Samples:
 
     def _repeats(self, threshold: float, positions: NDArray[np.intp]) -> NDArray[np.int64]:
         """Return LVIS's factors: sqrt(threshold / f), if an image's rarest class is in f of all."""
-        owners, labels = self._annotations(self._keep)
+        owners, labels = self.annotations(self.keep)
         count = max(1, len(self.catalog.info.classes))
         pairs = np.unique((owners * count + labels)[np.isin(owners, positions)])
         owners, labels = np.divmod(pairs, count)
@@ -210,7 +240,7 @@ def _check_output(output: Output, fields: KindFields, origin: Origin) -> None:
             f"relabel= changes only label maps, and not the labels of the {what} of {origin.path}. "
             "Number those with classes=, or change them in a function of the recipe."
         )
-    if output.label_smoothing and ("labels" not in fields or "boxes" in fields):
+    if output.label_smoothing and fields.get("labels", {"form": "none"}).get("form"):
         raise DataError(
             f"label_smoothing= needs a class for each image, which {origin.path} does not give."
         )
@@ -230,6 +260,11 @@ def _yielded(held: KindFields, origin: Origin, recipe: Recipe) -> KindFields:
             fields.pop("masks", None)
             if not (origin.keypoints or origin.oriented or "boxes" in recipe.needs):
                 fields.pop("boxes", None)
+    if recipe.functions:
+        fields.setdefault("extra", {})
+        fields.setdefault("object_extra", {})
+    if "boxes" not in fields:
+        fields.pop("object_extra", None)
     if "masks" in fields:
         fields["masks"] = fields["masks"] | {"stride": output.mask_stride}
     return fields

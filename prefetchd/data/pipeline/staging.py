@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from prefetchd.data.catalog.part import IndexedImage
-from prefetchd.data.ops.op import Draw, Partners
+from prefetchd.data.ops.op import Draw, Op, Partners
 from prefetchd.data.pipeline.samples import Samples
 from prefetchd.data.recipe import Recipe
 from prefetchd.data.render.photo import Photo
@@ -31,17 +31,26 @@ class Stage:
     indices: Sequence[int]
     step: tuple[int, int]
     sink: Sink
+    partners: Sequence[int] | None = None  # If given, the only indices that ops may mix in.
     entries: list[IndexedImage] = field(init=False, default_factory=list)
     photos: list[Photo] = field(init=False, default_factory=list)
     originals: list[Scene] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
+        if self.partners is None and self.samples.in_row_groups:
+            self.partners = self.indices  # Any other image would cost a read of its row group.
+        if self.partners is not None:
+            self.partners = self.samples.visited_among(self.partners) or self.indices
         self.entries = [self.look_up(slot, index) for slot, index in enumerate(self.indices)]
         self.originals = [self.open(slot, entry) for slot, entry in enumerate(self.entries)]
 
-    def scene(self, slot: int, seed: int) -> Scene:
+    def scenes(self, slot: int, seed: int) -> list[Scene]:
+        """Return a scene for each of the sample's views. They share the ops before `Views`."""
         self.sink.note(slot)
-        return _SampleDraw(self, slot, seed).run(self.originals[slot], len(self.recipe.ops))
+        draw, chains = _SampleDraw(self, slot, seed), self.recipe.chains
+        fork = self.recipe.views_at or 0
+        shared = draw.run(self.originals[slot], chains[0][:fork])
+        return [draw.run(shared, chain, fork) for chain in chains]
 
     def targets(self, scenes: Sequence[Scene]) -> list[Targets]:
         keep = self.recipe.keep
@@ -72,15 +81,15 @@ class _SampleDraw(Draw):
         super().__init__(seed)
         self._stage, self._slot = stage, slot
         self.kinds, self.may_mirror = stage.samples.kinds, stage.samples.may_mirror
-        self._done = 0  # How many ops come before the one that is running.
+        self._done: Sequence[Op] = ()  # The ops before the one that is running.
 
-    def run(self, scene: Scene, count: int) -> Scene:
-        for done, op in enumerate(self._stage.recipe.ops[:count]):
+    def run(self, scene: Scene, ops: Sequence[Op], start: int = 0) -> Scene:
+        for at, op in enumerate(ops[start:], start):
             chance = getattr(op, "p", 1)
             if chance == 1 or self.random() < chance:
-                self._done = done
+                self._done = ops[:at]
                 scene = op.apply(scene, self)
-        self._done = count
+        self._done = ops
         return scene
 
     def shared(self, every: int) -> int:
@@ -94,8 +103,8 @@ class _SampleDraw(Draw):
         stage = self._stage
         for _ in range(_TRIES):
             picked = self._pick(among)
-            own = stage.samples[stage.indices[picked] if among == "batch" else picked].targets
-            if "boxes" not in own or len(own["boxes"]):
+            targets = stage.samples[stage.indices[picked] if among == "batch" else picked].targets
+            if "boxes" not in targets or len(targets["boxes"]):
                 break
         return self._original(among, picked)
 
@@ -112,10 +121,12 @@ class _SampleDraw(Draw):
         return pixels, self.kinds.move(scene)
 
     def _pick(self, among: Partners) -> int:
-        """Draw a partner: another slot of the batch, or any index of the dataset."""
+        """Draw a partner: another slot of the batch, or an index of the dataset."""
         indices = self._stage.indices
         if among == "batch":
             return (self._slot + 1 + self.up_to(len(indices) - 2)) % len(indices)
+        if (offered := self._stage.partners) is not None:
+            return offered[(indices[self._slot] + self.up_to(len(offered) - 1)) % len(offered)]
         return self._stage.samples.partner_of(indices[self._slot], self.up_to)
 
     def _original(self, among: Partners, picked: int) -> Scene:

@@ -3,7 +3,15 @@
 A rank imports these modules, so they load OpenCV only in the methods that a worker calls.
 """
 
-from prefetchd.data.targets import boxes, keypoints, label_maps, labels, masks, oriented_boxes
+from prefetchd.data.targets import (
+    boxes,
+    extras,
+    keypoints,
+    label_maps,
+    labels,
+    masks,
+    oriented_boxes,
+)
 from prefetchd.data.targets.kind import TargetKind
 
 KINDS: list[type[TargetKind]] = [
@@ -13,5 +21,7 @@ KINDS: list[type[TargetKind]] = [
     oriented_boxes.OrientedBoxes,
     keypoints.Keypoints,
     masks.Masks,
+    extras.ImageExtras,
+    extras.ObjectExtras,
 ]
 """In the order in which they are moved. Boxes come first, since they decide which objects stay."""

@@ -22,7 +22,8 @@ from prefetchd_client.protocol.layout import Arrays
 class HeldKinds:
     """The kinds of target that one dataset holds, by the names and fields that its index keeps."""
 
-    def __init__(self, fields: KindFields) -> None:
+    def __init__(self, fields: KindFields, category_ids: Sequence[int | str] = ()) -> None:
+        self.category_ids = category_ids
         self._known = [kind(**fields.get(kind.name, {})) for kind in KINDS]
         self.all = [kind for kind in self._known if kind.name in fields]
         self._of_objects = [kind for kind in self.all if isinstance(kind, ObjectKind)]
@@ -101,7 +102,8 @@ class HeldKinds:
     def restore(self, found: Any, matrix: list[list[float]], size: list[int]) -> Any:
         """One image's predictions in its own pixels, even of kinds that the dataset lacks."""
         if not isinstance(found, Mapping):
-            name = "label_maps" if [kind.name for kind in self.all] == ["label_maps"] else "boxes"
+            only_maps = "label_maps" in self.per_image and not self._of_objects
+            name = "label_maps" if only_maps else "boxes"
             return None if found is None else self.restore({name: found}, matrix, size)[name]
         placement, restored = Placement(np.array(matrix), *size), dict(found)
         for kind in self._known:

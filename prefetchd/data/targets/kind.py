@@ -87,7 +87,7 @@ class TargetKind:
         """One image's targets, from its rows of what `store` gave. Bytes come as uint8 arrays."""
         return {self.name: stored[self.name]}
 
-    def to_function(self, targets: Targets, height: int, width: int) -> Arrays:
+    def to_function(self, targets: Targets, height: int, width: int) -> Mapping[str, Any]:
         """What a user's function is given. They are copies, since it may write to them."""
         return {self.name: np.array(targets[self.name])}
 
@@ -172,6 +172,10 @@ class Returned:
     size: tuple[int, int]  # The (h, w) of the image that it returned.
     per_image: frozenset[str]
     wrong: Callable[[str], DataError]  # Completes "The op f returned ...".
+
+    def added(self) -> dict[str, Any]:
+        """Return the keys that the function was not given, with their values."""
+        return {k: v for k, v in self.target.items() if k not in self.given and k != "extra"}
 
     def column(self, name: str, image_sized: bool = False) -> NDArray[Any]:
         """With the type and shape that it was given in, but for the number of objects."""

@@ -1,30 +1,53 @@
-"""A class for each image, or its classes' shares where a recipe mixes images."""
+"""An image's class, several classes or numbers to regress, and how mixing images blends them."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prefetchd.data import geometry
 from prefetchd.data.geometry import EPSILON, Affine, Polygon, corners
 from prefetchd.data.scene import Blend, Scene, Shot, Targets, Tinted
 from prefetchd.data.targets.kind import BatchForm, Columns, ImageKind, Returned
+from prefetchd_client.errors import DataError
 from prefetchd_client.protocol.layout import Arrays
 
-Shares = dict[int, float]
-"""Class labels, each with its part of the sample."""
+Valued = tuple[tuple[int, float], ...]
+"""An image's labels, each with its value, such as 1 for each of several classes. The rest are 0."""
+Shares = dict[int | Valued, float]
+"""The labels of a sample's images, each with its part of the sample."""
+PAIR = np.dtype([("label", "<i4"), ("value", "<f4")])
+"""How the index holds each item of a `Valued`."""
 
 
+@dataclass
 class Labels(ImageKind):
-    """The value is a label, which is -1 for an image with no class, or `Shares`."""
+    """The value is a label, which is -1 for an image with no class, a `Valued`, or `Shares`."""
 
     name = "labels"
+    form: str = ""  # For a `Valued`: "several" classes, "numbers", or a single "number".
 
-    def store(self, values: Sequence[int]) -> Columns:
-        return {"labels": np.array(values, np.int32)}
+    def store(self, values: Sequence[Any]) -> Columns:
+        """A reader gives labels, or with a `form` the bytes of an array of `PAIR`."""
+        return {"labels": list(values) if self.form else np.array(values, np.int32)}
+
+    def join(self, parts: Sequence[Labels], path: str) -> Labels:
+        forms = {part.form for part in parts}
+        if len(forms) > 1 and forms != {"several", "numbers"}:
+            raise DataError(
+                f"The datasets of {path} differ in whether an image has one class, several, or "
+                "numbers. Make them alike, or train on each apart."
+            )
+        return Labels(min(forms))
+
+    def load(self, stored: Mapping[str, Any]) -> Targets:
+        labels = stored["labels"]
+        return {"labels": tuple(labels.view(PAIR).tolist()) if self.form else labels}
 
     def move(self, scene: Scene) -> Any:
         """By the area that each class shows, and in a blend by its weight too."""
@@ -45,14 +68,22 @@ class Labels(ImageKind):
         return {"labels": returned.before["labels"]}
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
-        if not form.mixed:
-            return {"labels": np.array([min(_shares(own)) for own in samples], np.int64)}
+        if not (form.mixed or self.form):
+            return {"labels": np.array([next(iter(_shares(one))) for one in samples], np.int64)}
         soft = np.zeros((len(samples), form.classes), np.float32)
-        for row, own in zip(soft, samples, strict=True):
-            for label, share in _shares(own).items():
-                if label >= 0:
-                    row[label] += share
-        return {"labels": soft}
+        for row, sample in zip(soft, samples, strict=True):
+            for labels, share in _shares(sample).items():
+                for label, value in labels if isinstance(labels, tuple) else [(labels, 1.0)]:
+                    if label >= 0:
+                        row[label] += share * value
+        return {"labels": soft.sum(axis=1) if self.form == "number" else soft}
+
+
+def relabelled(labels: Any, table: NDArray[np.int64]) -> Any:
+    """Look up an image's labels, or its objects', in a table that has -1 for a class left out."""
+    if isinstance(labels, tuple):
+        return tuple({int(table[label]): value for label, value in labels}.items())
+    return table[labels]
 
 
 def _shares(targets: Targets) -> Shares:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,11 +10,9 @@ import typer
 
 from prefetchd.cli import _options as shared
 from prefetchd_client.errors import DataError
-from prefetchd_client.protocol.messages import Work
 from prefetchd_client.text import printable
 
 if TYPE_CHECKING:
-    from prefetchd.cli.preview.sheet import Cell
     from prefetchd.data.image_data import ImageData
 
 RECIPES = (
@@ -54,7 +51,6 @@ def preview(
 ) -> None:
     """Draw augmented samples with their boxes, class names, masks, keypoints and label maps."""
     from prefetchd.cli.demo.shapes import draw_dataset
-    from prefetchd.cli.preview.sheet import draw_sheet
 
     if recipe not in (None, *RECIPES):
         raise typer.BadParameter(f"It must be one of {', '.join(RECIPES)}.", param_hint="--recipe")
@@ -66,17 +62,16 @@ def preview(
         data = _open(path or draw_dataset(Path(scratch)), recipe, more, options)
         for note in data._composer.samples.info.notes:
             typer.echo(printable(note), err=True)
-        rng = random.Random(seed)
-        indices = rng.sample(range(len(data)), min(count, len(data)))
-        cells = [_cell(data, index, rng.getrandbits(64), cell) for index in indices]
+        count = min(count, len(data))
+        sheet = data.preview(count, cell=cell, seed=seed)
     try:
-        draw_sheet(cells, cell).save(output)
+        sheet.save(output)
     except (OSError, ValueError) as error:
         raise DataError(
             f"Cannot write {output}: {getattr(error, 'strerror', 0) or error}. Name another "
             "picture with -o, such as sheet.png."
         ) from None
-    typer.echo(printable(f"Wrote {len(cells)} samples to {output}"))
+    typer.echo(printable(f"Wrote {count} samples to {output}"))
 
 
 def _open(
@@ -103,19 +98,3 @@ def _open(
     recipe = make(channels="rgb", dtype="uint8", arrays="numpy", **keywords)
     # Without its `needs`, since to look is not to train.
     return ImageData(path, Recipe(recipe.ops, recipe.output, recipe.keep), **options)
-
-
-def _cell(data: ImageData, index: int, seed: int, side: int) -> Cell:
-    from prefetchd.cli.preview.sheet import Cell
-    from prefetchd.data.targets.canvas import Canvas
-
-    batch: Any = data._batch(Work([index], [seed]))
-    label = -1
-    if batch.labels is not None and batch.labels.size:
-        label = int(batch.labels[0] if batch.labels.ndim == 1 else batch.labels[0].argmax())
-    caption = str(batch.image_ids[0]) if label < 0 else data.classes[label]
-    canvas = Canvas(batch.images[0].transpose(1, 2, 0), side, data.classes)
-    target = (batch.targets or [{}])[0] | {name: own[0] for name, own in batch._more.items()}
-    for kind in data._composer.samples.kinds.all:
-        kind.draw(target, canvas)
-    return Cell(canvas.picture(), caption)

@@ -1,0 +1,146 @@
+"""Tables of images with their classes or boxes, as Roboflow, Kaggle and Hugging Face have them."""
+
+import contextlib
+from collections import defaultdict
+from itertools import chain
+
+from prefetchd.data.formats import table_samples, text
+from prefetchd.data.formats.plan import DataPlan, Guide
+from prefetchd.data.formats.table import TableReader
+from prefetchd.data.formats.table_chunks import ExtraColumns, TableChunk, split_of
+from prefetchd.data.index.builder import Builder
+from prefetchd.data.index.findings import Kind
+from prefetchd.data.storage.path import DataPath
+from prefetchd_client.errors import DataError
+from prefetchd_client.text import brief
+
+_Images = dict[str, tuple[str, ...]]
+"""Images by name, each with the cells of its width, height and extras, or else of its class."""
+
+
+def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
+    """Read the `TableReader` that is the plan's file. Images keep the order of their first rows."""
+    reader: TableReader = plan.files[0]
+    table, columns = reader
+    if columns.doubt:
+        raise DataError(
+            f"{table.name} is not a table of images with classes or boxes as it stands: "
+            f'{columns.doubt}. Name its columns, as in columns={{"label": "breed"}}, with None for '
+            "a role that it lacks."
+        )
+    builder.has_boxes, builder.names.are_cells = bool(columns.form), True
+    for source, _ in (reader, *plan.others):
+        if isinstance(source.name, DataPath):
+            builder.watch(source.name)
+    for name in columns.unread:
+        builder.note(Kind.UNREAD_ANNOTATIONS, str(table.name), f"the column {brief(name)}")
+    further = table.types or columns.values or columns.several or columns.image_extras
+    if further and not columns.form:
+        table_samples.read(reader, plan.others, builder, guide)
+        return
+    of_images = ExtraColumns(table, columns.image_extras)
+    of_objects = ExtraColumns(table, columns.extras, of_objects=True)
+    by_split = _images(reader, of_images, of_objects, builder)
+    for kind, extras in {"extra": of_images, "object_extra": of_objects}.items():
+        builder.fields |= {kind: extras.fields()} if extras.roles else {}
+    images = by_split.pop(split := guide.choose_split(by_split), {})
+    elsewhere = set(chain(*by_split.values()) if columns.form else ())
+    by_split.clear()
+    for other in plan.others:
+        with contextlib.suppress(DataError):  # It is reported when its own split is read.
+            for chunk in other.chunks(builder, "Reading the classes of"):
+                other.meet_classes(chunk, builder)
+                elsewhere.update(chunk.cells["image"] if columns.form else ())
+    guide.locate(images)
+    if not columns.form:
+        _add_classified(reader, images, builder, guide)
+        return
+    positions = _add_sized(reader, images, of_images, builder, guide)
+    unlisted = guide.unlisted(elsewhere)
+    if unlisted and of_images.roles:
+        raise DataError(f"{table.name} has no row for {unlisted[0]}, which needs its extras too.")
+    for file in builder.progress(unlisted, "Measuring images", lambda file: [builder.root / file]):
+        builder.note(Kind.NO_LABELS, builder.add_image(file, file, measured=builder.measure(file)))
+
+    def owners_of(chunk: TableChunk) -> list[int]:
+        rows = list(chunk.of("image", "split"))
+        ours = {
+            row: positions.get(row[0].strip(), -1) for row in set(rows) if split_of(row[1]) == split
+        }
+        return [ours.get(row, -1) for row in rows]
+
+    reader.add_boxes(builder, owners_of, of_objects if of_objects.roles else None)
+
+
+def _images(
+    reader: TableReader, of_images: ExtraColumns, of_objects: ExtraColumns, builder: Builder
+) -> dict[str, _Images]:
+    """Return the images of each split, and meet the classes and extras of all."""
+    found: dict[str, _Images] = defaultdict(dict)
+    shared: dict[tuple[str, ...], tuple[str, ...]] = {}  # Most images have the same few values.
+    boxed = builder.has_boxes
+    for chunk in reader.chunks(builder, "Listing the images of"):
+        reader.meet_classes(chunk, builder)
+        of_images.meet(chunk)
+        if of_objects.roles:
+            of_objects.meet(chunk.only(chunk.boxed()))
+        rest = ("width", "height", *of_images.roles) if boxed else ("label",)
+        rows = list(chunk.of("image", "split", *rest))
+        for at, row in enumerate(dict.fromkeys(rows) if boxed else rows):
+            name, images, cells = row[0].strip(), found[split_of(row[1])], row[2:]
+            if not name:
+                at = rows.index(row) if boxed else at
+                if reader.table.types or (chunk.boxed()[at] if boxed else cells[0].strip()):
+                    raise chunk.wrong(at, "it names no image. Fill in its name on every line")
+            elif name not in images:
+                images[name] = shared.setdefault(cells, cells)
+            elif boxed and images[name][2:] != cells[2:]:
+                raise chunk.wrong(rows.index(row), f"{brief(name)} has other extras than above")
+            elif not boxed and images[name][0].strip() != cells[0].strip():
+                both = f"{brief(name)} is {brief(cells[0])}, and above {brief(images[name][0])}"
+                raise chunk.wrong(
+                    at,
+                    f"{both}. An image has one class, and boxes need columns. "
+                    + table_samples.SEVERAL,
+                )
+            elif not boxed:
+                builder.note(Kind.REPEATED_OBJECT, *chunk.place(at))
+    return {split: images for split, images in found.items() if images}
+
+
+def _add_classified(reader: TableReader, images: _Images, builder: Builder, guide: Guide) -> None:
+    final = builder.names.settle()[2]
+    labelled = any(final[builder.label_of(cell)] >= 0 for (cell,) in set(images.values()))
+    if reader.columns.is_labelled and not labelled:
+        builder.note(Kind.UNLABELLED_SPLIT, str(reader.table.name), "no row has a class")
+    row_of = reader.row_finder(builder)
+    for name in builder.progress(list(images), f"Indexing {builder.root.name}"):
+        file, label = guide.find(name, False, row_of), builder.label_of(images.pop(name)[0])
+        if file and (final[label] >= 0 or not labelled):
+            builder.add_image(name, file, label=label)
+        elif file:
+            builder.note(Kind.NO_CLASS, file)
+
+
+def _add_sized(
+    reader: TableReader, images: _Images, extras: ExtraColumns, builder: Builder, guide: Guide
+) -> dict[str, int]:
+    """Add the images of a table of boxes, and return the position of each that is on disk."""
+    stated, positions = {"width", "height"} <= reader.columns.roles.keys(), {}
+    table, row_of = reader.table, reader.row_finder(builder)
+
+    def needs(name: str) -> list[DataPath]:
+        file = None if stated or table.member(name) else guide.find(name, True)
+        return [builder.root / file] if file else []
+
+    with text.Blame(table.name) as blame:
+        for name in builder.progress(list(images), f"Indexing {builder.root.name}", needs):
+            (width, height, *cells), blame.place = images.pop(name), f"the size of {name[:200]!r}"
+            if not (file := guide.find(name, False, row_of)):
+                continue
+            member, more = table.member(name), {"extra": extras.parse(cells)} if cells else {}
+            size = (text.side(width), text.side(height)) if stated else (0, 0)
+            measured = None if stated else builder.measure(file, member)
+            image_id = table.image_id(name)
+            positions[name] = builder.add_image(image_id, file, size, -1, measured, more, member)
+    return positions
