@@ -119,6 +119,9 @@ class ImageSearch:
         if self.unlisted_server:
             hits = sum((folder / change(name)).probe() == "file" for name in names)
             return Match(hits, folder, change)
+        if folder.probe() != "folder":  # In a bucket, each name below it would cost requests.
+            return Match(0, folder, change)
+        self._files_of(folder)  # Its listing answers for the subfolders that it lacks.
         inexact = self.inexact(folder, change, names)
         return Match(sum(inexact.get(name, name) is not None for name in names), folder, change)
 
