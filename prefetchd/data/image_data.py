@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from prefetchd.data import splitting
 from prefetchd.data.ops.op import Op
-from prefetchd.data.origin import Location, NamedColumns, Origin, describe, each_part
+from prefetchd.data.origin import Location, NamedColumns, Origin, describe, each_part, with_extra, with_needs
 from prefetchd.data.recipe import Function, ImageRequest, Keep, Recipe, Selection
 from prefetchd.data.storage.access import variables_for
 from prefetchd.data.targets.held import HeldKinds
@@ -123,7 +123,7 @@ class ImageData(BuiltIn):
             value_range=value_range,
             columns=columns,
         )
-        self._origin = _with_needs(self._given, self._recipe)
+        self._origin = with_needs(self._given, self._recipe.needs)
         if any(isinstance(part, ImageData) and part._selection != Selection() for part in parts):
             self._keep_selections(parts)
 
@@ -346,7 +346,7 @@ class ImageData(BuiltIn):
         data = copy.copy(self)
         data._given, data._recipe = given or self._given, recipe or self._recipe
         data._selection = selection or self._selection
-        data._origin = _with_needs(data._given, data._recipe)
+        data._origin = with_needs(data._given, data._recipe.needs)
         return data
 
     def _pinned(self) -> Origin:
@@ -372,7 +372,8 @@ class ImageData(BuiltIn):
             taken = part._facts.positions() if isinstance(part, ImageData) else whole
             positions.append(starts[first] + taken)
             first += count
-        self._selection = Selection.of(np.concatenate(positions))
+        self._selection, self._given = Selection.of(np.concatenate(positions)), self._pinned()
+        self._origin = with_needs(self._given, self._recipe.needs)
         del self._composer
 
     def _deal(self, shares: list[float], stratify: Any, groups: Any, seed: int) -> NDArray[np.intp]:
@@ -387,10 +388,10 @@ class ImageData(BuiltIn):
     def _column(self, given: Any, keyword: str) -> NDArray[Any]:
         """Return a value for each image: those that are given, or those of a table's column."""
         if isinstance(name := given, str):
-            if any(format not in ("table", "parquet") for format in self._catalog.formats):
+            if any(format not in ("table", "parquet", "coco") for format in self._catalog.formats):
                 raise ValueError(f"This data has no columns. Give {keyword}= a value for each image.")
             if name not in (extras := self.extra):
-                extras = self._changed(each_part(self._pinned(), partial(_with_extra, name))).extra
+                extras = self._changed(each_part(self._pinned(), partial(with_extra, name))).extra
             if name not in extras:
                 raise ValueError(f"{keyword}= is {brief(name)}. Spell it as in {brief([*extras])}.")
             given = extras[name]
@@ -462,18 +463,3 @@ def _as_recipe(recipe: Recipe | Sequence[Op | Function]) -> Recipe:
             f"recipe must be a Recipe, such as recipes.letterbox(640), not {brief(recipe)}."
         )
     return recipe if isinstance(recipe, Recipe) else Recipe(recipe)
-
-
-def _with_needs(origin: Origin, recipe: Recipe) -> Origin:
-    """Ask for the kinds of target that a recipe needs."""
-    flags = {"masks": "masks", "keypoints": "keypoints", "oriented_boxes": "oriented"}
-    asked = {flag: True for need, flag in flags.items() if need in recipe.needs}
-    maps = "label_maps" in recipe.needs
-    return each_part(
-        origin, lambda part: replace(part, label_maps=part.label_maps or maps, **asked)
-    )
-
-
-def _with_extra(name: str, origin: Origin) -> Origin:
-    roles = origin.columns or {}
-    return replace(origin, columns=roles | {"image_extra": [*roles.get("image_extra", ()), name]})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -142,6 +142,22 @@ def describe(
 def each_part(origin: Origin, change: Callable[[Origin], Origin]) -> Origin:
     """Apply a change to a dataset, and to each part if it is joined."""
     return replace(change(origin), parts=tuple(map(change, origin.parts)))
+
+
+def with_needs(origin: Origin, needs: Collection[str]) -> Origin:
+    """Ask for the kinds of target that a recipe needs."""
+    flags = {"masks": "masks", "keypoints": "keypoints", "oriented_boxes": "oriented"}
+    asked = {flag: True for need, flag in flags.items() if need in needs}
+    maps = "label_maps" in needs
+    return each_part(
+        origin, lambda part: replace(part, label_maps=part.label_maps or maps, **asked)
+    )
+
+
+def with_extra(name: str, origin: Origin) -> Origin:
+    """Ask for one more column as an extra of the images."""
+    roles = origin.columns or {}
+    return replace(origin, columns=roles | {"image_extra": [*roles.get("image_extra", ()), name]})
 
 
 def _value_range(white: int | None, ends: Sequence[int] | None) -> tuple[int, int] | None:

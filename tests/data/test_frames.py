@@ -151,6 +151,26 @@ def test_pseudo_labels_may_be_tensors_and_bring_no_other_image(tmp_path):
     assert [target["boxes"].tolist() for target in targets] == [[[2, 3, 6, 7]], []]
 
 
+def test_a_column_that_arrow_cannot_hold_may_go_unused():
+    assert len(opened(pd.DataFrame(table(label=[*"abab"], notes=[1, "b", object(), None])))) == 4
+
+
+def test_coco_has_extras_too(tmp_path):
+    images = [{"id": n, "file_name": f"{n}.png", "video": n // 2} for n in range(4)]
+    box = {"image_id": 1, "category_id": 1, "bbox": [1, 1, 5, 5]}
+    boxes = [box | {"track_id": 8}, box | {"attributes": {"track_id": 9}}]
+    content = {"images": images, "annotations": boxes, "categories": [{"id": 1}]}
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    batch = whole(opened("a.json", extra=["track_id", "video"]))
+    assert batch.targets[1]["track_id"].tolist() == [8, 9]
+    assert batch.extra["video"].tolist() == [0, 0, 1, 1]
+    assert opened("a.json").random_split(0.5, groups="video")[0].image_ids in ([0, 1], [2, 3])
+    with pytest.raises(DataError, match="no image or object has 'track'"):
+        len(opened("a.json", extra="track"))
+    with pytest.raises(DataError, match="Only tables and COCO have extras"):
+        len(ImageData("photos", [], format="images", columns={"extra": "track"}))
+
+
 def test_a_row_for_each_box_has_extras_of_both_kinds():
     flat = {"image": ["0.png"] * 2, "x": [1, 5], "y": [2, 2], "w": [3, 3], "h": [4, 4]}
     flat |= {"label": [*"ab"], "track": [5, 6], "site": ["north"] * 2}

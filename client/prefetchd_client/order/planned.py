@@ -80,7 +80,8 @@ class PlannedOrder(Order):
             self._advisor.check_locality(plan.ordering, self.sequential)
         if self._options.shard is False:
             self._advisor.check_sharded(self._shuffle, [])
-        self._advisor.check_padding(plan)
+        if self.sequential:
+            self._advisor.check_padding(plan)
         start = self._epochs.choose(self.cursor, self.next_start, plan)
         self._began(start)
         self._epochs.began(start)

@@ -55,14 +55,7 @@ class SamplerOrder(Order):
         return epoch if unchanged or epoch.start.position else self._epoch_from(epoch.start)
 
     def check_new_dataset(self, old: Any) -> None:
-        for sampler in self._reader.chain():
-            held = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
-            if (held is old or held is self._arguments.dataset) and len(held) != len(self._dataset):
-                raise ValueError(
-                    f"The new dataset has another length, and the {type(sampler).__name__} was "
-                    "made for the old one. Make a new PrefetchClient, or use shuffle= and shard= "
-                    "in its place."
-                )
+        self._reader.check_size(len(self._dataset), old, self._arguments.dataset)
 
     def stand_ins(self, step: Step, slot: int) -> list[Any]:
         """Offer only indices that the sampler gave, since it may cover a part of the dataset."""

@@ -73,6 +73,17 @@ class SamplerReader:
             return bool((inner.weights > 0).sum() == size)
         return type(inner) is data.DistributedSampler and len(inner.dataset) == size  # type: ignore[arg-type]
 
+    def check_size(self, size: int, *replaced: Any) -> None:
+        """Refuse a new dataset of this size if a sampler was made for one that it replaces."""
+        for sampler in self.chain():
+            held = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
+            if any(held is old for old in replaced) and len(held) != size:
+                raise ValueError(
+                    f"The new dataset has another length, and the {type(sampler).__name__} was "
+                    "made for the old one. Make a new PrefetchClient, or use shuffle= and shard= "
+                    "in its place."
+                )
+
     def set_epoch(self, epoch: int) -> None:
         for sampler in self.chain():
             if hasattr(sampler, "set_epoch"):

@@ -87,6 +87,9 @@ class SplitSamplerOrder(PlannedOrder):
     def upcoming(self, epoch: Epoch) -> None:
         """The user may change the sampler between epochs."""
 
+    def check_new_dataset(self, old: Any) -> None:
+        self._reader.check_size(len(self._dataset), old, self._arguments.dataset)
+
     def stand_ins(self, step: Step, slot: int) -> list[Any]:
         return step.nearby or []
 

@@ -24,6 +24,7 @@ from prefetchd.data.storage.path import DataPath
 from prefetchd_client.errors import DataError
 from prefetchd_client.text import brief
 
+_EXTRAS = {"extra", "image_extra"}
 _UNANNOTATED = ("folders", "images")
 
 
@@ -85,6 +86,9 @@ class Detection:
                 gc.enable()
         if not chosen and plan.format == "webdataset" and not builder.names.met:
             self._name_leftovers(self._search.folder, builder)
+        asked = any((builder.origin.columns or {}).get(role) for role in _EXTRAS)
+        if asked and not builder.fields.keys() & {"extra", "object_extra"}:
+            raise DataError(f"Only tables and COCO have extras, and not format={plan.format!r}.")
         refuse_lost_pixels(builder)
 
     def _name_other_layouts(self, builder: Builder) -> bool:
@@ -150,6 +154,8 @@ def _attempts(search: Search) -> Iterator[tuple[str, Search]]:
         places.append(search._replace(folder=inner[0]))
     if origin.format or origin.columns:
         names = [origin.format] if origin.format else ["webdataset", "parquet", "table"]
+        if not origin.format and {*(origin.columns or ())} <= _EXTRAS:
+            names.insert(0, "coco")
         yield from ((name, place) for name in names for place in places if name not in _UNANNOTATED)
         yield names[-1], search._replace(insists=True)
         return

@@ -52,6 +52,8 @@ def _reader(files: Sequence[DataPath], origin: Origin) -> tuple[TableReader, Par
     named = dict(origin.columns or {})
     table = ParquetTable(files, origin.table and origin.path, named.get("image_extra", ()))
     header, holders = table.header, table.image_columns()
+    for name in table.refusals.keys() & {"objects", "annotations"}:  # They would have had roles.
+        raise DataError(table.refusals[name])
     if holders and "image" not in named:
         named["image"] = [header[min(holders, key=lambda at: plain(header[at]) not in IMAGES)]]
     # Class names say that a column holds classes, even if it is of floats, as pandas makes them.

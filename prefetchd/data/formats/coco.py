@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from prefetchd.data.file_names import composed
 from prefetchd.data.formats import shapes, text
+from prefetchd.data.formats.coco_extras import CocoExtras
 from prefetchd.data.formats.coco_objects import Annotation, AnnotationChunk, Id, id_key, written_id
 from prefetchd.data.formats.large_json import LargeJson
 from prefetchd.data.formats.plan import DataPlan, Guide
@@ -102,6 +103,7 @@ def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
         for number, label in chunk.classes():
             if number >= 0 and classes.setdefault(number, label) != label:
                 raise DataError(f"In {file}, images[{number}] has several classes, and no boxes.")
+    extras = CocoExtras(document, builder, builder.has_boxes and "annotations" in document and not _is_panoptic(document))
     positions: dict[Id | None, int] = {}
     with text.Blame(file) as blame:
         for number, image in enumerate(images()):
@@ -115,8 +117,8 @@ def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
                 )
             size, positions[key] = (text.side(image.width), text.side(image.height)), LEFT_OUT
             if (found := guide.find(image.name)) and (builder.has_boxes or number in classes):
-                label = classes.get(number, -1)
-                positions[key] = builder.add_image(written_id(image.id), found, size, label)
+                label, more = classes.get(number, -1), extras.of("extra", number)
+                positions[key] = builder.add_image(written_id(image.id), found, size, label, more=more)
             elif found:
                 builder.note(Kind.NO_CLASS, found)
     if "annotations" not in document:
@@ -125,7 +127,7 @@ def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
     elif builder.has_boxes:
         signs = BoxSigns()
         for chunk in chunks(positions):
-            builder.add_objects(chunk.read(signs, builder.sizes()))
+            builder.add_objects(chunk.read(signs, builder.sizes(), extras))
         signs.refuse_corners(file)
 
 

@@ -16,6 +16,7 @@ from msgspec import Meta, Raw, Struct
 from numpy.typing import NDArray
 
 from prefetchd.data.formats import shapes, text
+from prefetchd.data.formats.coco_extras import CocoExtras
 from prefetchd.data.index.box_signs import BoxSigns
 from prefetchd.data.index.cleaning import NO_BOX, UNLISTED
 from prefetchd.data.outlines import Runs, Shape, decode_counts
@@ -90,7 +91,7 @@ class AnnotationChunk:
                 raise self._wrong(number, "a box, and those before it have none. Put it first")
             yield int(self._owners[number]), int(self._labels[number])
 
-    def read(self, signs: BoxSigns, sizes: NDArray[np.int32]) -> Annotations:
+    def read(self, signs: BoxSigns, sizes: NDArray[np.int32], extras: CocoExtras) -> Annotations:
         records = self._records
         rows = [record.bbox or NO_BOX for record in records]
         if set(map(len, rows)) - {4}:
@@ -108,6 +109,11 @@ class AnnotationChunk:
                 boxes[number] = shapes.bounds(self._corners[number]) if angle else boxes[number]
         crowds = abs(self._numbers([record.iscrowd or 0.0 for record in records], "iscrowd")) > 0
         crowds |= abs(self._numbers([record.ignore or 0.0 for record in records], "ignore")) > 0
+
+        def more(number: int) -> dict[str, Any]:
+            corners = {"oriented_boxes": self._corners[number]} if number in self._corners else {}
+            return corners | extras.of("object_extra", self._first + number)
+
         return Annotations(
             self._owners,
             self._labels,
@@ -117,7 +123,7 @@ class AnnotationChunk:
             self._place,
             self._outline,
             self._points,
-            lambda n: {"oriented_boxes": self._corners[n]} if n in self._corners else {},
+            more,
         )
 
     def _rotation(self, number: int) -> float | None:

@@ -14,6 +14,7 @@ from prefetchd.data.formats.table_rows import SAMPLED, Rows, RowSource
 from prefetchd.data.formats.table_samples import NO_CLASS
 from prefetchd.data.storage.arrow import arrow, open_parquet, parquet_errors
 from prefetchd.data.storage.path import DataPath
+from prefetchd.data.storage.python_tables import REFUSALS
 from prefetchd.data.storage.row_groups import RowGroup
 from prefetchd.data.storage.stamps import stamp
 from prefetchd.images.image_file import Member
@@ -56,6 +57,7 @@ class ParquetTable(RowSource):
                 raise DataError(
                     f"Only one of {files[0]} and {file} has {brief('.'.join(min(odd)))}."
                 )
+        self.refusals = json.loads((self._footers[0].metadata or {}).get(REFUSALS, "{}"))
         self.header = _header(self._leaves)
         self._features = [_features(footer.metadata or {}) for footer in self._footers]
         self.types = [
@@ -126,6 +128,8 @@ class ParquetTable(RowSource):
     def chunks(
         self, columns: Sequence[int], report: Callable[[float], None]
     ) -> Iterator[tuple[Sequence[int], Sequence[Sequence[str]]]]:
+        for name in {self._leaves[at].path[0] for at in columns} & self.refusals.keys():
+            raise DataError(self.refusals[name])
         for numbers, cells in self._chunks(columns, _CHUNK_ROWS, strict=True):
             report(numbers[0] / self._starts[-1])
             yield numbers, cells

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from prefetchd.data.file_names import composed
 from prefetchd.data.formats import text
 from prefetchd.data.formats.table_rows import RowSource
-from prefetchd.data.targets.extras import RESERVED
+from prefetchd.data.targets.extras import refuse_reserved
 from prefetchd_client.errors import DataError
 from prefetchd_client.text import brief
 
@@ -76,11 +76,7 @@ class ExtraColumns:
         self._types = {
             table.header[at].strip(): table.types[at] if table.types else "int" for at in places
         }
-        if of_objects and (taken := [name for name in self._types if name in RESERVED]):
-            raise DataError(
-                f"In {table.name}, the extra {brief(taken[0])} has the name of a target. Leave it "
-                "out, or rename its column."
-            )
+        refuse_reserved(self._types if of_objects else (), table.name)
 
     def meet(self, chunk: TableChunk) -> None:
         """Whole numbers become floats if one is missing, and numbers text if one is none."""

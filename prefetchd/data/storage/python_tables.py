@@ -21,6 +21,8 @@ from prefetchd_client.errors import DataError
 from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.text import brief
 
+REFUSALS = b"prefetchd.refusals"
+"""The key in the file's metadata of why some columns are empty. It is an error only to use one."""
 _UNUSED_SECONDS = 30 * 24 * 3600
 _GROUP_BYTES, _DATASET_ROWS = 2**23, 1000
 
@@ -91,8 +93,9 @@ def _from_pandas(frame: Any, name: str) -> Any:
         categories = getattr(column.dtype, "categories", None)
         if categories is not None and all(isinstance(one, str) for one in categories):
             features[str(key)] = {"names": list(categories)}
-    described = {"huggingface": json.dumps({"info": {"features": features}})}
-    return _from_columns(columns, name).replace_schema_metadata(described)
+    table = _from_columns(columns, name)
+    described = {b"huggingface": json.dumps({"info": {"features": features}})}
+    return table.replace_schema_metadata(table.schema.metadata | described)
 
 
 def _from_rows(rows: Sequence[Any], name: str) -> Any:
@@ -108,11 +111,16 @@ def _from_columns(columns: Mapping[Any, Any], name: str) -> Any:
         key for key, c in columns.items() if isinstance(c, str) or not hasattr(c, "__len__")
     ]:
         raise TypeError(f"A dict is a table of columns, and its {brief(stray[0])} is no list.")
-    arrays = {str(key): _array(column, key, name) for key, column in columns.items()}
+    arrays, refusals = {}, {}
+    for key, column in columns.items():
+        try:
+            arrays[str(key)] = _array(column, key, name)
+        except DataError as error:
+            arrays[str(key)], refusals[str(key)] = arrow().nulls(len(column)), str(error)
     if len(set(map(len, arrays.values()))) > 1:
         each = ", ".join(f"{len(array)} in {brief(key)}" for key, array in arrays.items())
         raise DataError(f"In {name}, the columns differ in length, with {each}.")
-    return arrow().table(arrays)
+    return arrow().table(arrays, metadata={REFUSALS: json.dumps(refusals)})
 
 
 def _array(column: Any, key: object, name: str) -> Any:

@@ -6,7 +6,7 @@ has a dict of them.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -164,6 +164,15 @@ class ObjectExtras(_Extras, ObjectKind):
 
     def assemble(self, packed: Mapping[str, Any]) -> Targets:
         return self._unpacked(packed)
+
+
+def refuse_reserved(names: Iterable[str], file: object) -> None:
+    """Refuse extras of objects that would hide one of a target's own keys."""
+    if taken := [name for name in names if name in RESERVED]:
+        raise DataError(
+            f"In {file}, the extra {brief(taken[0])} has the name of a target. Leave it out, or "
+            "rename it."
+        )
 
 
 def _column(values: list[Any], stated: str | None) -> NDArray[Any] | list[Any]:
