@@ -42,7 +42,9 @@ def ours(path, recipe, batch_size):
     from prefetchd import ImageData, PrefetchClient
 
     with daemon("--workers", str(CPUS)) as (socket, _):
-        return measure(PrefetchClient(ImageData(path, recipe), batch_size, True, socket=socket), batch_size)
+        return measure(
+            PrefetchClient(ImageData(path, recipe), batch_size, True, socket=socket), batch_size
+        )
 
 
 def our_views(folder):
@@ -50,7 +52,12 @@ def our_views(folder):
 
     colours = [ops.Flip(), ops.ColorJitter(*JITTER, p=0.8), ops.Grayscale(0.2)]
     views = [
-        [ops.RandomResizedCrop(size, scale), *colours, ops.GaussianBlur(p=blur), ops.Solarize(p=solar)]
+        [
+            ops.RandomResizedCrop(size, scale),
+            *colours,
+            ops.GaussianBlur(p=blur),
+            ops.Solarize(p=solar),
+        ]
         for size, scale, blur, solar in VIEWS
     ]
     output = Output(dtype="float32", resample="bicubic", **NORMAL)
@@ -59,7 +66,8 @@ def our_views(folder):
 
 def their_views(folder):
     import torch
-    from torchvision.datasets import ImageFolder, folder as loading
+    from torchvision.datasets import ImageFolder
+    from torchvision.datasets import folder as loading
     from torchvision.transforms import v2
 
     colours = [v2.RandomHorizontalFlip(), v2.RandomApply([v2.ColorJitter(*JITTER)], 0.8)]
@@ -125,7 +133,8 @@ def index_rows(folder, count):
     numbers = np.arange(count)
     frame = pd.DataFrame({"image": [f"{n}.jpg" for n in numbers], "label": numbers % 1000})
     began = time.process_time()
-    assert len(data := ImageData(frame, [], images=folder)) == count
+    data = ImageData(frame, [], images=folder)
+    assert len(data) == count
     indexed = time.process_time()
     data.random_split(0.2, stratify=True)
     return indexed - began, time.process_time() - indexed
@@ -155,11 +164,18 @@ def main():
             compare("DINO's views, against torchvision", pair, options.rounds)
         if options.only in (None, "parquet"):
             write_data(options.pictures, top, 5000)
-            pair = {"parquet": (classify, top / "train-*.parquet"), "loose": (classify, top / "loose")}
+            pair = {
+                "parquet": (classify, top / "train-*.parquet"),
+                "loose": (classify, top / "loose"),
+            }
             compare("Shuffled Parquet, against loose files", pair, options.rounds)
         if options.only in (None, "rows"):
             seconds = in_fresh_process(index_rows, top / "rows", 10**6)
-            print("\nA million rows take {:.1f} s of CPU to index, {:.1f} s to split.".format(*seconds))
+            print(
+                "\nA million rows take {:.1f} s of CPU to index, {:.1f} s to split.".format(
+                    *seconds
+                )
+            )
 
 
 if __name__ == "__main__":

@@ -37,7 +37,9 @@ def make_parquet(folder, count=240):
     rng = random.Random(0)
     for shard in range(2):
         images = [{"bytes": draw(rng)[0], "path": ""} for _ in range(count // 2)]
-        pd.DataFrame({"image": images}).to_parquet(f"{folder}/train-{shard}.parquet", row_group_size=20)
+        pd.DataFrame({"image": images}).to_parquet(
+            f"{folder}/train-{shard}.parquet", row_group_size=20
+        )
 
 
 def small_model(outputs):

@@ -29,7 +29,9 @@ for fold, (train, val) in enumerate(data.k_fold(3, stratify=True, groups="patien
         for _epoch in range(5):
             for images, labels in loader:
                 optimizer.zero_grad()
-                torch.nn.functional.binary_cross_entropy_with_logits(model(images), labels).backward()
+                torch.nn.functional.binary_cross_entropy_with_logits(
+                    model(images), labels
+                ).backward()
                 optimizer.step()
 
     val, right = val.with_recipe(Recipe([ops.Resize(32)], output)), torch.zeros(())

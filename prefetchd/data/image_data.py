@@ -20,7 +20,15 @@ from numpy.typing import NDArray
 
 from prefetchd.data import splitting
 from prefetchd.data.ops.op import Op
-from prefetchd.data.origin import Location, NamedColumns, Origin, describe, each_part, with_extra, with_needs
+from prefetchd.data.origin import (
+    Location,
+    NamedColumns,
+    Origin,
+    describe,
+    each_part,
+    with_extra,
+    with_needs,
+)
 from prefetchd.data.recipe import Function, ImageRequest, Keep, Recipe, Selection
 from prefetchd.data.storage.access import variables_for
 from prefetchd.data.targets.held import HeldKinds
@@ -389,7 +397,9 @@ class ImageData(BuiltIn):
         """Return a value for each image: those that are given, or those of a table's column."""
         if isinstance(name := given, str):
             if any(format not in ("table", "parquet", "coco") for format in self._catalog.formats):
-                raise ValueError(f"This data has no columns. Give {keyword}= a value for each image.")
+                raise ValueError(
+                    f"This data has no columns. Give {keyword}= a value for each image."
+                )
             if name not in (extras := self.extra):
                 extras = self._changed(each_part(self._pinned(), partial(with_extra, name))).extra
             if name not in extras:

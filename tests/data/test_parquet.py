@@ -109,7 +109,8 @@ def test_an_image_that_was_overwritten_is_read_again(tmp_path, loads):
 
 def test_damage_and_changes_are_named(tmp_path):
     file = write(tmp_path / "a.parquet", range(4))
-    assert len(data := ImageData(file, [])) == 4
+    data = ImageData(file, [])
+    assert len(data) == 4
     write(file, range(4, 8))
     with pytest.raises(PrefetchError, match=r"a\.parquet/row 3.*changed"):
         data[3]

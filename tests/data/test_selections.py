@@ -114,7 +114,9 @@ def test_classes_of_objects_are_merged_and_dropped(coco):
     assert [target["labels"].tolist() for target in whole(chosen).targets] == [
         [0] * count for count in counts
     ]
-    assert [len(labels) for labels in chosen.without_empty_images().labels] == [*filter(None, counts)]
+    assert [len(labels) for labels in chosen.without_empty_images().labels] == [
+        *filter(None, counts)
+    ]
     train, val = data.without_empty_images().random_split(0.3, stratify=True)
     assert len((train + val).with_recipe(recipes.faster_rcnn())) == 27
 

@@ -76,7 +76,7 @@ class SamplerReader:
     def check_size(self, size: int, *replaced: Any) -> None:
         """Refuse a new dataset of this size if a sampler was made for one that it replaces."""
         for sampler in self.chain():
-            held = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
+            held: Any = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
             if any(held is old for old in replaced) and len(held) != size:
                 raise ValueError(
                     f"The new dataset has another length, and the {type(sampler).__name__} was "

@@ -103,7 +103,11 @@ def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
         for number, label in chunk.classes():
             if number >= 0 and classes.setdefault(number, label) != label:
                 raise DataError(f"In {file}, images[{number}] has several classes, and no boxes.")
-    extras = CocoExtras(document, builder, builder.has_boxes and "annotations" in document and not _is_panoptic(document))
+    extras = CocoExtras(
+        document,
+        builder,
+        builder.has_boxes and "annotations" in document and not _is_panoptic(document),
+    )
     positions: dict[Id | None, int] = {}
     with text.Blame(file) as blame:
         for number, image in enumerate(images()):
@@ -118,7 +122,9 @@ def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
             size, positions[key] = (text.side(image.width), text.side(image.height)), LEFT_OUT
             if (found := guide.find(image.name)) and (builder.has_boxes or number in classes):
                 label, more = classes.get(number, -1), extras.of("extra", number)
-                positions[key] = builder.add_image(written_id(image.id), found, size, label, more=more)
+                positions[key] = builder.add_image(
+                    written_id(image.id), found, size, label, more=more
+                )
             elif found:
                 builder.note(Kind.NO_CLASS, found)
     if "annotations" not in document:

@@ -19,7 +19,9 @@ class CocoExtras:
     def __init__(self, document: LargeJson, builder: Builder, has_objects: bool) -> None:
         roles = builder.origin.columns or {}
         names = [*roles.get("extra", ()), *roles.get("image_extra", ())]
-        wanted = [name for name in names if has_objects and name not in roles.get("image_extra", ())]
+        wanted = [
+            name for name in names if has_objects and name not in roles.get("image_extra", ())
+        ]
         self._columns = {"object_extra": _columns(document, "annotations", wanted)}
         refuse_reserved(self._columns["object_extra"], document.path)
         rest = [name for name in names if name not in self._columns["object_extra"]]

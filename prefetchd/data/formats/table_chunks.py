@@ -16,7 +16,6 @@ from prefetchd.data.formats import text
 from prefetchd.data.formats.table_rows import RowSource
 from prefetchd.data.targets.extras import refuse_reserved
 from prefetchd_client.errors import DataError
-from prefetchd_client.text import brief
 
 NO_BOX = frozenset(("", "0", "0.0", "NA", "N/A", "#N/A", "nan", "NaN", "null", "NULL", "None"))
 BOX = "first", "second", "third", "fourth"  # The roles of a box's four numbers.
