@@ -22,10 +22,10 @@ class Pipeline(NamedTuple):
 
 
 PIPELINES = {  # By their functions in unchanged_job.py.
-    "imagenet": Pipeline("ImageNet, torchvision v1", 32, 1024),
-    "imagenet_v2": Pipeline("ImageNet, v2", 32, 1024),
-    "imagenet_v2_tensors": Pipeline("ImageNet, v2 with `ToImage` first", 32, 1024),
-    "timm": Pipeline("timm, RandAugment and bicubic", 32, 1024, "timm"),
+    "imagenet": Pipeline("ImageNet, torchvision v1", 32, 1536),
+    "imagenet_v2": Pipeline("ImageNet, v2", 32, 1536),
+    "imagenet_v2_tensors": Pipeline("ImageNet, v2 with `ToImage` first", 32, 768),
+    "timm": Pipeline("timm, RandAugment and bicubic", 32, 1536, "timm"),
     "contrastive": Pipeline("Two views, Pillow's blur", 32, 384),
     "contrastive_torchvision_blur": Pipeline("Two views, torchvision's blur", 32, 256),
     "rtdetr": Pipeline("RT-DETR", 4, 256),
