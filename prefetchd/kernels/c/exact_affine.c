@@ -31,7 +31,7 @@ INLINE void store(uint8_t *pixel, Whole bands) {
 #if AVX2
     __m128i shorts = _mm_packs_epi32((__m128i)bands, (__m128i)bands);
     uint32_t bytes = _mm_cvtsi128_si32(_mm_packus_epi16(shorts, shorts));
-    *(uint32_t *)pixel = (bytes & 0xFFFFFF) | (uint32_t)pixel[3] << 24;
+    memcpy(pixel, &bytes, 3);
 #else
     for (int band = 0; band < 3; band++) pixel[band] = CLAMP(bands[band], 0, 255);
 #endif

@@ -3,7 +3,7 @@
 // Pillow filters each axis in turn, with weights of 22 fractional bits, and rounds to bytes between
 // the two passes. An image is an array of row addresses, and a pixel is four bytes, the last
 // unused.
-#include "kernels.h"
+#include "rgb.h"
 
 enum { LANCZOS = 1, BILINEAR = 2, BICUBIC = 3 };  // As Pillow numbers them.
 enum { BITS = 22, HALF = 1 << (BITS - 1), LOW_BITS = 11 };
@@ -87,7 +87,8 @@ INLINE Sums no_sums(void) { return (Sums){_mm256_setzero_si256(), _mm256_set1_ep
 
 // Each 32 bits of `values` hold two taps' inputs.
 INLINE void add_pair(Sums *sums, __m256i values, const int16_t *halves) {
-    const int32_t *pair = (const int32_t *)halves;
+    int32_t pair[2];
+    memcpy(pair, halves, sizeof pair);
     sums->high =
         _mm256_add_epi32(sums->high, _mm256_madd_epi16(values, _mm256_set1_epi32(pair[0])));
     sums->low = _mm256_add_epi32(sums->low, _mm256_madd_epi16(values, _mm256_set1_epi32(pair[1])));
@@ -117,8 +118,7 @@ INLINE __m256i across_two(const Axis *axis, int taps, int x, const uint8_t *uppe
         add_pair(&sums, _mm256_shuffle_epi8(four, back), halves + 4);
     }
     if (taps) {
-        __m256i two = _mm256_blend_epi32(_mm256_set1_epi64x(*(const int64_t *)(upper + at)),
-                                         _mm256_set1_epi64x(*(const int64_t *)(lower + at)), 0xF0);
+        __m256i two = _mm256_blend_epi32(spread(upper + at), spread(lower + at), 0xF0);
         add_pair(&sums, _mm256_shuffle_epi8(two, front), halves);
     }
     return total(sums);
