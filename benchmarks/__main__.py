@@ -13,6 +13,7 @@ COMMANDS = {
     "speed": "speed --coco {coco}",
     "profile": "profile --coco {coco}",
     "starts": "starts {coco}",
+    "whole_job": "whole_job --coco {coco}",
     "memory": "memory {coco} --plot {images}/memory.png",
     "waiting": "waiting {coco}",
     "datasets": "datasets {pictures}",

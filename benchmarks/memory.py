@@ -8,6 +8,7 @@ import re
 import time
 from pathlib import Path
 
+import prefetchd
 from benchmarks import loaders
 from benchmarks.data import laid_out
 from benchmarks.harness import MIB, in_fresh_process, sampled
@@ -18,6 +19,15 @@ from prefetchd_client.session.status import read_status
 WORLDS, BATCH, GIB = (1, 2, 4, 8), 8, 2**30
 STEPS, PAUSE = 32, 0.25
 """For all ranks together."""
+
+
+def under_run(top, *shape):
+    prefetchd.install(strict=True)
+    return loaders.usual(top, *shape)
+
+
+UNCHANGED = "The usual DataLoader under `prefetchd run`"
+PLOTTED = loaders.USUAL, UNCHANGED, loaders.BUILT_IN
 
 
 def own_the_imports(meet):
@@ -51,7 +61,7 @@ def measure(make, top, world):
     """(seconds, bytes) beyond the bare ranks', and at its largest the service's memory by part."""
     loaders.preload(make)
     bare, parts = footprint(os.getpid()), []
-    with service(make in loaders.OURS.values()) as socket:
+    with service(make in (under_run, *loaders.OURS.values())) as socket:
 
         def reading():
             parts.append(read_status(socket).memory if socket else {})
@@ -60,7 +70,7 @@ def measure(make, top, world):
         with sampled(reading, every=0.25) as samples:
             starts, owned = zip(*run_ranks(world, train, make, top), strict=True)
     samples = [(at - min(starts), size - sum(owned)) for at, size in samples if at > min(starts)]
-    return samples, max(parts, key=lambda own: sum(own.values()))
+    return samples, max(parts, key=lambda sizes: sum(sizes.values()))
 
 
 def plot(runs, file):
@@ -68,15 +78,16 @@ def plot(runs, file):
 
     plt.switch_backend("agg")
     figure, (by_time, by_ranks) = plt.subplots(1, 2, figsize=(9, 3), layout="constrained")
-    for name, own in runs.items():
+    for name in PLOTTED:
+        by_world = runs[name]
         style = {"label": name.replace("`", ""), "linewidth": 2.5 if "prefetchd" in name else 1.2}
-        seconds, sizes = zip(*own[WORLDS[-1]][0], strict=True)
+        seconds, sizes = zip(*by_world[WORLDS[-1]][0], strict=True)
         last = len(sizes) - 1 - sizes[::-1].index(max(sizes))  # After that the ranks are leaving.
         by_time.plot(seconds[: last + 1], [size / GIB for size in sizes[: last + 1]], **style)
-        by_ranks.plot(WORLDS, [peak(own[world]) / GIB for world in WORLDS], marker=".", **style)
+        by_ranks.plot(WORLDS, [peak(by_world[world]) / GIB for world in WORLDS], marker=".", **style)
     by_time.set(xlabel=f"Seconds, with {WORLDS[-1]} ranks", ylabel="Loading's memory, GiB", ylim=0)
     by_ranks.set(xlabel="Ranks", xticks=WORLDS, ylabel="Its peak, GiB", ylim=0)
-    figure.legend(*by_ranks.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    figure.legend(*by_ranks.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(file, dpi=100)
 
 
@@ -89,16 +100,18 @@ def main():
     parser.add_argument("coco", help="a COCO file or its folder")
     parser.add_argument("--images", type=int, default=20_000, help="the dataset's length")
     parser.add_argument("--plot", type=Path)
+    parser.add_argument("--no-peers", action="store_true", help="measure only what is plotted")
     options = parser.parse_args()
-    contestants = loaders.contestants()
+    everyone = {UNCHANGED: under_run} | loaders.contestants()
+    contestants = {name: everyone[name] for name in (*PLOTTED, *([] if options.no_peers else everyone))}
     runs = {name: {} for name in contestants}
     with laid_out(options.coco, options.images) as top:
         for world, (name, make) in itertools.product(WORLDS, contestants.items()):
             runs[name][world] = in_fresh_process(measure, make, top, world)
     print("| Peak MiB, by ranks |", *(f"{world} |" for world in WORLDS))
     print("|---" * (1 + len(WORLDS)) + "|")
-    for name, own in runs.items():
-        print(f"| {name} |", *(f"{peak(run) / MIB:.0f} |" for run in own.values()))
+    for name, by_world in runs.items():
+        print(f"| {name} |", *(f"{peak(run) / MIB:.0f} |" for run in by_world.values()))
     services = [parts for _, parts in runs[loaders.BUILT_IN].values()]
     print(
         "| With `ImageData`: the service alone |",

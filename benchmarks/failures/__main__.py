@@ -49,7 +49,6 @@ CASES = {
         [Job("--workers 1", KILLED), Job("--workers 0", FINISHED)],
         [Job("--workers 1", FINISHED), Job("--recipe", FINISHED)],
         step=2,
-        daemon_flags="--memory 2G --ring 1400M",
     ),
     "yolox": Case(
         1024,
@@ -57,7 +56,6 @@ CASES = {
         [Job("--ranks 1", FINISHED), Job("--ranks 2", KILLED)],
         [Job("--ranks 2", FINISHED)],
         step=8,  # Long enough for every worker to fill its queue.
-        daemon_flags="--memory 768M --ring 320M",
     ),
     "efficientdet": Case(
         2816,
@@ -116,9 +114,7 @@ def enact(name, paths, verbose):
     program = [sys.executable, "-m", module, *paths, *case.flags.split()]
     unit = case.step and batch_seconds(module, paths)
     program += [f"--gpu-seconds={case.step * unit}", f"--saving-seconds={case.saving * unit}"]
-    # In a cgroup the daemon would choose this budget itself.
-    options = [f"--memory={case.limit // 2}M", *case.daemon_flags.split()]
-    run = [sys.executable, "-m", "prefetchd", *options, "run", "--strict"]
+    run = [sys.executable, "-m", "prefetchd", *case.daemon_flags.split(), "run", "--strict"]
     cells, as_expected = [], True
     for before, jobs in ([], case.theirs), (run, case.ours):
         lines = []

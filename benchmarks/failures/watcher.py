@@ -33,15 +33,33 @@ class Outcome:
         return ([None, *_PROGRESS.finditer(self.output)])[-1]
 
 
+class SimulatedCgroup:
+    """The files from which a daemon learns its limit, and how much of that is free."""
+
+    def __init__(self, root, limit):
+        self.limit, self._folder = limit, root / "sys/fs/cgroup"
+        for folder in (self._folder, root / "proc/self"):
+            folder.mkdir(parents=True)
+        (root / "proc/self/cgroup").write_text("0::/\n")
+        (self._folder / "memory.max").write_text(str(limit))
+        self.set_usage(0)
+
+    def set_usage(self, size):
+        (self._folder / "next").write_text(str(size))
+        (self._folder / "next").replace(self._folder / "memory.current")
+
+
 def watch(command, limit, patience):
     """`limit` is in MiB, for the job's whole tree of processes. `patience` is in seconds."""
     outcome = Outcome()
     with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch, "log")).open("w") as file:
         variables = {n: value for n, value in os.environ.items() if not n.startswith("PREFETCHD_")}
         variables |= {"XDG_RUNTIME_DIR": scratch, "TMPDIR": scratch}  # A daemon of its own.
+        variables["_PREFETCHD_SYSTEM_ROOT"] = scratch
+        group = SimulatedCgroup(Path(scratch), limit * MIB)
         with subprocess.Popen(command, env=variables, stdout=file, stderr=file) as job:
             try:
-                outcome.killed = _follow(job, log, outcome, limit, patience)
+                outcome.killed = _follow(job, log, outcome, group, patience)
             finally:
                 if job.poll() is None:
                     _kill_tree(job.pid)
@@ -49,13 +67,14 @@ def watch(command, limit, patience):
     return outcome
 
 
-def _follow(job, log, outcome, limit, patience):
+def _follow(job, log, outcome, group, patience):
     while job.poll() is None:
         begun = time.thread_time()
         size, outcome.output = footprint(job.pid) // MIB, log.read_text()
         epoch = int(outcome.progress[1]) if outcome.progress else 1
         outcome.peaks[epoch] = max(size, outcome.peaks.get(epoch, 0))
-        if size > limit:
+        group.set_usage(size * MIB)
+        if size * MIB > group.limit:
             return "out of memory"
         if outcome.progress and time.time() - log.stat().st_mtime > patience:
             return f"silent for {patience} s"

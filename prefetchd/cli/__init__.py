@@ -11,6 +11,7 @@ from importlib import import_module
 
 import typer
 
+from prefetchd.cli._lean import resume_call
 from prefetchd.cli._options import with_flags
 from prefetchd.cli.serve import serve
 from prefetchd_client.errors import PrefetchError
@@ -62,7 +63,8 @@ def _needed_commands(words: list[str]) -> list[str]:
 
 def main() -> None:
     try:
-        build_app(_needed_commands(sys.argv[1:]))(prog_name="prefetchd")
+        if not resume_call():
+            build_app(_needed_commands(sys.argv[1:]))(prog_name="prefetchd")
     except PrefetchError as error:
         sys.exit(f"prefetchd: {error}")
 

@@ -1,10 +1,13 @@
 import mmap
+import subprocess
 import time
 
 import numpy as np
 import pytest
 
+from benchmarks.failures.watcher import SimulatedCgroup
 from prefetchd import BudgetError, Lazy, PrefetchClient, SampleError
+from prefetchd.system.page_sample import PageSample
 from tests.support import is_gone, python, wait_until, watched
 from tests.toys import Computed, Faulty, Leaky, Listed
 
@@ -146,3 +149,34 @@ def test_copied_pages_count_however_many_strangers_share_the_rest():
         print(gauge.size)
     """
     assert 50 * MIB <= int(python(code).communicate()[0]) < 60 * MIB
+
+
+def test_without_a_limit_the_budget_follows_what_the_ranks_leave_free(
+    start_daemon, tmp_path, monkeypatch
+):
+    group = SimulatedCgroup(tmp_path, 4096 * MIB)
+    monkeypatch.setenv("_PREFETCHD_SYSTEM_ROOT", str(tmp_path))
+    daemon = start_daemon()
+    wait_until(lambda: 3900 * MIB < daemon.status().budget < 4096 * MIB)
+    group.set_usage(3096 * MIB)
+    wait_until(lambda: 800 * MIB < daemon.status().budget < 1000 * MIB)
+    group.set_usage(4096 * MIB)  # With nothing free, batches still come, one at a time.
+    dataset = Computed(6, lambda index: np.full(MIB, index))
+    loader = PrefetchClient(dataset, None, socket=daemon.directory)
+    assert [int(batch[-1]) for batch in loader] == list(range(6))
+
+
+def test_a_sample_of_pages_bounds_what_was_rewritten_since_a_fork():
+    code = """
+        import os, sys
+        heap = bytearray(b"x") * (400 * 2**20)
+        if not (fork := os.fork()):
+            os._exit(len(sys.stdin.read()))
+        heap[: 100 * 2**20 : 4096] = bytes(100 * 256)
+        print(fork, flush=True)
+        os.wait()
+    """
+    with python(code, stdin=subprocess.PIPE) as rank:
+        estimate, most = PageSample(int(rank.stdout.readline())).unshared(rank.pid)
+    assert 90 * MIB < estimate < 115 * MIB
+    assert 100 * MIB < most < 150 * MIB

@@ -3,6 +3,7 @@
 import fcntl
 import multiprocessing.util
 import os
+import re
 import textwrap
 import threading
 import time
@@ -125,13 +126,13 @@ def test_where_the_memory_runs_out_the_summary_says_what_would_have_done(
 ):
     monkeypatch.delenv("PREFETCHD_SOCKET")
     (tmp_path / "train.py").write_text(textwrap.dedent(HOARDING))
-    result = succeed(
-        [*PREFETCHD, "--memory", "384M", "run", "--", PREFETCHD[0], "train.py"], tmp_path
-    )
+    command = ["run", "--", PREFETCHD[0], "train.py"]
+    result = succeed([*PREFETCHD, "--memory", "384M", *command], tmp_path)
     assert int(result.stdout) < 60
     (line,) = (line for line in result.stderr.splitlines() if "are not DataLoader's own" in line)
     assert "since the memory ran out" in line
-    assert "--memory" in line
+    advised = re.search(r"--memory \w+", line)[0].split()
+    assert int(succeed([*PREFETCHD, *advised, *command], tmp_path).stdout) == 60
 
 
 def test_with_strict_that_is_an_error(start_daemon, monkeypatch):

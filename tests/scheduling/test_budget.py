@@ -68,3 +68,14 @@ def test_a_lane_is_not_replaced_for_what_it_copies_while_there_is_room():
         budget.ended(worker, 2)
         budget.read(worker, 500 * MIB, copied=500 * MIB)
     assert [budget.ended(worker, 2) for worker in range(2)] == [True, False]
+
+
+def test_a_lane_keeps_its_state_while_a_pooled_worker_can_make_room():
+    budget = budget_with(20, 20)
+    budget.holds(0, lane=True, can_restart=True)
+    for worker in range(2):
+        budget.ended(worker, 2)
+    assert not any(batch(budget, 0, size, slots=2) for size in range(100, 1000, 100))
+    budget.began(1)
+    budget.read(1, 400 * MIB)
+    assert (budget.relieve({}, 0), budget.relieve({}, 0)) == (Evict(1, alone=False), None)

@@ -104,6 +104,28 @@ def test_one_wait_deepens_prefetch_so_that_it_hides_later_slow_batches(seed):
     assert sum(after - before > 0.11 for before, after in itertools.pairwise(rank.times)) == 1
 
 
+def test_prefetch_grows_shallow_again_once_batches_are_quick():
+    costs = itertools.chain([0.05] * 9, [1.5], itertools.repeat(0.05))
+    world = World(0, 16, 512 * MIB, 0, cost=lambda: next(costs))
+    rank = SimulatedClient(world, 0, 0, 1000, lambda: MIB, pause=lambda: 0.1)
+    world.after(0, rank.next)
+    world.run_until(5)
+    assert world.scheduler.clients[0].held > 15 * MIB
+    world.run_until(20)
+    assert world.scheduler.clients[0].held == 3 * MIB
+
+
+def test_batches_of_many_sizes_leave_few_unused_pages():
+    world, kept = World(0, 2, 4096 * MIB, 0), []
+    size = lambda: world.rng.randint(10 * MIB, 100 * MIB)  # noqa: E731
+    SimulatedClient(world, 0, 0, 300, size, pause=lambda: 0)
+    pages = world.scheduler.placer.pages
+    for tenth in range(100):
+        world.after(tenth / 10, lambda: kept.append(pages.in_use + pages.unused))
+    world.run()
+    assert 200 * MIB < max(kept) < 600 * MIB
+
+
 def test_pages_that_only_a_burst_used_are_given_back():
     world = World(0, 8, 64 * MIB, 0)
     SimulatedClient(world, 0, 0, 30, lambda: MIB, pause=lambda: 0.01)
