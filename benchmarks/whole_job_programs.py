@@ -154,6 +154,11 @@ def _pause(word):
 def _train(rank, meet, loaders, epochs, steps, seconds):
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(rank)
+    gc.collect()  # A fork so gets its own copy of every object, as if torchrun had started it.
+    meet.wait()
+    if rank == 0:
+        _pause("ready")
+    meet.wait()
     for _ in range(epochs):
         for loader, count in zip(loaders, (steps, steps // 2), strict=False):
             for _batch in itertools.islice(loader, count):
@@ -162,18 +167,15 @@ def _train(rank, meet, loaders, epochs, steps, seconds):
 
 
 def main(name, top, *numbers):
-    """The ranks are forks that share the imports and the datasets."""
+    """The ranks are forks, which saves the time of their imports."""
     ranks, workers, epochs, steps, milliseconds = map(int, numbers)
     warnings.simplefilter("ignore")
     load(None)
     with contextlib.redirect_stdout(sys.stderr):
         loaders = globals()[name](Path(top), workers)
-    if ranks > 1:
-        gc.freeze()
     meet = multiprocessing.Barrier(ranks)
     job = meet, loaders, epochs, steps, milliseconds / 1000
     others = [multiprocessing.Process(target=_train, args=(r, *job)) for r in range(1, ranks)]
-    _pause("ready")
     for process in others:
         process.start()
     _train(0, *job)

@@ -24,7 +24,6 @@ from itertools import islice, takewhile
 
 from prefetchd.scheduling.effects import Place
 
-_LEAST_WINDOW = 3  # The batch that a rank uses, the one before or after, and the next.
 _REMEMBERED = 64  # Batches, until a slow one no longer deepens prefetch.
 
 
@@ -112,12 +111,12 @@ class ClientState:
         A rank that has had to wait gets as many batches ahead as would have hidden the slowest of
         late. One whose step grows long, as when it validates, so gets fewer again.
         """
-        window = _LEAST_WINDOW
+        ahead = 1
         if self.ran_dry:
             # Near an epoch's end a rank asks for nothing more, but still gives batches back.
             step = max(self._usual_step, min(self._current_step(now), now - self.last_release))
             ahead = math.ceil(1.25 * max(self._lateness) / max(step, 1e-6))
-            window = max(window, self._kept + (not returns_at_once) + ahead)
+        window = self._kept + (not returns_at_once) + max(1, ahead)
         return window < len(self.jobs) and job not in islice(self.jobs.values(), window)
 
     def waits_for(self, job: Job) -> None:
