@@ -2,29 +2,14 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from prefetchd_client.protocol.layout import Bytes
 from prefetchd_client.protocol.messages import Fork, Task, Work
 
 Report = Callable[[str, float], None]
 """Says what is being loaded, and the fraction that is done."""
-
-
-READ_RETRY_WAITS = (0.1, 0.5)
-T = TypeVar("T")
-
-
-def retrying(read: Callable[..., T], *arguments: object) -> T:
-    """Try again after an OSError, which on network storage is often a passing one."""
-    for wait in READ_RETRY_WAITS:
-        try:
-            return read(*arguments)
-        except OSError:
-            time.sleep(wait)
-    return read(*arguments)
 
 
 class Sink(Protocol):

@@ -158,7 +158,7 @@ class Bridge:
         if dataset.refused.isdisjoint(workers):
             del self._computing[order.worker]
             if (size := len(answer.block)) > space.size:
-                self._daemon.send(bridge.Returned(order.worker, size))
+                self._daemon.send(bridge.Declined(order.worker, size))
                 return
             self._ring[space.offset : space.offset + size] = answer.block
             self._daemon.send(bridge.Computed(order.worker, size, answer.samples, answer.carried))
@@ -167,7 +167,7 @@ class Bridge:
         if not task.cancelled():
             task.exception()  # The node will meet any error that is the batch's own.
         if self._computing.pop(worker, None):
-            self._daemon.send(bridge.Returned(worker))
+            self._daemon.send(bridge.Declined(worker))
 
     async def _await_sign_of_life(self, address: str) -> None:
         try:

@@ -178,7 +178,7 @@ class RemotePool:
                         self._recent.popleft()
                 self._scheduler.done(worker, size, now, samples, carried)
                 self._dispatcher.exited(worker)
-            case bridge.Returned(worker, size):
+            case bridge.Declined(worker, size):
                 self._dispatcher.exited(worker, size)
             case m.Notice(text):
                 self._say(text)

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import io
+import multiprocessing
 import os
 import sys
 from collections.abc import Iterator
@@ -51,10 +52,11 @@ class InProcessDataset:
             producer = self._producer
             if lane is not None:  # Each lane iterates over a dataset of its own.
                 assert isinstance(producer, UserProducer)
-                code = dataclasses.replace(
-                    producer.code, dataset=copy.deepcopy(producer.code.dataset)
-                )
+                dataset = copy.deepcopy(producer.code.dataset)
+                code = dataclasses.replace(producer.code, dataset=dataset, accelerate=False)
                 producer = producer_for(code, producer.codec)
+                with io.FileIO(os.devnull) as no_cache:
+                    producer.prepare(no_cache)
             self._workers[lane] = _InProcessWorker(producer)
         return self._workers[lane].compute(work)
 
@@ -90,7 +92,8 @@ class _InProcessWorker(layout.HeapBlock):
                     self._generators.restore(self._kept[0])
                     torch_worker._worker_info = self._kept[1]
                 try:
-                    self._producer.produce(decode_work(work), self)
+                    outcome = self._producer.produce(decode_work(work), self)
+                    self.task = Task(b"", None, (outcome and outcome.carried) or b"")
                 finally:
                     self._kept = self._generators.states(), torch_worker._worker_info
             except Exception as error:
@@ -103,6 +106,8 @@ def _apart(generators: Generators) -> Iterator[None]:
     """A worker's settings hold inside, since threads can change a sum. The rank's are put back."""
     states, threads, info = generators.states(), torch.get_num_threads(), torch_worker._worker_info
     stackers, path, argv = dict(torch_collate.default_collate_fn_map), sys.path[:], sys.argv[:]
+    process = vars(multiprocessing.current_process())
+    identity = process | {"_config": dict(process["_config"])}
     cv2 = sys.modules.get("cv2")
     cv2_threads = cv2.getNumThreads() if cv2 else -1
     torch.set_num_threads(1)
@@ -111,6 +116,7 @@ def _apart(generators: Generators) -> Iterator[None]:
         yield
     finally:
         generators.restore(states)
+        process.update(identity)
         torch.set_num_threads(threads)
         torch_worker._worker_info, sys.path[:], sys.argv[:] = info, path, argv
         torch_collate.default_collate_fn_map.update(stackers)

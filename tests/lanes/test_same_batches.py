@@ -1,6 +1,7 @@
 """Under `install`, a DataLoader gives what it gives without, whatever state its workers keep."""
 
 import itertools
+import multiprocessing
 import os
 import random
 import signal
@@ -156,3 +157,10 @@ def test_each_worker_has_its_own_handle_and_each_sample_is_fetched_once(tmp_path
     ours, theirs = with_and_without(job)
     assert ours == theirs
     assert sorted(map(int, "".join(ours).split())) == list(range(kinds.SIZE))
+
+
+@pytest.mark.parametrize("kind", [kinds.Holds, kinds.Mosaic])
+def test_in_the_rank_itself_for_a_debugger(monkeypatch, kind):
+    monkeypatch.setenv("PREFETCHD_IN_PROCESS", "1")
+    assert_same(*with_and_without(lambda _: epoch_of(DataLoader(kind(), 2, True, num_workers=3))))
+    assert not multiprocessing.current_process().daemon

@@ -28,7 +28,7 @@ class Compare(Message, frozen=True):
 
 
 class Compute(Message, frozen=True):
-    """Have a batch computed, and write it to the task's space. Ends in Computed or Returned."""
+    """Have a batch computed, and write it to the task's space. Ends in Computed or Declined."""
 
     worker: Count
     dataset: Count
@@ -62,7 +62,7 @@ class Computed(Message, frozen=True):
     carried: bytes | None
 
 
-class Returned(Message, frozen=True):
+class Declined(Message, frozen=True):
     """The node must compute this batch itself. Nothing more will be written to its space."""
 
     worker: Count
@@ -70,4 +70,4 @@ class Returned(Message, frozen=True):
 
 
 to_bridge: Decoder[Message] = Decoder(Connect | Compare | Compute | Recall | Forget)
-from_bridge: Decoder[Message] = Decoder(Capacity | Computed | Returned | Notice)
+from_bridge: Decoder[Message] = Decoder(Capacity | Computed | Declined | Notice)
