@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         SampleError,
         Stalled,
     )
+    from prefetchd_client.session.status import status
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "install",
     "ops",
     "recipes",
+    "status",
     "uninstall",
 ]
 
@@ -54,6 +56,7 @@ _HOMES = {
     "PrefetchClient": "prefetchd_client.client",
     "Recipe": "prefetchd.data.recipe",
     "install": "prefetchd.integrations.hook",
+    "status": "prefetchd_client.session.status",
     "uninstall": "prefetchd.integrations.hook",
 }
 

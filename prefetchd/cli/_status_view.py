@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 from datetime import timedelta
-from typing import Any
 
-import msgspec
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from prefetchd_client.errors import DaemonUnavailable
 from prefetchd_client.protocol.messages import Status
-from prefetchd_client.protocol.status import COUNTERS, RankStatus, hit_rate
+from prefetchd_client.protocol.status import ClusterStatus, RankStatus, hit_rate
 from prefetchd_client.text import format_size, one_line
 
+_NOTABLE_OLD_PAGES = 16 * 2**20
 _COLOURS = {"none": "bold", "trainer": "bold green"}
-
-
-def as_document(status: Status | DaemonUnavailable) -> dict[str, Any]:
-    if not isinstance(status, Status):
-        return {"error": str(status)}
-    counters = {name.replace(" ", "_"): status.counters.get(name, 0) for name in COUNTERS}
-    document: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(status))
-    return document | {"counters": counters}
 
 
 def as_screen(status: Status | DaemonUnavailable) -> RenderableType:
@@ -41,6 +32,8 @@ def as_screen(status: Status | DaemonUnavailable) -> RenderableType:
     lines.add_row("Restarts", _restarts(status))
     lines.add_row("Cache", _cache(status))
     lines.add_row("Storage", _storage(status))
+    if status.cluster:
+        lines.add_row("Cluster", Text(_cluster(status.cluster)))
     lines.add_row("Bottleneck", Text.assemble(name, " ", status.bottleneck.advice))
     return Group(lines, "", _ranks(status.ranks)) if status.ranks else lines
 
@@ -51,6 +44,11 @@ def _part_of(part: int, whole: int) -> str:
 
 def _memory(status: Status) -> str:
     parts = ", ".join(f"{name} {format_size(n)}" for name, n in status.memory.items() if n)
+    if status.old_pages > _NOTABLE_OLD_PAGES:
+        parts += (
+            f"\n{format_size(status.old_pages)} more, outside the budget, in pages that ranks "
+            "have rewritten since their fork"
+        )
     return f"{_part_of(sum(status.memory.values()), status.budget)}\n{parts}"
 
 
@@ -90,6 +88,15 @@ def _storage(status: Status) -> str:
         return speed
     used = _part_of(storage.disk_cache_used, storage.disk_cache)
     return f"{speed}\ndisk cache {hit_rate(storage)}, {used}"
+
+
+def _cluster(cluster: ClusterStatus) -> str:
+    figures = (
+        f"{cluster.threads:,} threads, {cluster.share:.0%} of the batches, "
+        f"{cluster.batches_per_second:,.1f} a second, {format_size(cluster.bytes_per_second)}/s"
+    )
+    advice = "Raise num_workers to use more of it." * cluster.lacks_lanes
+    return "\n".join(filter(None, [figures, one_line(cluster.problem), advice]))
 
 
 def _ranks(ranks: list[RankStatus]) -> Table:

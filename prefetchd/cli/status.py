@@ -13,7 +13,7 @@ import typer
 
 from prefetchd_client.errors import DaemonUnavailable
 from prefetchd_client.protocol.messages import Status
-from prefetchd_client.session.status import read_status
+from prefetchd_client.session.status import as_document, read_status
 
 
 def status(
@@ -33,7 +33,7 @@ def status(
     from rich.console import Console
     from rich.live import Live
 
-    from prefetchd.cli._status_view import as_document, as_screen
+    from prefetchd.cli._status_view import as_screen
 
     assert context.parent is not None
     socket = socket or context.parent.params["socket"]
@@ -42,7 +42,10 @@ def status(
     with contextlib.suppress(KeyboardInterrupt):
         if as_json:
             for reading in readings:
-                print(json.dumps(as_document(reading)), flush=True)
+                if isinstance(reading, Status):
+                    print(json.dumps(as_document(reading)), flush=True)
+                else:
+                    print(json.dumps({"error": str(reading)}), flush=True)
         elif watch and console.is_terminal:
             with Live(console=console, screen=True, auto_refresh=False) as live:
                 for reading in readings:

@@ -11,20 +11,19 @@ from typing import TYPE_CHECKING
 
 from msgspec import field
 
-from prefetchd_client.arguments import Options
-from prefetchd_client.iteration.replacement import Replacements
-from prefetchd_client.iteration.stats import LaneEvents, Stats
 from prefetchd_client.protocol.encoding import Decoder, Record, encode
+from prefetchd_client.protocol.figures import RUN_VARIABLE, LoaderFigures
 
 if TYPE_CHECKING:
+    from prefetchd_client.arguments import Options
     from prefetchd_client.iteration.parts import LoaderParts
+    from prefetchd_client.iteration.replacement import Replacements
+    from prefetchd_client.iteration.stats import LaneEvents, Stats
 
-ADDRESS = "_PREFETCHD_RUN"
-"""Names an abstract Unix socket, which goes with `run` and cannot be reached from another node."""
-
-MAX_REPORT_BYTES = 2**16
+MAX_REPORT_BYTES = 2**17
 _EVERY = 1.0
 _MAX_TEXT = 200
+_MOST_CONNECTIONS = 4
 
 
 class LoaderReport(Record, frozen=True):
@@ -41,6 +40,7 @@ class LoaderReport(Record, frozen=True):
     memory_advice: str = ""
     pinned: str = ""
     counts: dict[str, int] = field(default_factory=dict)
+    figures: tuple[LoaderFigures, ...] = ()  # The daemon's, for each of the latest connections.
 
 
 decode_report: Decoder[LoaderReport] = Decoder(LoaderReport)
@@ -50,30 +50,45 @@ class LoaderReporter:
     """Counts for one served loader, and reports now and then, and once more at its end."""
 
     def __init__(self, name: str, options: Options) -> None:
+        # `run` imports this module too, and needs none of the client.
+        from prefetchd_client.iteration.replacement import Replacements
+        from prefetchd_client.iteration.stats import LaneEvents, Stats
+
         self._due, self._batches = 0.0, 0
+        self._figures: dict[int, LoaderFigures] = {}  # By the number of the connection.
         self._stats, self._events = Stats(), LaneEvents()
         skips = options.on_error == "replace"
         self._replacements = Replacements(options.max_errors, skips, "--skip-bad-samples ")
         self._about = os.urandom(8), name, self._stats, self._events, self._replacements
-        weakref.finalize(self, _report, *self._about)
+        weakref.finalize(self, _report, *self._about, self._figures)
 
     def count_for(self, parts: LoaderParts) -> None:
         """Have another iterator of the loader add to the same totals."""
         parts.stats, parts.events, parts.replacements = self._about[2:]
+        self._session = parts.dataset.session
 
     def report(self) -> None:
         """A forked rank leaves without running finalizers, so an epoch's end is reported too."""
+        if figures := self._session.figures:
+            self._figures[self._session.connections] = figures
         ended, self._batches = self._stats.batches == self._batches, self._stats.batches
         if ended or time.monotonic() >= self._due:
             self._due = time.monotonic() + _EVERY
-            _report(*self._about)
+            _report(*self._about, self._figures)
 
 
 def report_unserved(name: str) -> None:
     _send(LoaderReport(os.urandom(8), name[:_MAX_TEXT], served=False))
 
 
-def _report(key: bytes, name: str, stats: Stats, events: LaneEvents, bad: Replacements) -> None:
+def _report(
+    key: bytes,
+    name: str,
+    stats: Stats,
+    events: LaneEvents,
+    bad: Replacements,
+    figures: dict[int, LoaderFigures],
+) -> None:
     if not stats.seconds:
         return
     report = LoaderReport(
@@ -88,12 +103,13 @@ def _report(key: bytes, name: str, stats: Stats, events: LaneEvents, bad: Replac
         memory_advice=events.memory_advice,
         pinned=events.pinned[:_MAX_TEXT],
         counts=dict(events.counts),
+        figures=tuple(figures.values())[-_MOST_CONNECTIONS:],
     )
     _send(report)
 
 
 def _send(report: LoaderReport) -> None:
-    if address := os.environ.get(ADDRESS):
+    if address := os.environ.get(RUN_VARIABLE):
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
             sock.settimeout(0.1)
             sock.sendto(encode(report), f"\0{address}")

@@ -2,7 +2,7 @@
 
 In each worker, always:      meter, growth
 In a worker, when profiled:  probe, which drives stacks (with steps), allocations and files
-In `run` and `profile`:      recording and trace collect; report, advice and wording explain
+In `run` and `profile`:      recording and trace collect; report, advice, job and wording explain
 
 The daemon's part is `daemon/accounts.py`.
 """

@@ -3,7 +3,7 @@
 | The stack's innermost                   | The step                          |
 |-----------------------------------------|-----------------------------------|
 | Transform, unless it only calls others  | Its class                         |
-| Function that is no basic library's     | That function                     |
+| Function that is no basic library's     | It, after the first such function |
 | Line of `__getitem__` itself            | What that line calls              |
 | Code of prefetchd's, with none of these | The part of prefetchd             |
 """
@@ -97,36 +97,48 @@ def step_of(
     files = [frame.f_code.co_filename for frame in frames]
     decodes = any(map(_is_decoder, files)) or getattr(compiled, "__name__", "") in _OPENCV_DECODERS
     decodes = decodes and any(map(_uses_cache, files))
+    walk = _StackWalk()
+    for frame in frames:
+        walk.enter(frame)
+    if (place := walk.place) is None:
+        return _without_users_code(frames, walk.collating), decodes
+    is_call = False
+    if walk.transform and not (walk.outer and _CALLS_OTHERS.search(walk.transform.__name__)):
+        name = walk.transform.__name__
+    elif is_call := place.f_code.co_name in _FETCHING:
+        name = _callee(frames[frames.index(place) :], compiled) or _function_name(place)
+    else:
+        name = " > ".join(dict.fromkeys(map(_function_name, (walk.outer or place, place))))
+    if walk.collating and not name.startswith("collate_fn"):
+        name = f"collate_fn: {name}"
+    return StepKey(name, place.f_code.co_filename, place.f_lineno or 0, is_call), decodes
+
+
+class _StackWalk:
+    """What is known of a stack's step, after its frames so far from the outermost."""
+
     transform: type | None = None
+    outer: FrameType | None = None  # The first function below the transform or the Dataset.
     place: FrameType | None = None  # The frame whose line is shown.
-    function = -1  # The position of the innermost named function since the transform.
     collating = False
-    for position, frame in enumerate(frames):
+
+    def enter(self, frame: FrameType) -> None:
         name, origin = frame.f_code.co_name, origin_of(frame.f_code.co_filename)
-        if origin in (Origin.BASIC, Origin.PREFETCHD, Origin.PROFILER):
-            collating |= origin is Origin.PREFETCHD and name == "collate"
-            continue
+        if origin in (Origin.BASIC, Origin.PREFETCHD, Origin.PROFILER) or name in _UNNAMED:
+            self.collating |= origin is Origin.PREFETCHD and name == "collate"
+            return
         owner = _class_of(frame)
         if owner and name in _CALLING:
-            transform, place, function = owner, frame, -1
+            self.transform, self.outer, self.place = owner, None, frame
         elif origin is Origin.TRANSFORMS:
-            place = frame if owner is transform and function < 0 else place
-        elif name not in _UNNAMED:
-            is_callback = origin is Origin.USER and not owner and _is_librarys(place)
-            if is_callback or (owner and owner is not transform and _is_dataset(owner)):
-                transform = None
-            place, function = frame, position
-    if place is None:
-        return _without_users_code(frames, collating), decodes
-    is_call = False
-    if transform and (function < 0 or not _CALLS_OTHERS.search(transform.__name__)):
-        name = transform.__name__
-    elif place.f_code.co_name in _FETCHING and (callee := _callee(frames[function:], compiled)):
-        name, is_call = callee, True
-    else:
-        name, is_call = _function_name(place), place.f_code.co_name in _FETCHING
-    name = f"collate_fn: {name}" if collating and name != "collate_fn" else name
-    return StepKey(name, place.f_code.co_filename, place.f_lineno or 0, is_call), decodes
+            if owner and owner is self.transform and _is_in_module_of(frame, owner):
+                self.place = frame
+        elif owner and (_is_dataset(owner) or not self.place):
+            self.transform, self.outer, self.place = None, None, frame
+        elif origin is Origin.USER and not owner and self.transform and _is_librarys(self.place):
+            self.transform, self.outer, self.place = None, frame, frame  # As under a Lambda.
+        else:
+            self.outer, self.place = self.outer or frame, frame
 
 
 def _without_users_code(frames: list[FrameType], collating: bool) -> StepKey:
@@ -159,12 +171,17 @@ def _uses_cache(file: str) -> bool:
     return file.startswith((f"{_PACKAGE}/accelerate/", f"{_PACKAGE}/images/"))
 
 
+def _is_in_module_of(frame: FrameType, kind: type) -> bool:
+    return bool(frame.f_globals.get("__name__") == kind.__module__)
+
+
 def _is_librarys(frame: FrameType | None) -> bool:
     return frame is not None and origin_of(frame.f_code.co_filename) is not Origin.USER
 
 
 def _is_dataset(kind: type) -> bool:
-    return any("__getitem__" in vars(base) for base in kind.__mro__)
+    """Containers of boxes and the like have `__getitem__` too, but are not called datasets."""
+    return any("dataset" in base.__name__.lower() for base in kind.__mro__)
 
 
 def _class_of(frame: FrameType) -> type | None:
@@ -187,8 +204,10 @@ def _callee(frames: list[FrameType], compiled: Any) -> str:
         if module[0] == "prefetchd":
             if isinstance(accelerated := frame.f_locals.get("name"), str):  # As "OpenCV imread".
                 return accelerated.partition(" ")[2]
+        elif name == "__torch_function__":
+            return str(getattr(frame.f_locals.get("func"), "__name__", ""))
         elif name not in _UNNAMED:
             if _class_of(frame):
-                return name
+                return str(getattr(frame.f_code, "co_qualname", name))
             return f"{module[-1] if module[0] == 'PIL' else module[0]}.{name}"
     return str(getattr(compiled, "__name__", ""))

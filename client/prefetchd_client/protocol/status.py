@@ -19,6 +19,7 @@ class RankStatus(Struct, frozen=True):
     samples_per_second: float
     waiting: float  # The part of the window.
     leased: int
+    figures: dict[str, float]  # As `LoaderFigures.for_loggers` gives them.
 
 
 class CacheStatus(Struct, frozen=True):

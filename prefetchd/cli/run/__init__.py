@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -32,6 +33,16 @@ def run(
     skip_bad_samples: Annotated[
         int, typer.Option(min=0, metavar="N", help="Replace up to N bad samples of each loader.")
     ] = 0,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Show each step's time, slow samples and leaks.")
+    ] = False,
+    trace: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Profile, and write a timeline for Perfetto."),
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="End standard output with the summary as a line of JSON.")
+    ] = False,
 ) -> None:
     """Run a command, with every DataLoader in it served from the node's one pool."""
     from prefetchd.cli.run.command import GuardedCommand, exit_like
@@ -44,7 +55,7 @@ def run(
     variables = InstallOptions(strict, all_loaders, skip_bad_samples).variables(os.environ)
     given = daemon_options(context)
     try:
-        watch = RunWatch(given)
+        watch = RunWatch(given, profile or bool(trace), trace)
     except DaemonUnavailable as error:
         if strict or (given and "socket" not in given):  # Those options may be the cause.
             raise
@@ -53,7 +64,9 @@ def run(
     running = GuardedCommand(command, os.environ | variables | watch.variables)
     while not running.has_ended():
         watch.look(until=running.fileno())
-    status, summary = running.wait(), watch.finish()
+    status, notes = running.wait(), watch.finish()
     if running.started:
-        print(summary, file=sys.stderr)
+        from prefetchd.cli.run.summary import print_summary
+
+        print_summary(watch.reports.values(), watch.profiled(), notes, as_json)
     exit_like(status)

@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
+import json
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
 
+import msgspec
+
 from prefetchd.accelerate.summary import describe
 from prefetchd.integrations.reporting import LoaderReport
+from prefetchd.profiling.job import counted, report_on
+from prefetchd.profiling.recording import RankLoader
+from prefetchd.profiling.wording import profile_lines, show, summary_lines
+from prefetchd_client.protocol.figures import no_figures
 from prefetchd_client.text import one_line
 
 
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+def print_summary(
+    reports: Collection[LoaderReport], profiled: list[RankLoader], notes: list[str], as_json: bool
+) -> None:
+    """Say what the run's loaders did. `notes` are lines on the run itself."""
+    loaders = _with_ranks_times(reports, profiled)
+    job = report_on(loaders) if loaders else None
+    lines = [*describe_loaders(reports), *notes, *(summary_lines(job) if job else ())]
+    if job and profiled:
+        show(["", *profile_lines(job)], sys.stderr)
+    show(lines, sys.stderr, "prefetchd: ")
+    if as_json:
+        print(json.dumps({"jobs": msgspec.to_builtins([job] if job else []), "summary": lines}))
+        sys.stdout.flush()
+
+
+def _with_ranks_times(
+    reports: Collection[LoaderReport], profiled: list[RankLoader]
+) -> list[RankLoader]:
+    """Give each loader its rank's own measure of its time. A PrefetchClient reports none."""
+    unclaimed = {(loader.figures.pid, loader.figures.client): loader for loader in profiled}
+    loaders = []
+    for report in (report for report in reports if report.served):
+        times = report.batches, report.seconds, report.wait_seconds
+        for figures in reversed(report.figures or (no_figures(report.name),)):
+            seen = unclaimed.pop((figures.pid, figures.client), None)
+            loaders.append(RankLoader(figures, *times, seen.steps if seen else []))
+            times = 0, 0.0, 0.0  # They cover its earlier connections too.
+    return [*loaders, *unclaimed.values()]
 
 
 def describe_loaders(reports: Collection[LoaderReport]) -> Iterator[str]:

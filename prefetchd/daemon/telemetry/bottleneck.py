@@ -12,7 +12,7 @@ CAUSES = ("none", "trainer", "cpu", "storage", "ring", "memory")
 FULL = 0.9  # Of a cache.
 _FED = 0.05  # A rank that waits less of its time than this is kept fed.
 _SATURATED = 0.85
-_NOTABLE = 0.2  # Of the pool.
+NOTABLE = 0.2  # Of the pool.
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ def diagnose(seen: Evidence) -> Bottleneck:
     cheaper = f"Add CPUs, or {cache or 'make samples cheaper'}."
     if computing >= _SATURATED * seen.cpus:
         return Bottleneck("cpu", f"{waits}, and every CPU is busy. {cheaper}")
-    if seen.workers["no_room"] > _NOTABLE * pool:
+    if seen.workers["no_room"] > NOTABLE * pool:
         return Bottleneck(
             "ring",
             f"{waits}, and the ring has no room to prefetch. "
             f"Try --ring {size_flag(2 * seen.ring)} or more.",
         )
-    if seen.workers["no_memory"] > _NOTABLE * pool:
+    if seen.workers["no_memory"] > NOTABLE * pool:
         return Bottleneck("memory", f"{waits}, and the budget has shrunk the pool. Raise --memory.")
     enough = seen.cpus * (computing + blocked) / max(computing, 1e-9)
     held_back = seen.fixed_pool and enough > pool + 0.5

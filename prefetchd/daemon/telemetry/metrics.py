@@ -61,6 +61,10 @@ class Metrics(Collector):
         yield _counter("storage_reads", "Reads of built-in data from storage.", storage.reads)
         yield _counter("storage_read_bytes", "The bytes of those reads.", storage.read_bytes)
         yield _counter("storage_read_seconds", "Their times, summed.", storage.read_seconds)
+        if cluster := status.cluster:
+            yield _gauge("cluster_threads", "Remote threads in use.", cluster.threads)
+            yield _counter("cluster_batches", "Batches computed remotely.", cluster.batches)
+            yield _counter("cluster_bytes", "The bytes of those batches.", cluster.bytes)
         yield _counter("worker_seconds", "The pool's time.", status.worker_seconds, "state")
         for name, meaning in COUNTERS.items():
             yield _counter(name.replace(" ", "_"), meaning, status.counters.get(name, 0))

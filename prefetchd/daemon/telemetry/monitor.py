@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from prefetchd.daemon.capacity import PoolCapacity
 from prefetchd.daemon.pool import WorkerPool
+from prefetchd.daemon.telemetry.bottleneck import NOTABLE
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.cache_counts import CacheCounts, read_counts
 from prefetchd.system.processes import cpu_seconds, is_runnable
@@ -64,6 +65,9 @@ class ActivityMonitor:
             self.worker_seconds[state] += workers * seconds
         computing = max(states["computing"], self._cpus_used(seconds, states["blocked"]))
         self._capacity.observe(now, states["computing"] + states["blocked"], computing)
+        notable = NOTABLE * max(1.0, sum(states.values()))
+        held_back = states["no_room"] > notable, states["no_memory"] > notable
+        self._pool.accounts.look(now, seconds, *held_back)
         self._looked_at = now
         mark = self._mark(now)
         if not any(client.jobs or client.samples for client in self._scheduler.clients.values()):

@@ -18,6 +18,7 @@ from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.cache_counts import CacheCounts, read_counts
 from prefetchd.system.limits import usable_cpus
 from prefetchd.system.worker_status import read_worker_status
+from prefetchd_client.protocol.figures import NodeUse
 from prefetchd_client.protocol.messages import Status
 from prefetchd_client.protocol.ring import touched_bytes
 from prefetchd_client.protocol.sides import release
@@ -39,6 +40,29 @@ class StatusReporter:
     monitor: ActivityMonitor
     ring: io.FileIO
     cache: io.FileIO
+
+    def __post_init__(self) -> None:
+        self.pool.accounts.read_node = self._node_use
+
+    def _node_use(self) -> NodeUse:
+        """It takes no new reading of any process."""
+        settings = self.settings
+        return NodeUse(
+            cpus=self.enforcer.capacity.cpus,
+            fixed_workers=settings.workers or 0,
+            budget=settings.memory,
+            ring=settings.ring,
+            cache=settings.cache or settings.on_disk.cache,
+            memory=self.enforcer.in_use() + sum(self._shared_memory().values()),
+            old_pages=self.enforcer.ranks_old_pages(),
+        )
+
+    def _shared_memory(self) -> dict[str, int]:
+        return {
+            "ring": touched_bytes(self.ring),
+            "spills": self.scheduler.placer.spilled,
+            "cache": touched_bytes(self.cache) if self.settings.cache else 0,
+        }
 
     def status(self, sessions: Collection[ClientSession], now: float) -> Status:
         settings, scheduler, templates = (
@@ -64,11 +88,6 @@ class StatusReporter:
             cache=cache,
             fixed_pool=bool(settings.workers),
         )
-        shared = {
-            "ring": touched_bytes(self.ring),
-            "spills": scheduler.placer.spilled,
-            "cache": touched_bytes(self.cache) if settings.cache else 0,
-        }
         counters = {**scheduler.counters, "lost datasets": self.templates.lost}
         return Status(
             release=release(),
@@ -78,7 +97,7 @@ class StatusReporter:
             window=self.monitor.window(now),
             bottleneck=diagnose(evidence),
             budget=settings.memory,
-            memory=self.enforcer.memory(now) | shared,
+            memory=self.enforcer.memory(now) | self._shared_memory(),
             old_pages=self.enforcer.ranks_old_pages(),
             ring=settings.ring,
             leased=sum(client.held for client in scheduler.clients.values()),
@@ -118,6 +137,7 @@ class StatusReporter:
             client.waited(now),
             *self.monitor.rates(session.id, now),
             client.held,
+            self.pool.accounts.figures_of(session).for_loggers(),
         )
 
 

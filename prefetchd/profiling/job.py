@@ -1,0 +1,140 @@
+"""One job's report: its figures, what is amiss, and what limits it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from prefetchd.profiling.advice import FED, Verdict, WaitCase
+from prefetchd.profiling.recording import RankLoader
+from prefetchd.profiling.report import (
+    LoaderSummary,
+    RankedSample,
+    RankSummary,
+    group_loaders,
+    summarise_loader,
+    summarise_ranks,
+    totals_of,
+    waiting_of,
+)
+from prefetchd_client.text import format_size, one_line
+
+
+class Fault(Struct):
+    """Something that is amiss, whether or not the ranks waited for it."""
+
+    kind: str  # worker leak, rank leak, workers or slow sample.
+    text: str
+
+
+class JobReport(Struct):
+    """All that `run` and `profile` say of a job. docs/profiling.md has the fields."""
+
+    pids: list[int]
+    waiting: float
+    ranks: list[RankSummary]
+    loaders: list[LoaderSummary]
+    faults: list[Fault]
+    bottleneck: Verdict
+    memory_peak: int
+    budget: int
+    old_pages: int
+    cluster: str  # What a cluster did for it, in words, if the daemon has one.
+
+
+def report_on(job: Sequence[RankLoader]) -> JobReport:
+    """Return the report on a job that has at least one loader."""
+    groups, ranks = group_loaders(job), summarise_ranks(job)
+    loaders = {name: summarise_loader(name, group) for name, group in groups.items()}
+    faults = [*_faults(list(loaders.values()), ranks)]
+    if (worst := max(rank.waiting for rank in ranks)) < FED:
+        fed = "kept fed, so faster loading would gain nothing."
+        verdict = Verdict("trainer", f"Ranks are {fed}" + " Nothing is wrong." * (not faults))
+    else:
+        name = max(groups, key=lambda name: sum(loader.wait_seconds for loader in groups[name]))
+        verdict = WaitCase(loaders[name], groups[name], job, worst).verdict()
+        if len(groups) > 1:
+            verdict.advice = f"Ranks waited most for {one_line(name)}. {verdict.advice}"
+        if verdict.cause == "start" and not faults:
+            verdict.advice += " Nothing is wrong."
+    peak = max((loader.figures.node for loader in job), key=lambda node: node.memory)
+    return JobReport(
+        pids=sorted({loader.figures.pid for loader in job}),
+        waiting=waiting_of(job),
+        ranks=ranks,
+        loaders=list(loaders.values()),
+        faults=faults,
+        bottleneck=verdict,
+        memory_peak=peak.memory,
+        budget=peak.budget,
+        old_pages=max(loader.figures.node.old_pages for loader in job),
+        cluster=_cluster_note(job, worst >= FED),
+    )
+
+
+def _cluster_note(job: Sequence[RankLoader], waited: bool) -> str:
+    if not (clusters := [c for loader in job if (c := loader.figures.node.cluster)]):
+        return ""
+    if not (totals := totals_of(job)).remote_batches:
+        return f"The cluster computed no batch. {one_line(clusters[-1].problem)}".strip()
+    share = totals.remote_batches / (totals.remote_batches + totals.batches)
+    note = f"The cluster computed {share:.0%} of the batches ({format_size(totals.remote_bytes)})."
+    lacks_lanes = waited and any(cluster.lacks_lanes for cluster in clusters)
+    return note + " Raise num_workers to use more of the cluster." * lacks_lanes
+
+
+def _faults(loaders: list[LoaderSummary], ranks: list[RankSummary]) -> Iterator[Fault]:
+    for loader in loaders:
+        of_loader = f" of {one_line(loader.dataset)}" * (len(loaders) > 1)
+        ends = _worker_ends(loader)
+        if loader.worker_growth or loader.leak:
+            rate = f" by {format_size(loader.worker_growth)} a sample" * bool(loader.worker_growth)
+            where = f", at {place(loader.leak.file, loader.leak.line)}" if loader.leak else ""
+            hint = " --profile finds the line." * (not loader.steps)
+            fate = f" They were {ends}." if ends else ""
+            yield Fault("worker leak", f"Workers{of_loader} grow{rate}{where}.{fate}{hint}")
+        elif ends:
+            yield Fault("workers", f"Workers{of_loader} were {ends}.")
+        if loader.slowest and loader.slowest[0].is_outlier:
+            yield Fault("slow sample", f"Slowest{of_loader}: {describe_sample(loader.slowest[0])}.")
+    if growing := [rank for rank in ranks if rank.growth]:
+        most = max(growing, key=lambda rank: rank.growth)
+        others = f", and {counted(len(growing) - 1, 'other')} too" * (len(growing) > 1)
+        yield Fault(
+            "rank leak",
+            f"Rank {most.rank} grows by {format_size(most.growth)} a batch{others}. Look for "
+            "batches, outputs or losses that the training loop keeps.",
+        )
+
+
+def _worker_ends(loader: LoaderSummary) -> str:
+    ends = (
+        ("replaced {} for their growth", loader.replaced_workers),
+        ("killed {} to keep the budget", loader.evicted_workers),
+        ("lost {} to a crash, a kill or a hang", loader.lost_workers),
+    )
+    return ", and ".join(text.format(counted(count, "time")) for text, count in ends if count)
+
+
+def describe_sample(sample: RankedSample) -> str:
+    file = f" ({one_line('/'.join(sample.file.split('/')[-2:]))})" if sample.file else ""
+    return (
+        f"sample {one_line(sample.index)}{file} {duration(sample.seconds)}, "
+        f"{sample.times_median:,.0f}× the median"
+    )
+
+
+def place(file: str, line: int) -> str:
+    return f"{one_line(os.path.basename(file))}:{line}" if file else ""
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:,.1f} s"
+    return f"{1000 * seconds:.{0 if seconds >= 0.01 else 1 if seconds >= 0.0001 else 3}f} ms"
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
