@@ -17,7 +17,6 @@ from prefetchd.profiling.growth import GrowthTrend
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.scheduling.state import Job
 from prefetchd.system.memory import rss_anon
-from prefetchd.system.peers import peer_pid
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.figures import (
     BatchCost,
@@ -29,6 +28,7 @@ from prefetchd_client.protocol.figures import (
     no_figures,
 )
 from prefetchd_client.protocol.status import ClusterStatus
+from prefetchd_client.system import peer_pid
 from prefetchd_client.text import one_line
 
 log = logging.getLogger("prefetchd")

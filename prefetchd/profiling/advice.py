@@ -9,10 +9,8 @@ from msgspec import Struct
 
 from prefetchd.profiling.recording import RankLoader
 from prefetchd.profiling.report import LoaderSummary, totals_of
+from prefetchd_client.protocol.figures import FED
 from prefetchd_client.text import one_line, size_flag
-
-FED = 0.05
-"""A rank that waits less of its time than this is kept fed."""
 
 _NOTABLE = 0.25
 _WORTH_SAYING = 0.03  # Of a job's time.
@@ -114,10 +112,10 @@ class WaitCase:
         return f"Ranks were held up by {culprits}. If mended: {_gain(self._share(lost))}."
 
     def _memory(self) -> str | None:
-        """Without --memory, or with no room for a larger ring, a full ring means the same."""
+        """A full ring means the same if the budget has no room for one of twice the size."""
         node, totals = self._node, self._totals
-        ring_is_free = not node.follows_free and node.memory + node.ring <= node.budget
-        held = totals.no_memory_seconds + (0 if ring_is_free else totals.no_room_seconds)
+        ring_may_grow = node.memory + node.ring <= node.budget
+        held = totals.no_memory_seconds + (0 if ring_may_grow else totals.no_room_seconds)
         if held < _NOTABLE * self._waited:
             return None
         if node.follows_free:

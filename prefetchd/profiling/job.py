@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from prefetchd.profiling.advice import FED, Verdict, WaitCase
+from prefetchd.profiling.advice import Verdict, WaitCase
 from prefetchd.profiling.recording import RankLoader
 from prefetchd.profiling.report import (
     LoaderSummary,
@@ -19,6 +19,7 @@ from prefetchd.profiling.report import (
     totals_of,
     waiting_of,
 )
+from prefetchd_client.protocol.figures import FED
 from prefetchd_client.text import format_size, one_line
 
 

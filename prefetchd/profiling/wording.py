@@ -7,9 +7,9 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from prefetchd.profiling.advice import FED
 from prefetchd.profiling.job import JobReport, counted, describe_sample, duration, place
 from prefetchd.profiling.report import LoaderSummary
+from prefetchd_client.protocol.figures import FED
 from prefetchd_client.text import format_size, one_line
 
 _NOTABLE_OLD_PAGES = 256 * 2**20

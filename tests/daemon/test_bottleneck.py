@@ -35,3 +35,9 @@ def test_a_pool_that_grows_by_itself_is_never_advised_on_workers():
     states = dict.fromkeys(STATES, 0) | {"computing": 2, "blocked": 254}
     found = diagnose(Evidence(0.9, states, cpus=64, ring=2**30, could_cache=True))
     assert found.advice.endswith("or keep more images decoded with --cache.")
+
+
+def test_without_a_budget_a_full_ring_means_that_little_memory_is_free():
+    states = dict.fromkeys(STATES, 0) | {"computing": 16, "no_room": 48}
+    found = diagnose(Evidence(0.3, states, cpus=64, ring=2**40, follows_free=True))
+    assert (found.cause, "--ring" in found.advice) == ("memory", False)

@@ -21,6 +21,7 @@ from prefetchd_client.protocol.status import ClusterStatus
 
 GIB = 2**30
 NODE = NodeUse(cpus=8, budget=16 * GIB, ring=GIB, memory=2 * GIB)
+BY_DEFAULT = replace(NODE, follows_free=True, ring=64 * GIB)
 
 
 def loader(waited=40.0, computing=790.0, steps=(), **more):
@@ -49,7 +50,7 @@ def loader(waited=40.0, computing=790.0, steps=(), **more):
         ({"no_room_seconds": 30}, "ring", "--ring 2048M"),
         ({"no_memory_seconds": 30}, "memory", "--memory 32G"),
         ({"no_room_seconds": 30, "node": replace(NODE, memory=16 * GIB)}, "memory", "--memory"),
-        ({"no_room_seconds": 30, "node": replace(NODE, follows_free=True)}, "memory", "Free some"),
+        ({"no_room_seconds": 30, "node": BY_DEFAULT}, "memory", "Free some"),
         ({"waited": 28, "start_seconds": 27, "batches": 20, "computing": 20}, "start", "waited 1%"),
         ({"start_seconds": 39, "starts": 10, "templates": 10}, "start", "persistent_workers=True"),
     ],

@@ -12,6 +12,9 @@ from prefetchd_client.protocol.status import ClusterStatus
 RUN_VARIABLE = "_PREFETCHD_RUN"
 """Names the `prefetchd run` that a process is under, and the abstract Unix socket that it reads."""
 
+FED = 0.05
+"""A rank that waits less of its time than this is kept fed."""
+
 Probing = Literal["", "files", "stacks", "allocations"]
 """What a worker looks at while it computes a batch. All but the first note slow samples' files."""
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from prefetchd_client.protocol.figures import FED
 from prefetchd_client.protocol.status import Bottleneck, CacheStatus, StorageStatus, hit_rate
 from prefetchd_client.text import size_flag
 
 CAUSES = ("none", "trainer", "cpu", "storage", "ring", "memory")
 FULL = 0.9  # Of a cache.
-_FED = 0.05  # A rank that waits less of its time than this is kept fed.
+_WHICH_STEP = "`prefetchd profile` shows which step is slow."
 _SATURATED = 0.85
 NOTABLE = 0.2  # Of the pool.
 
@@ -28,6 +29,7 @@ class Evidence:
     storage: StorageStatus | None = None
     cache: CacheStatus | None = None
     fixed_pool: bool = False  # By --workers. Otherwise it grows by itself.
+    follows_free: bool = False  # Whether free memory limits the pool and the ring.
 
 
 def diagnose(seen: Evidence) -> Bottleneck:
@@ -36,7 +38,7 @@ def diagnose(seen: Evidence) -> Bottleneck:
         return Bottleneck("none", why)
     computing, blocked = seen.workers["computing"], seen.workers["blocked"]
     pool = max(1.0, sum(seen.workers.values()))
-    if seen.waiting < _FED:
+    if seen.waiting < FED:
         return Bottleneck(
             "trainer",
             f"Ranks are kept fed, with workers {(computing + blocked) / pool:.0%} busy. "
@@ -46,7 +48,13 @@ def diagnose(seen: Evidence) -> Bottleneck:
     cache = "keep more images decoded with --cache" if seen.could_cache else None
     cheaper = f"Add CPUs, or {cache or 'make samples cheaper'}."
     if computing >= _SATURATED * seen.cpus:
-        return Bottleneck("cpu", f"{waits}, and every CPU is busy. {cheaper}")
+        return Bottleneck("cpu", f"{waits}, and every CPU is busy. {cheaper} {_WHICH_STEP}")
+    if seen.follows_free and seen.workers["no_room"] + seen.workers["no_memory"] > NOTABLE * pool:
+        return Bottleneck(
+            "memory",
+            f"{waits}, and too little memory is free to work ahead. Free some, or use smaller "
+            "batches.",
+        )
     if seen.workers["no_room"] > NOTABLE * pool:
         return Bottleneck(
             "ring",
@@ -73,7 +81,7 @@ def diagnose(seen: Evidence) -> Bottleneck:
         )
     if more:
         return Bottleneck("cpu", f"{waits}, and there are more CPUs than busy workers: {more}.")
-    return Bottleneck("cpu", f"{waits}, and the workers are computing. {cheaper}")
+    return Bottleneck("cpu", f"{waits}, and the workers are computing. {cheaper} {_WHICH_STEP}")
 
 
 def _figures(seen: Evidence) -> str:

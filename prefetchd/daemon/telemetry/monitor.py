@@ -1,6 +1,6 @@
 """Keeps the last few seconds of what the ranks got and what the workers did.
 
-Workers are looked at ten times a second, like a sampling profiler's threads. That costs a batch
+Workers are looked at ten times a second while ranks wait, and otherwise twice. That costs a batch
 nothing, and sees a read that never returns.
 """
 
@@ -18,6 +18,7 @@ from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.cache_counts import CacheCounts, read_counts
 from prefetchd.system.processes import cpu_seconds, is_runnable
 from prefetchd.system.worker_status import read_worker_status
+from prefetchd_client.protocol.figures import FED
 
 WINDOW = 10.0
 """Seconds that rates are taken over."""
@@ -30,7 +31,7 @@ STATES = (
     "unasked",  # Unused while a rank waits, since no further batch has been asked for.
     "idle",
 )
-_LOOK_EVERY = 0.1
+_LOOK_EVERY, _GLANCE_EVERY = 0.1, 0.5
 _MARK_EVERY = 1.0
 _MOST_LOOKED_AT = 16
 
@@ -55,7 +56,7 @@ class ActivityMonitor:
         self.worker_seconds = dict.fromkeys(STATES, 0.0)
         self._scheduler, self._pool = scheduler, pool
         self._capacity, self._cache = capacity, cache
-        self._looked_at = 0.0
+        self._looked_at = self._waited = 0.0
         self._cpu_seconds: dict[int, float] = {}  # By pid, at the last look.
         self._marks = deque([self._mark(0.0)], maxlen=round(WINDOW / _MARK_EVERY))
 
@@ -74,8 +75,10 @@ class ActivityMonitor:
             self._marks.clear()  # The time before a job began says nothing about it.
         if not self._marks or now - self._marks[-1].time >= _MARK_EVERY:
             self._marks.append(mark)
+        before, self._waited = self._waited, sum(waited for _, waited in mark.clients.values())
+        pause = _LOOK_EVERY if self._waited - before > FED * seconds else _GLANCE_EVERY
         # At uneven times, or the looks could fall in step with a regular loop.
-        self.due = now + _LOOK_EVERY * random.uniform(0.5, 1.5)
+        self.due = now + pause * random.uniform(0.5, 1.5)
 
     def window(self, now: float) -> float:
         return now - self._marks[0].time

@@ -50,7 +50,8 @@ class StatusReporter:
         return NodeUse(
             cpus=self.enforcer.capacity.cpus,
             fixed_workers=settings.workers or 0,
-            budget=settings.memory,
+            follows_free=settings.follows_free,
+            budget=self.enforcer.budget,
             ring=settings.ring,
             cache=settings.cache or settings.on_disk.cache,
             memory=self.enforcer.in_use() + sum(self._shared_memory().values()),
@@ -87,6 +88,7 @@ class StatusReporter:
             storage=storage,
             cache=cache,
             fixed_pool=bool(settings.workers),
+            follows_free=settings.follows_free and settings.ring >= self.enforcer.budget,
         )
         counters = {**scheduler.counters, "lost datasets": self.templates.lost}
         return Status(
@@ -96,7 +98,7 @@ class StatusReporter:
             options={name: printable(value) for name, value in settings.given.items()},
             window=self.monitor.window(now),
             bottleneck=diagnose(evidence),
-            budget=settings.memory,
+            budget=self.enforcer.budget,
             memory=self.enforcer.memory(now) | self._shared_memory(),
             old_pages=self.enforcer.ranks_old_pages(),
             ring=settings.ring,
