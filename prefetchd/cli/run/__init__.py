@@ -9,7 +9,9 @@ from typing import Annotated
 
 import typer
 
+from prefetchd.cli._lean import call_lean
 from prefetchd.cli._options import daemon_options, daemon_variables
+from prefetchd.integrations.environment import InstallOptions
 from prefetchd_client.errors import DaemonUnavailable
 
 PARSING = {"allow_interspersed_args": False}  # The command's own options are not ours.
@@ -45,19 +47,29 @@ def run(
     ] = False,
 ) -> None:
     """Run a command, with every DataLoader in it served from the node's one pool."""
-    from prefetchd.cli.run.command import GuardedCommand, exit_like
-    from prefetchd.cli.run.watch import RunWatch
-    from prefetchd.integrations.environment import InstallOptions
-
     os.environ.update(daemon_variables(context))
     if not accelerate:
         os.environ["PREFETCHD_ACCELERATE"] = "0"
-    variables = InstallOptions(strict, all_loaders, skip_bad_samples).variables(os.environ)
-    given = daemon_options(context)
+    installed = InstallOptions(strict, all_loaders, skip_bad_samples)
+    call_lean(_run, command, installed, daemon_options(context), profile, trace, as_json)
+
+
+def _run(
+    command: list[str],
+    installed: InstallOptions,
+    given: dict[str, str],
+    profile: bool,
+    trace: Path | None,
+    as_json: bool,
+) -> None:
+    from prefetchd.cli.run.command import GuardedCommand, exit_like
+    from prefetchd.cli.run.watch import RunWatch
+
+    variables = installed.variables(os.environ)
     try:
         watch = RunWatch(given, profile or bool(trace), trace)
     except DaemonUnavailable as error:
-        if strict or (given and "socket" not in given):  # Those options may be the cause.
+        if installed.strict or (given and "socket" not in given):  # Those options may be the cause.
             raise
         print(f"prefetchd: {error} Loaders keep torch's workers meanwhile.", file=sys.stderr)
         exit_like(GuardedCommand(command, os.environ | variables).wait())
