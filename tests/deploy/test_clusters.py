@@ -10,7 +10,7 @@ import pytest
 from torch.utils.data import Dataset
 
 from prefetchd import PrefetchClient
-from prefetchd_client.protocol.address import default_directory, other_steps_directories
+from prefetchd_client.protocol.address import default_directory
 from prefetchd_client.session.status import read_status
 from tests.support import RunningDaemon, is_gone, wait_until
 
@@ -58,7 +58,7 @@ def test_the_end_of_one_step_leaves_anothers_daemon_alone(enter_step, caplog):
         assert [batch.item() for batch in epochs[1]] == list(range(40))
         assert "reconnecting" not in caplog.text
         enter_step(2)
-        assert read_status(other_steps_directories()[0]).pid == daemons[1]
+        assert read_status().pid == daemons[1]  # As `srun --overlap prefetchd status` asks.
 
 
 def test_forked_workers_are_outside_the_units_cgroup_and_inside_its_budget(daemon):
@@ -69,3 +69,14 @@ def test_forked_workers_are_outside_the_units_cgroup_and_inside_its_budget(daemo
         assert worker in daemon.status().workers
         wait_until(lambda: daemon.status().memory["workers"])
         assert len(list(batches)) == 3
+
+
+def test_a_bound_ranks_workers_use_the_daemons_cpus_and_never_interrupt_it(daemon):
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cpus)})
+    try:
+        with PrefetchClient(Surroundings(), None, socket=daemon.directory) as loader:
+            found = [list(sample[1:]) for sample in loader]
+    finally:
+        os.sched_setaffinity(0, cpus)
+    assert found == [[cpus, os.SCHED_BATCH, os.nice(0)]] * 4

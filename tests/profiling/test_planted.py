@@ -170,6 +170,6 @@ def test_stats_and_status_give_a_logger_each_loaders_own_figures(daemon, tmp_pat
     ):
         list(itertools.chain(faulty, sound))
         rows = wait_until(lambda: prefetchd.status(daemon.directory)["ranks"])[-2:]
-        for figures in (rows,):
+        for figures in ([faulty.stats(), sound.stats()], rows):
             assert [row["lost_workers"] for row in figures] == [1, 0]
             assert figures[0]["blocked_seconds"] > 0.015 > figures[1]["blocked_seconds"]
