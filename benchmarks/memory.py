@@ -84,10 +84,14 @@ def plot(runs, file):
         seconds, sizes = zip(*by_world[WORLDS[-1]][0], strict=True)
         last = len(sizes) - 1 - sizes[::-1].index(max(sizes))  # After that the ranks are leaving.
         by_time.plot(seconds[: last + 1], [size / GIB for size in sizes[: last + 1]], **style)
-        by_ranks.plot(WORLDS, [peak(by_world[world]) / GIB for world in WORLDS], marker=".", **style)
+        by_ranks.plot(
+            WORLDS, [peak(by_world[world]) / GIB for world in WORLDS], marker=".", **style
+        )
     by_time.set(xlabel=f"Seconds, with {WORLDS[-1]} ranks", ylabel="Loading's memory, GiB", ylim=0)
     by_ranks.set(xlabel="Ranks", xticks=WORLDS, ylabel="Its peak, GiB", ylim=0)
-    figure.legend(*by_ranks.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(
+        *by_ranks.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
+    )
     figure.savefig(file, dpi=100)
 
 
@@ -103,7 +107,9 @@ def main():
     parser.add_argument("--no-peers", action="store_true", help="measure only what is plotted")
     options = parser.parse_args()
     everyone = {UNCHANGED: under_run} | loaders.contestants()
-    contestants = {name: everyone[name] for name in (*PLOTTED, *([] if options.no_peers else everyone))}
+    contestants = {
+        name: everyone[name] for name in (*PLOTTED, *([] if options.no_peers else everyone))
+    }
     runs = {name: {} for name in contestants}
     with laid_out(options.coco, options.images) as top:
         for world, (name, make) in itertools.product(WORLDS, contestants.items()):
