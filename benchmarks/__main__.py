@@ -1,4 +1,4 @@
-"""Runs the benchmarks on a COCO dataset, and writes the tables and plot of docs/performance.md."""
+"""Runs the benchmarks on a COCO dataset, and writes their tables and plot into the manual."""
 
 import argparse
 import re
@@ -8,8 +8,10 @@ from pathlib import Path
 
 from prefetchd import ImageData
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+DOCS = Path(__file__).parents[1] / "docs"
 COMMANDS = {
+    "unchanged": "unchanged {coco}",
+    "failures": "failures",
     "speed": "speed --coco {coco}",
     "profile": "profile --coco {coco}",
     "starts": "starts {coco}",
@@ -21,7 +23,11 @@ COMMANDS = {
     "accuracy": "accuracy",
     "forking": "forking",
     "streams": "streams {pictures}",
-    "run": "run {coco}",
+    "tables": "tables {pictures}",
+    "profiler": "profiler {coco}",
+    "pinning": "pinning",
+    "beside_ranks": "beside_ranks",
+    "cluster": "cluster",
     "remote": "remote {coco}",
     "mixes": "mixes",
     "first_jobs": "first_jobs {coco}",
@@ -30,7 +36,13 @@ COMMANDS = {
     "large_coco": "large_coco {large} {pictures}",
     "dataset_memory": "dataset_memory {large}",
 }
-"""Each prints Markdown, which goes between the page's two comments of its name."""
+"""Each prints Markdown, which goes between the two comments of its name in the manual."""
+
+
+def publish(name, table):
+    (page,) = (page for page in DOCS.rglob("*.md") if f"<!-- {name} -->" in page.read_text())
+    before, _, after = re.split(f"<!-- /?{name} -->", page.read_text())
+    page.write_text(f"{before}<!-- {name} -->\n\n{table}\n\n<!-- /{name} -->{after}")
 
 
 def main():
@@ -45,7 +57,7 @@ def main():
         if "{large}" in COMMANDS[name] and not options.large:
             print(f"{name} needs --large, so its table stays as it is", file=sys.stderr)
             continue
-        words = (w.format(**values, images=PAGE.parent / "images") for w in COMMANDS[name].split())
+        words = (w.format(**values, images=DOCS / "images") for w in COMMANDS[name].split())
         command = [sys.executable, "-m", f"benchmarks.{next(words)}", *words]
         print(f"== {name}", file=sys.stderr, flush=True)
         run = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
@@ -53,9 +65,7 @@ def main():
         if run.returncode:
             failed.append(name)
         elif run.stdout.strip():  # One that lacks its peer prints nothing.
-            before, _, after = re.split(f"<!-- /?{name} -->", PAGE.read_text())
-            table = f"<!-- {name} -->\n\n{run.stdout.strip()}\n\n<!-- /{name} -->"
-            PAGE.write_text(before + table + after)
+            publish(name, run.stdout.strip())
     sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)
 
 

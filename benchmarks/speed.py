@@ -177,8 +177,9 @@ def measure(name, rows, options):
     for row in rows:
         ours, theirs, limit = (rates[own] for own in (row.ours, row.peer.contender, decoding))
         cells = row.title, _median(ours), row.peer.title, _median(theirs), ratio(ours, theirs)
-        target = f"{row.target}×" if row.target else "none"
-        print(f"| {' | '.join(cells)} | {target} | {_median(limit)} |", flush=True)
+        print(f"| {' | '.join(cells)} | {_median(limit)} |", flush=True)
+        if row.target:
+            print(f"The target for that row is {row.target}×.", file=sys.stderr)
 
 
 def _median(rates):
@@ -199,7 +200,7 @@ def main():
     rows = [row for row in map(known.get, options.rows or ROWS) if peers.present(row.peer.module)]
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
-    heads = "Work", "Images/s", "Against", "Its images/s", "Ratio", "Target", "Decoding alone"
+    heads = "Work", "Images/s", "Against", "Its images/s", "Ratio", "Decoding alone"
     print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|", flush=True)
     for name in dict.fromkeys(row.workload for row in rows):
         measure(name, [row for row in rows if row.workload == name], options)
