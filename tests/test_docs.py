@@ -4,6 +4,7 @@ import doctest
 import inspect
 import json
 import re
+import runpy
 import shutil
 import sys
 import types
@@ -25,6 +26,7 @@ from tests.releases.record import public_objects
 from tests.support import ROOT, make_coco, picture
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+SOURCES = ROOT / "prefetchd", ROOT / "client/prefetchd_client"
 COCO = "coco/annotations/instances_val2017.json"
 
 
@@ -61,10 +63,6 @@ def files(tmp_path_factory):
     for folder in ("datasets/books/train", "datasets/books/val", "mine/train"):
         shutil.copytree(top / "photos", top / folder / "images")
         texts[f"{folder}/labels/0.txt"] = "0 0.5 0.5 0.2 0.2"
-    for folder in ("VOCdevkit/VOC2007", "VOCdevkit/VOC2012"):
-        shutil.copytree(top / "photos", top / folder / "JPEGImages")
-        texts[f"{folder}/Annotations/0.xml"] = "<annotation/>"
-        texts[f"{folder}/ImageSets/Main/trainval.txt"] = "0"
     for file, text in texts.items():
         (top / file).parent.mkdir(parents=True, exist_ok=True)
         (top / file).write_text(text)
@@ -87,8 +85,6 @@ def names(files, monkeypatch):
         "checkpoint": {},
         "epochs": 2,
         "dataset": dataset,
-        "sampler": range(16),
-        "collate": list,
         "existing_dataloader": DataLoader(dataset, 4),
         "MyDataset": lambda split: list(split),
     }
@@ -147,6 +143,55 @@ def test_the_commands_shown_take_those_options():
             command = top.commands.get(word, command)
             flags = {flag for own in command.params for flag in own.opts + own.secondary_opts}
             assert not word.startswith("-") or word in flags, line
+
+
+def test_one_table_has_every_option_and_variable():
+    table = (ROOT / "docs/options.md").read_text().partition("## Every option")[2]
+    rows = re.findall(r"^\| (.*?) \| (`.*?) \|", table, re.MULTILINE)
+    listed = {
+        (command, name)
+        for commands, names in rows
+        for command in commands.split(", ")
+        for name in re.findall(r"`(.*?)`", names)
+    }
+    top = typer.main.get_command(app)
+    options = [
+        (name, option)
+        for name, command in {"daemon": top, **top.commands}.items()
+        for option in command.params
+        if option.param_type_name == "option" and not option.hidden
+    ]
+    flags = {(name, flag) for name, each in options for flag in each.opts + each.secondary_opts}
+    assert {pair for pair in listed if pair[1].startswith("-")} == flags
+    source = "".join(file.read_text() for top in SOURCES for file in top.rglob("*.py"))
+    variables = {*re.findall(r"\b(?:PREFETCHD|XDG)_[A-Z_]+", source)}
+    variables |= {option.envvar for _, option in options if option.envvar}
+    assert {name for _, name in listed if not name.startswith("-")} == variables
+
+
+def test_the_api_page_is_what_the_docstrings_say():
+    maker = runpy.run_path(str(ROOT / "docs/make_api.py"))
+    page = maker["PAGE"].read_text()
+    assert page == maker["page"](), "run: python docs/make_api.py"
+    assert [name for name in public_objects() if f"`{name.split('.')[-1]}" not in page] == []
+
+
+def test_the_architecture_names_real_files_and_functions():
+    names = set(re.findall(r"`([\w./]+)`", (ROOT / "docs/architecture.md").read_text()))
+    paths = {name for name in names if name[0] != "/" and ("/" in name or name.endswith(".py"))}
+    assert [p for p in paths if not any((top / p).exists() for top in (ROOT, *SOURCES))] == []
+    source = "".join(file.read_text() for top in SOURCES for file in top.rglob("*.py"))
+    defined = set(re.findall(r"(?:class|def) (\w+)", source))
+    words = {word for name in names if re.match("[A-Z][a-z]", name) for word in name.split(".")}
+    assert words - defined == set()
+
+
+def test_every_page_is_in_the_readme_and_the_source_names_only_those():
+    pages = {str(page.relative_to(ROOT)) for page in PAGES} - {"README.md"}
+    assert pages - set(re.findall(r"\]\((.*?)\)", (ROOT / "README.md").read_text())) == set()
+    files = [*ROOT.glob("deploy/*.*"), *(file for top in SOURCES for file in top.rglob("*.py"))]
+    named = {name for file in files for name in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named - pages == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
