@@ -24,6 +24,9 @@ from prefetchd.kernels.library import instruction_set, is_off
 
 JPEG_START, PNG_START = b"\xff\xd8", b"\x89PNG"
 
+TOO_SMALL = Left("a small image")
+
+_SMALLEST_FILE = 6 * 2**10  # With no cache, a smaller one is not worth a look.
 _LARGEST_FILE = 2**27  # A larger one is left to its library, which need not hold it whole.
 _START_BYTES = 4096
 _MOST_COMPARED = 2**21  # Pixels.
@@ -45,6 +48,11 @@ def is_compressed(start: bytes) -> bool:
     return start.startswith((JPEG_START, PNG_START)) or start[8:12] == b"WEBP"
 
 
+def bytes_in(result: Any) -> int:
+    """Return the size of a decoder's array or tensor. OpenCV gives None for a damaged file."""
+    return 0 if result is None else int(result.nbytes)
+
+
 def _stamp(path: Any) -> object:
     try:
         found = None if path is None else os.stat(path)
@@ -61,6 +69,8 @@ class DecodeRequest(NamedTuple):
     settings: object  # All but the bytes that decides the result, the library's build included.
     as_array: Callable[[Any], NDArray[Any] | None]
     """It turns the library's result into the array to keep, or into None to keep nothing."""
+    size_kept: Callable[[Any], int]
+    """From the library's result, it gives that array's bytes without making it."""
     order: Callable[[Scan], str | None]
     """It gives "RGB" or "BGR" if this JPEG's result is libjpeg-turbo's pixels in that order."""
     may_keep: bool = True
@@ -106,6 +116,14 @@ class Decodes:
         self._jpegs_seen: Counter[tuple[object, ...]] = Counter()
         self._distrusted: set[str] = set()
         self._rarest = [-1] * BUCKETS
+
+    @property
+    def has_cache(self) -> bool:
+        return self._cache is not None
+
+    def is_too_small(self, file_size: int) -> bool:
+        """Say whether looking at a file of this size would only slow its decoding."""
+        return file_size < _SMALLEST_FILE and not self._cache
 
     def read(self, file: IO[bytes], path: Any) -> FileBytes | None:
         """Read a file, whose `path` is None if it lies in memory. None leaves it to its library.
@@ -185,11 +203,14 @@ class Decodes:
         was_used: bool = False,
     ) -> Left:
         def keep(result: Any, nanoseconds: int) -> None:
+            if request.may_keep:
+                self._board.counts["images|bytes"] += request.size_kept(result)
+                self._board.counts["images|nanoseconds"] += nanoseconds
+            if not (jpeg or self._cache):
+                return
             if (pixels := request.as_array(result)) is None or not request.file.is_unchanged():
                 return
             if request.may_keep:
-                self._board.counts["images|bytes"] += pixels.nbytes
-                self._board.counts["images|nanoseconds"] += nanoseconds
                 self._keep(key, pixels)
             if jpeg and not jpeg.begins_with(pixels):
                 self._distrusted.add(request.name)

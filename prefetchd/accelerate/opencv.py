@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import stat
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -17,18 +18,20 @@ from numpy.typing import NDArray
 from prefetchd.accelerate.calls import PASS, FastCall, Left
 from prefetchd.accelerate.decodes import (
     JPEG_START,
+    TOO_SMALL,
     DecodeRequest,
     Decodes,
     FileBytes,
+    bytes_in,
     is_compressed,
 )
 from prefetchd.images.seek.scan import Scan
 
 _ORDERS = {cv2.IMREAD_COLOR: "BGR", getattr(cv2, "IMREAD_COLOR_RGB", None): "RGB"}
-# In either byte order: EXIF's orientation tag, its type and count, and a value other than 1.
-_TURNED = re.compile(
-    rb"\x01\x12\x00[\x01-\x0c]....(?!\x00\x01)|\x12\x01[\x01-\x0c]\x00....(?!\x01\x00)", re.DOTALL
-)
+# In either byte order: EXIF's orientation tag, a type and count that OpenCV ignores, and a turn.
+_TURNED = re.compile(rb"\x01\x12.{6}\x00[\x02-\x08]|\x12\x01.{6}[\x02-\x08]\x00", re.DOTALL)
+_MOST_PIXELS = 2**30  # OpenCV refuses more, unless the variables below change its limits.
+_LIMITS = [f"OPENCV_IO_MAX_IMAGE_{measure}" for measure in ("PIXELS", "WIDTH", "HEIGHT")]
 
 
 def calls(decodes: Decodes) -> Iterator[FastCall]:
@@ -45,6 +48,7 @@ class _Decoder:
 
     def __init__(self, decodes: Decodes) -> None:
         self._decodes = decodes
+        self._limits = [os.environ.get(name) for name in _LIMITS]
 
     @functools.cached_property
     def _build(self) -> tuple[int, bool]:
@@ -58,8 +62,11 @@ class _Decoder:
         if more or keywords or type(flags) is not int or not _is_path(filename):
             return PASS
         try:
-            if not os.path.isfile(filename):  # A pipe cannot be read twice.
+            found = os.stat(filename)
+            if not stat.S_ISREG(found.st_mode):  # A pipe cannot be read twice.
                 return PASS
+            if self._decodes.is_too_small(found.st_size):
+                return TOO_SMALL
             with open(filename, "rb", buffering=0) as opened:
                 file = self._decodes.read(opened, filename)
         except (OSError, ValueError):
@@ -69,6 +76,8 @@ class _Decoder:
     def imdecode(self, buf: Any = None, flags: Any = None, *more: Any, **keywords: Any) -> Any:
         if more or keywords or type(flags) is not int or type(buf) is not np.ndarray:
             return PASS
+        if self._decodes.is_too_small(buf.size):
+            return TOO_SMALL
         if (
             buf.dtype != np.uint8
             or buf.size not in buf.shape[:2]
@@ -88,7 +97,7 @@ class _Decoder:
             return result if result is not None and result.ndim <= 3 else None
 
         def order(scan: Scan) -> str | None:
-            if not self._build[1]:
+            if not self._build[1] or any(self._limits) or scan.width * scan.height > _MOST_PIXELS:
                 return None
             if flags == cv2.IMREAD_UNCHANGED:
                 return "BGR" if scan.components == 3 else None
@@ -96,9 +105,8 @@ class _Decoder:
                 return _ORDERS.get(flags & ~cv2.IMREAD_IGNORE_ORIENTATION)
             return None
 
-        return self._decodes.decode(
-            DecodeRequest(name, file, (name, self._build, flags), as_array, order)
-        )
+        settings = name, self._build, self._limits, flags
+        return self._decodes.decode(DecodeRequest(name, file, settings, as_array, bytes_in, order))
 
 
 def _may_be_turned(data: bytes) -> bool:
@@ -114,8 +122,9 @@ def _may_be_turned(data: bytes) -> bool:
 
 def _is_path(name: Any) -> bool:
     """Before 4.10, OpenCV refuses a `Path`."""
-    version = tuple(map(int, cv2.__version__.split(".")[:2]))
-    return isinstance(name, str) or (isinstance(name, os.PathLike) and version >= (4, 10))
+    if not isinstance(name, os.PathLike):
+        return isinstance(name, str)
+    return tuple(map(int, cv2.__version__.split(".")[:2])) >= (4, 10)
 
 
 def _is_cut_jpeg(data: bytes) -> bool:

@@ -26,8 +26,10 @@ def replace(owner: Any, attribute: str, wrap: Callable[[Function], Function]) ->
     if isinstance(found, types.MethodDescriptorType):
         _set_in_c_type(owner, attribute, wrap(found))
         return lambda: _set_in_c_type(owner, attribute, found)
-    if not isinstance(found, types.FunctionType):
+    if isinstance(found, types.BuiltinFunctionType) or type(found).__module__ == "torch._ops":
         return _rebind(owner, attribute, found, wrap(found))
+    if not isinstance(found, types.FunctionType):
+        return None
     module = owner.__module__ if isinstance(owner, type) else owner.__name__
     if found.__globals__.get("__name__") != module or found.__closure__:
         return None

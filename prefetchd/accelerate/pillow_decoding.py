@@ -17,10 +17,11 @@ from PIL import Image, ImageFile
 
 from prefetchd.accelerate import pillow_memory as memory
 from prefetchd.accelerate.calls import PASS, FastCall, Left, Switchboard, are_numbers
-from prefetchd.accelerate.decodes import DecodeRequest, Decodes, Jpeg
+from prefetchd.accelerate.decodes import TOO_SMALL, DecodeRequest, Decodes, Jpeg
 from prefetchd.accelerate.pillow import FEWEST_PIXELS
 from prefetchd.accelerate.pillow_memory import Core, core
 from prefetchd.images.seek.scan import Scan
+from prefetchd.images.seek.seeker import LEAST_SPARED
 
 Box = tuple[int, int, int, int]
 
@@ -37,7 +38,9 @@ def calls(board: Switchboard, decodes: Decodes) -> Iterator[FastCall]:
 
     def pixels(image: Any) -> Core:
         if isinstance(deferred := image._im, Deferred):
-            image._im = deferred.whole()
+            whole = deferred.whole()
+            if image._im is deferred:  # Another thread may have decoded it, and drawn on it.
+                image._im = whole
         return plain.fget(image)
 
     def made(result: Image.Image, _: Any) -> object:
@@ -135,6 +138,7 @@ class _Loader:
 
     def __init__(self, board: Switchboard, decodes: Decodes) -> None:
         self._decodes = decodes
+        self._fewest_pixels = FEWEST_PIXELS if decodes.has_cache else LEAST_SPARED
         self._patched_load: Any = ImageFile.ImageFile.load
         self._load_lazily = board.connect(FastCall(_NAME, None, "", self._load), self._library_load)
 
@@ -158,9 +162,11 @@ class _Loader:
 
     def _load(self, image: Any) -> Left | None:
         mode, size = image.mode, image.size
+        if size[0] * size[1] < self._fewest_pixels:
+            return TOO_SMALL
         if not memory.file_format(image) or mode not in memory.ARRAY_MODES:
             return Left(f"{image.format} in mode {mode}")
-        if len(image.tile) != 1 or size[0] * size[1] < FEWEST_PIXELS:
+        if len(image.tile) != 1:
             return PASS
         if (source := _source(image.fp)) is None:
             return Left("from neither a local file nor bytes")
@@ -176,16 +182,25 @@ class _Loader:
         settings = _BUILD, ImageFile.LOAD_TRUNCATED_IMAGES, mode, tile, config
         may_keep = size[0] * size[1] <= _LARGEST_KEPT
 
-        def as_array(_: Any) -> NDArray[Any]:
+        def as_array(_: Any) -> NDArray[Any] | None:
+            if memory.ends_unwritten(image.im):
+                return None
             return memory.to_array(image.im if may_keep else memory.first_rows(image.im))
 
-        found = self._decodes.find(DecodeRequest(_NAME, file, settings, as_array, order, may_keep))
+        def size_kept(_: Any) -> int:
+            return memory.array_size(image.im)
+
+        request = DecodeRequest(_NAME, file, settings, as_array, size_kept, order, may_keep)
+        found = self._decodes.find(request)
         if isinstance(found, Left):
             return found
-        if isinstance(found, Jpeg):
-            self._load_as(image, _Encoded(found))
-        else:
-            self._load_as(image, _Decoded(mode, found, self._decodes))
+        pixels = (
+            _Encoded(found) if isinstance(found, Jpeg) else _Decoded(mode, found, self._decodes)
+        )
+        try:
+            self._load_as(image, pixels)
+        except OSError:  # A PNG that is cut just after its pixels can be decoded, but not skipped.
+            return PASS
         return None
 
     def _load_as(self, image: Any, pixels: Deferred) -> None:
@@ -206,23 +221,30 @@ class _Loader:
                 file.seek(0, io.SEEK_END)
 
 
-def _convert(image: Any, mode: Any = None, matrix: Any = None, *_: Any, **__: Any) -> Any:
+def _convert(
+    image: Any,
+    mode: Any = None,
+    matrix: Any = None,
+    dither: Any = None,
+    palette: Any = None,
+    colors: Any = None,
+) -> Any:
     return _copy(image) if matrix is None and mode in (None, image.mode) else PASS
 
 
 def _copy(image: Any) -> Any:
-    return image._new(image._im) if isinstance(image._im, Deferred) else PASS
+    return image._new(deferred) if isinstance(deferred := image._im, Deferred) else PASS
 
 
 def _crop(image: Any, box: Any = None) -> Any:
-    if not (isinstance(image._im, Deferred) and _is_box(box)):
+    if not (isinstance(deferred := image._im, Deferred) and _is_box(box)):
         return PASS
     left, top, right, bottom = (int(round(edge)) for edge in box)  # noqa: RUF046
     inside = 0 <= left < right <= image.width and 0 <= top < bottom <= image.height
     limit = Image.MAX_IMAGE_PIXELS
     if not inside or (limit is not None and (right - left) * (bottom - top) > limit):
         return PASS
-    return image._new(image._im.part((left, top, right, bottom)))
+    return image._new(deferred.part((left, top, right, bottom)))
 
 
 def _is_box(box: Any) -> bool:

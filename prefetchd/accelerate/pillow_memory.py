@@ -7,6 +7,7 @@ several, or in a mapped file. `ImagingCore.ptr` leads to the structure that hold
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from typing import Any
 
@@ -86,6 +87,24 @@ _FORMATS = {
 _PIXELS = {"L": ((), "u1"), "P": ((), "u1"), "I;16": ((), "u2"), "RGB": ((3,), "u1")}
 _PIXELS["RGBA"] = (4,), "u1"
 ARRAY_MODES = frozenset(_PIXELS)
+
+
+def ends_unwritten(image: Core) -> bool:
+    """Say whether a decoder stopped before the end of an RGB image, which an array cannot record.
+
+    Decoders write 255 in each pixel's unused byte. An interlaced file may end with either last row.
+    """
+    if image.mode != "RGB":
+        return False
+    width, height = image.size
+    corner = wrap(image.crop((width - 1, max(0, height - 2), width, height)))
+    return 0 in corner.tobytes("raw", "RGBX")[3::4]
+
+
+def array_size(image: Core) -> int:
+    """Return the bytes that `to_array` would take."""
+    bands, dtype = _PIXELS[image.mode]
+    return math.prod((*image.size, *bands, np.dtype(dtype).itemsize))
 
 
 def to_array(image: Core) -> NDArray[Any]:

@@ -17,7 +17,14 @@ from torchvision.transforms import _functional_tensor, functional  # type: ignor
 from prefetchd.accelerate import pillow_memory as memory
 from prefetchd.accelerate.arrays import noise
 from prefetchd.accelerate.calls import PASS, FastCall, Left, are_numbers
-from prefetchd.accelerate.decodes import PNG_START, DecodeRequest, Decodes, FileBytes
+from prefetchd.accelerate.decodes import (
+    PNG_START,
+    TOO_SMALL,
+    DecodeRequest,
+    Decodes,
+    FileBytes,
+    bytes_in,
+)
 from prefetchd.accelerate.torch_tensors import as_numpy, is_eager, is_plain, is_rgb, tensor_contents
 from prefetchd.accelerate.torchvision_blur import Blur
 from prefetchd.images.seek.scan import Scan
@@ -169,6 +176,8 @@ def decode(decodes: Decodes, decoder: str, data: Any, *settings: Any, **keywords
         return PASS
     if data.ndim != 1 or not len(data) or not data.is_contiguous():
         return PASS
+    if decodes.is_too_small(len(data)):
+        return TOO_SMALL
 
     def as_array(result: Tensor) -> Any:
         """These decoders give bands first, as a view of pixels that lie bands last."""
@@ -187,7 +196,8 @@ def decode(decodes: Decodes, decoder: str, data: Any, *settings: Any, **keywords
     file, form = FileBytes(as_numpy(data).tobytes()), (torchvision.__version__, decoder, settings)
     if file.data.startswith(PNG_START) and file.data[24:25] < b"\x08":
         return PASS  # Of a PNG with fewer bits, torchvision may leave stray memory in the result.
-    found = decodes.decode(DecodeRequest("torchvision decoding", file, form, as_array, order))
+    request = DecodeRequest("torchvision decoding", file, form, as_array, bytes_in, order)
+    found = decodes.decode(request)
     if isinstance(found, Left):
         return found
     out = torch.empty(found.shape, dtype=torch.uint8)

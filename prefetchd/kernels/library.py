@@ -35,11 +35,6 @@ def call(name: str, *arguments: Any) -> int:
     return result
 
 
-def library() -> ctypes.CDLL:
-    """Return the library that is in use, for callers that declare their own argument types."""
-    return _libraries()[instruction_set()]
-
-
 def instruction_sets() -> list[str]:
     """Return the names of the builds that this processor can run, the fastest last."""
     return list(_libraries())

@@ -42,7 +42,7 @@ def can_warp(matrix: Sequence[float], source: NDArray[np.uint8], out: NDArray[np
     rows, columns = out.shape[:2]
     reach = abs(c) + abs(f) + (abs(a) + abs(d)) * columns + (abs(b) + abs(e)) * rows
     is_small = reach < 2**14 and max(height, width) < 2**15 and pitch * height < 2**31
-    return is_small and min(height, width) >= 2 and pitch >= 3 * width
+    return bool(is_small and min(height, width) >= 2 and pitch >= 3 * width)
 
 
 def warp(matrix: Sequence[float], source: Image, out: Image) -> None:

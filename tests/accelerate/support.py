@@ -17,7 +17,9 @@ needs_new_pillow = pytest.mark.skipif(
 
 def seen(value):
     if isinstance(value, Image.Image):
-        pixels = xxhash.xxh3_64_hexdigest(value.tobytes()), value.getpalette()
+        # An RGB pixel's unused fourth byte shows in `getcolors` and in Arrow's view.
+        data = value.tobytes("raw", "RGBX") if value.mode == "RGB" else value.tobytes()
+        pixels = xxhash.xxh3_64_hexdigest(data), value.getpalette()
         return type(value), value.mode, value.size, value.info, value.readonly, pixels
     if isinstance(value, torch.Tensor):
         return type(value), value.stride(), seen(value.detach().contiguous().numpy())

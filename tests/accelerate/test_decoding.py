@@ -1,5 +1,6 @@
 # ruff: noqa: B023
 import copy
+import functools
 import io
 import pickle
 import tarfile
@@ -11,6 +12,7 @@ import torch
 from cv2 import imread  # Bound before any Accelerator exists, as users bind it.
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
+from prefetchd.accelerate import decodes, pillow_decoding
 from prefetchd.accelerate.summary import describe
 from prefetchd.kernels.library import instruction_set
 from prefetchd.system.cache_counts import COUNTS_BYTES
@@ -190,6 +192,12 @@ def test_the_limit_on_pixels_holds(accelerator, monkeypatch, tmp_path, limit):
     assert_same(accelerator, lambda: by_pillow(tmp_path / "a.jpg"))
 
 
+@needs_new_pillow
+def test_a_deferred_image_refuses_a_wrong_keyword(accelerate):
+    image = Image.open(io.BytesIO(encoded()))
+    assert_same(accelerate(), lambda: image.convert("RGB", colours=2))
+
+
 def test_each_hit_is_a_private_copy(accelerator, tmp_path):
     (path := tmp_path / "a.jpg").write_bytes(encoded())
 
@@ -243,3 +251,61 @@ def test_an_image_that_is_too_large_to_copy_is_checked_by_its_top_and_not_kept(
         (tmp_path / "image").write_bytes(data)
         assert_same(accelerator, lambda: by_pillow(tmp_path / "image"))
     assert not [key for key in accelerator.take_counts() if "kept" in key or "differed" in key]
+
+
+@needs_new_pillow
+def test_a_png_that_is_cut_just_after_its_pixels_costs_no_other_image_its_cache(accelerate):
+    accelerator, data = accelerate(2**22), encoded(format="PNG", compress_level=0)
+    assert data.count(b"IDAT") > 1
+    for _ in range(2):
+        assert_same(accelerator, lambda: Image.open(io.BytesIO(data[:-18])).copy())
+    assert_answered(accelerator, "nothing", 0)
+
+
+@needs_new_pillow
+@pytest.mark.skipif(not SEEKS, reason="plain C defers no JPEGs")
+def test_what_one_thread_draws_outlasts_anothers_decoding(accelerate, monkeypatch):
+    accelerate()
+    image, whole = Image.open(io.BytesIO(encoded())).convert("RGB"), pillow_decoding._Encoded.whole
+
+    def overtaken(deferred):
+        monkeypatch.setattr(pillow_decoding._Encoded, "whole", whole)
+        image.putpixel((0, 0), (1, 2, 3))
+        return whole(deferred)
+
+    monkeypatch.setattr(pillow_decoding._Encoded, "whole", overtaken)
+    assert image.getpixel((0, 0)) == (1, 2, 3)
+
+
+@pytest.mark.parametrize("read", READERS)
+def test_with_no_cache_a_small_file_is_read_only_by_its_library(
+    accelerate, monkeypatch, tmp_path, read
+):
+    accelerator = accelerate()
+    picture(64, 64).save(tmp_path / "a.jpg")
+    for step in ("read", "find"):
+        monkeypatch.setattr(decodes.Decodes, step, None)  # Using it would count as a fault.
+    assert_same(accelerator, lambda: read(tmp_path / "a.jpg"))
+    assert "(a small image)" in " ".join(describe(accelerator._board.counts))
+    assert_answered(accelerator, "nothing", 0)
+
+
+def test_opencv_turns_a_jpeg_whatever_the_type_of_its_orientation(accelerate):
+    accelerator, data = accelerate(), turned(6).replace(b"\x01\x12\0\x03", b"\x01\x12\0\0", 1)
+    assert data != turned(6)
+    assert_same(accelerator, lambda: cv2.imdecode(np.frombuffer(data, np.uint8), 1))
+
+
+def test_a_decoder_that_the_user_wrapped_keeps_its_meaning(accelerate, monkeypatch, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(encoded())
+    monkeypatch.setattr(cv2, "imread", functools.partial(cv2.imread, flags=cv2.IMREAD_GRAYSCALE))
+    accelerator = accelerate(2**22)
+    assert cv2.imread(str(tmp_path / "a.jpg")).ndim == 2
+    assert "imread (other code has replaced it)" in " ".join(describe(accelerator.take_counts()))
+
+
+def test_a_limit_that_the_user_gave_opencv_is_left_to_it(accelerate, monkeypatch):
+    monkeypatch.setenv("OPENCV_IO_MAX_IMAGE_PIXELS", "1000")
+    accelerator = accelerate()
+    cv2.imdecode(np.frombuffer(encoded(), np.uint8), 1)
+    assert "fast|OpenCV imdecode" not in accelerator.take_counts()
