@@ -8,6 +8,8 @@ syntax that an old Python lacks, and then runs the `sitecustomize` that it hides
 import os
 import sys
 
+BENCH = "_PREFETCHD_BENCH"  # Set in a job that `prefetchd bench` runs.
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any  # noqa: F401
@@ -46,8 +48,12 @@ class TorchWatcher:
             try:
                 from prefetchd.integrations.hook import install_from_environment
             except (ImportError, SyntaxError):  # Another Python, without prefetchd.
+                if BENCH in os.environ:  # Nothing would halt the job before it trains.
+                    sys.exit("prefetchd is not installed for " + sys.executable)
                 return
             install_from_environment()
+            if BENCH in os.environ:
+                __import__("prefetchd.cli.bench.job.probe", fromlist=["attach"]).attach()
 
         loader.exec_module = execute_and_install
 
