@@ -10,6 +10,7 @@ import copy
 import operator
 import random
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,7 @@ from prefetchd.data.targets.held import HeldKinds
 from prefetchd.kernels.pixels import to_floats
 from prefetchd_client.batches.batch import Batch
 from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, log_notes
+from prefetchd_client.protocol.datasets import beneath_subsets
 from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.messages import Spec, Work
 from prefetchd_client.protocol.ordering import Asked, Ordering
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from prefetchd.data.pipeline.compose import Composer
     from prefetchd.data.pipeline.facts import Facts
 
+_OFFERED = 64  # How many of a Subset's images one sample picks its partners from.
 # While a DataLoader fetches a batch, its indices.
 _partners = contextvars.ContextVar[list[int] | None]("partners", default=None)
 
@@ -144,8 +147,10 @@ class ImageData(BuiltIn):
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         """Compute one sample in this process, with a seed from `random`."""
         self._mention_notes()
-        seeds = [random.getrandbits(64)]
-        batch = self._batch(Work([operator.index(index)], seeds, partners=_partners.get()))
+        seeds, partners = [random.getrandbits(64)], _partners.get()
+        if partners is None and self._mixes():
+            partners = _within_calling_subset(self)
+        batch = self._batch(Work([operator.index(index)], seeds, partners=partners))
         images, targets = batch
         image = [view[0] for view in images] if isinstance(images, list) else images[0]
         extra = {name: values[0] for name, values in batch.extra.items()}
@@ -402,8 +407,6 @@ class ImageData(BuiltIn):
                 )
             if name not in (extras := self.extra):
                 extras = self._changed(each_part(self._pinned(), partial(with_extra, name))).extra
-            if name not in extras:
-                raise ValueError(f"{keyword}= is {brief(name)}. Spell it as in {brief([*extras])}.")
             given = extras[name]
         return splitting.checked_values(given, len(self), keyword)
 
@@ -465,6 +468,28 @@ class ImageData(BuiltIn):
         )
         spec = Spec("images", self._origin.path, encode(request), runtime)
         return BuiltInDataset(spec, self.recipe.output, HeldKinds, to_floats)
+
+
+def _within_calling_subset(data: ImageData) -> list[int] | None:
+    """If a Subset is asking for a sample, return some of its indices at random, to mix with.
+
+    Inside a ConcatDataset or a user's wrapper, only the stack shows that images were set aside.
+    """
+    subset = getattr(sys.modules.get("torch.utils.data"), "Subset", None)
+    methods = {getattr(method, "__code__", None) for method in vars(subset or object).values()}
+    frames = [frame for frame, _ in traceback.walk_stack(None) if frame.f_code in methods]
+    if not frames:
+        return None
+    beneath, layers = beneath_subsets(frames[-1].f_locals["self"])
+    if beneath is not data or type(data).__len__ is not ImageData.__len__:
+        raise ValueError(
+            "This recipe mixes images, and cannot tell which a Subset has set aside. Split the "
+            "ImageData itself, with data.random_split or data.select, and wrap its parts."
+        )
+    picks = random.choices(range(len(layers[0])), k=_OFFERED)
+    for layer in layers:
+        picks = [int(layer[pick]) for pick in picks]
+    return picks
 
 
 def _as_recipe(recipe: Recipe | Sequence[Op | Function]) -> Recipe:

@@ -208,7 +208,8 @@ def _maps_folder(given: object) -> bool | str:
 
 def _absolute(path: object, name: str) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
-        raise TypeError(f"{name} must be the path of a file or folder, not {brief(path)}.")
+        tables = ", or a DataFrame or a list of dicts" * (name == "path")
+        raise TypeError(f"{name} must be the path of a file or folder{tables}, not {brief(path)}.")
     text = os.fsdecode(path)
     if not text or "\0" in text:
         raise ValueError(f"{name} is {brief(text)}, which is not a path.")

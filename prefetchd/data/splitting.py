@@ -34,12 +34,11 @@ def checked_values(given: Any, count: int, keyword: str) -> NDArray[Any]:
     values = np.asarray(given)
     if values.shape != (count,):
         raise ValueError(f"{keyword}= has {list(values.shape)} values for {count} images.")
-    if values.dtype.kind not in "biuf":
-        values = np.array([str(value) for value in values.tolist()], object)
-    for index, value in enumerate(values.tolist()):
-        if value != value or value in ("", "None", "nan", "<NA>"):
+    texts = [str(value).strip() for value in values.tolist()]
+    for index, (value, text) in enumerate(zip(values.tolist(), texts, strict=True)):
+        if value is None or text in ("", "nan", "<NA>", "NaT"):
             raise ValueError(f"{keyword}= has no value for image {index}.")
-    return values
+    return values if values.dtype.kind in "biuf" else np.array(texts, object)
 
 
 def strata_of(values: NDArray[Any]) -> NDArray[np.intp]:

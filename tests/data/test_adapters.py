@@ -3,6 +3,7 @@
 import json
 
 import albumentations as A
+import cv2
 import pytest
 import torch
 from torchvision import transforms
@@ -42,6 +43,7 @@ def batch_of(people, op, **options):
     [
         (ops.Flip(1), ops.Albumentations(A.HorizontalFlip(p=1))),
         (ops.Flip(1), ops.Torchvision(v2.RandomHorizontalFlip(1))),
+        (ops.Flip(0), ops.Torchvision(v2.ConvertBoundingBoxFormat("CXCYWH"))),
         (ops.CenterCrop(40), ops.Albumentations(A.Compose([A.CenterCrop(40, 40)]))),
         (ops.CenterCrop(40), ops.Torchvision(v2.CenterCrop(40))),
         (ops.CenterCrop(40), ops.Torchvision([v2.CenterCrop(40), v2.SanitizeBoundingBoxes()])),
@@ -88,3 +90,6 @@ def test_what_an_adapter_cannot_do_is_refused(people):
     for op in (ops.Albumentations(A.Normalize()), ops.Torchvision(v2.ToDtype(torch.float32))):
         with pytest.raises(DataError, match="the recipe's Output"):
             ImageData(people, [op])[0]
+    reflecting = ops.Albumentations(A.PadIfNeeded(99, 99, border_mode=cv2.BORDER_REFLECT_101))
+    with pytest.raises(DataError, match="BORDER_CONSTANT"):
+        ImageData(people, [reflecting], keypoints=True)[0]

@@ -46,6 +46,7 @@ def labels(catalog):
         ("fold,dog,filename,cat\n1,1,a.jpg,0\n0,0,b.jpg,1", [1, 0], ["cat", "dog"]),
         ("filename,class_name,class_id\na.jpg,ant,1\nb.jpg,bee,0", [1, 0], ["bee", "ant"]),
         ("label,region,id\ndog,north,a\ncat,south,b", [1, 0], ["cat", "dog"]),
+        ("filename,A+,A-\na.jpg,0,1\nb.jpg,1,0", [1, 0], ["A+", "A-"]),
         ("dog,a.jpg\ncat,b.jpg", [1, 0], ["cat", "dog"]),
         (
             "ImageID,LabelName,Confidence\na,dog,0\na,cat,1\nb,dog,1\nc,cat,0",

@@ -152,7 +152,36 @@ def test_pseudo_labels_may_be_tensors_and_bring_no_other_image(tmp_path):
 
 
 def test_a_column_that_arrow_cannot_hold_may_go_unused():
-    assert len(opened(pd.DataFrame(table(label=[*"abab"], notes=[1, "b", object(), None])))) == 4
+    odd = {"notes": [1, "b", object(), None], "empty": [{}] * 4, "bins": pd.cut(range(4), 2)}
+    assert len(opened(pd.DataFrame(table(label=[*"abab"], **odd)))) == 4
+
+
+def test_polars_has_categories_too():
+    for kind, classes in ((pl.Enum([*"cba"]), [*"cba"]), (pl.Categorical, [*"ab"])):
+        data = opened(pl.DataFrame(table(label=pl.Series([*"baba"], dtype=kind))))
+        assert (data.classes, [classes[label] for label in data.labels]) == (classes, [*"baba"])
+
+
+def test_only_boxes_make_lists_into_objects():
+    lists = {"points": [[[1, 2], [3, 4]]] * 4, "captions": [[{"raw": "a"}, {"raw": "b"}]] * 4}
+    extra = whole(opened(table(label=[*"abab"], **lists), extra=[*lists])).extra
+    assert extra == lists
+    assert opened(boxed() | {"label": ["day"] * 4}).labels[3].tolist() == [3, 3, 3]
+
+
+@pytest.mark.parametrize("source", [dict, as_csv])
+def test_large_extras_keep_their_units_and_the_name_that_was_asked_for(source):
+    times = [1.7e9 + number for number in range(4)]
+    given = source(table(a=[1, 0] * 2, b=[0, 1] * 2, male=[0] * 4, Time=times))
+    data = opened(given, extra=["time", "male"])
+    assert (whole(data).extra["time"].tolist(), data.classes) == (times, ["a", "b"])
+
+
+def test_a_repeated_line_does_not_hinder_a_split_by_a_column():
+    lines = {"path": ["0.png", "0.png", "1.png", "2.png"], "label": ["None"] * 4}
+    data = opened(as_csv(lines | {"Patient": ["p", "p", "q ", "q"]}))
+    parts = data.random_split(0.5, groups="patient", stratify="label")
+    assert sorted(part.image_ids for part in parts) == [["0.png"], ["1.png", "2.png"]]
 
 
 def test_coco_has_extras_too(tmp_path):
@@ -198,6 +227,7 @@ def test_a_row_for_each_box_has_extras_of_both_kinds():
         (boxed() | {"path": ["0.png", "1.png", "no.png", "3.png"]}, {}, r"'no.png' \(row 2\)"),
         (boxed() | {"labels": [[0, 0], [], [], [1] * 3]}, {}, "row 2: its lists differ in length"),
         (boxed() | {"boxes": [[[1, 2, 3]] * n for n in (2, 0, 1, 3)]}, {}, "row 0.*four numbers"),
+        ([{"image": "0.png", "boxes": [[1, 2, 3, np.nan]]}], {}, "row 0: a number of a box is"),
         (table(label=[1]), {}, "columns differ in length"),
         (pd.DataFrame({"image": []}), {}, "no rows"),
     ],

@@ -386,3 +386,8 @@ def test_a_table_beside_shards_with_no_labels_is_named(tmp_path):
 )
 def test_a_tar_of_another_layout_is_refused(tmp_path, members):
     assert "Unpack it" in refusal(shard(tmp_path / "a.tar", dict.fromkeys(members, encoded())))
+
+
+def test_what_cannot_be_seen_is_no_part_of_a_class_name(tmp_path):
+    path = coco(tmp_path, categories=[{"id": 1, "name": " cafe\u0301\xa0noir\0"}])
+    assert names(read(path)) == names(read(path, classes=["caf\xe9 noir"])) == ["caf\xe9 noir"]

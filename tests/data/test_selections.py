@@ -3,9 +3,16 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    Subset,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from prefetchd import DataError, ImageData, PrefetchClient, ops, recipes
+from tests.data.datasets import write
 from tests.data.shades import shown, whole, write_shades
 from tests.support import make_folders
 
@@ -74,6 +81,7 @@ def test_no_validation_image_reaches_a_training_batch(data, on_the_shared_daemon
         "sampler with a collate_fn": client(data, sampler=kept, collate_fn=stacked),
         "split in a DataLoader": DataLoader(train, 6),
         "subset in a DataLoader": DataLoader(subset, 6),
+        "subset in a wrapper": client(ConcatDataset([Subset(subset, range(30))])),
         "sampler in a DataLoader": DataLoader(data, 6, sampler=kept),
     }
     for name, loader in loaders.items():
@@ -83,6 +91,8 @@ def test_no_validation_image_reaches_a_training_batch(data, on_the_shared_daemon
     assert shown(whole(data, seed=0).images[kept]) & {*numbers(val)}  # The test can see a leak.
     with pytest.raises(ValueError, match=r"data\.select"):
         PrefetchClient(subset, None)
+    with pytest.raises(ValueError, match=r"data\.select"):
+        Subset(ConcatDataset([data]), kept)[0]
 
 
 def test_selections_and_joins_compose_and_resume(data):
@@ -126,3 +136,11 @@ def test_a_split_of_files_that_have_changed_is_refused(tmp_path):
     make_folders(tmp_path, {"c": 1})
     with pytest.raises(DataError, match="when it was split"):
         len(train)
+
+
+def test_a_region_to_ignore_outlasts_a_choice_of_classes(tmp_path):
+    write_shades(tmp_path / "image_2", 1)
+    lines = (f"{name} 0 0 0 1 1 9 9 0 0 0 0 0 0 0\n" for name in ("Car", "DontCare", "Van"))
+    write(tmp_path / "label_2/0.txt", "".join(lines))
+    _, target = ImageData(tmp_path, []).select(classes=["Van"])[0]
+    assert (target["labels"].tolist(), target["iscrowd"].tolist()) == ([-1, 0], [1, 0])

@@ -24,6 +24,11 @@ def table(top, content, name="labels.csv", folder="images"):
         CLEAN.replace(",", " , ").replace("\n", "\r\n").encode("utf-8-sig"),
         f"sep=,\nMy labels,March,,,,\n,,,,,\n{HEADER.upper()}\n\n{ROW},,\n,,,,,\n",
         f"{CLEAN}{HEADER}\n",
+        f"{HEADER},width,height,area\n{ROW},20,20,north",
+        f"```csv\n{CLEAN}```\n",
+        f"{HEADER},notes\n{ROW},café".encode("cp1252"),
+        f"notes,{HEADER},category\nx;y|z,{ROW},pet",
+        '{"image": "a.jpg", "label": "day", "objects": [{"bbox": [40, 30, 20, 20], "cls": "cat"}]}',
         ',File Name,Label,X Min,Y Min,X Max,Y Max\n0,"a.jpg",cat,40,30,60,50',
         "image,label,x,y,width,height\na.jpg,cat,40,30,20,20",
         "image_id,class,cx,cy,w,h\na,cat,0.5,0.5,0.2,0.25",
@@ -53,13 +58,17 @@ def test_spellings_of_one_box_agree(tmp_path, content):
         (f'{CLEAN}"b.jpg,cat,40,30,60,50', "line 3: unexpected end"),
         (f"{CLEAN}c.jpg,cat,40,30,60,50", "missing.*'c.jpg'"),
         (f"{HEADER},Class\n{ROW},dog", "two columns are named"),
-        (CLEAN.replace("cat", "é").encode("cp1252"), "Save it as UTF-8"),
+        (CLEAN.replace("cat", "é").encode("cp1252"), "line 2.*Save it as UTF-8"),
         ("image,label\na.jpg,cat\na.jpg,dog", "line 3.*one class"),
         ("image,cat,dog\na.jpg,1,1", "sets both 'cat' and 'dog'"),
         ("image,caption\na.jpg,A cat.", "not a table of images with classes"),
         ('{"file_name": "a.jpg", "label": 1}\n{"file_name": "b', "line 2: it is not valid JSON"),
         ('{"file_name": "a.jpg", "label": [1, 2]}', "is a measurement or a list.*multi_label"),
         ("a.jpg 1 0 1", "several numbers"),
+        ("image,cat,é\na.jpg,1,0".encode("cp1252"), "Save it as UTF-8"),
+        ("image,label\na.jpg,1\nb.jpg,2\nc.jpg,about 3", "'about 3' is among numbers"),
+        ("image,species,breed\na.jpg,dog,pug\nb.jpg,dog,collie", "could be in .'species', 'breed'"),
+        ("mask,photo,label\na.jpg,b.jpg,cat", "images could be in"),
         (CLEAN + "x" * 2**20, "the limit is 1 MiB"),
     ],
     ids=lambda _: "",
@@ -127,6 +136,7 @@ def test_shapes_in_a_column_that_is_not_read_are_named(tmp_path):
         (CLEAN.replace("class", "animal"), "'animal'"),
         ("image,labels\na.jpg,rust scab\nb.jpg,rust\n./a.jpg,scab", "'rust scab' is several"),
         ("", "labels.csv"),
+        ("image,label,split\na.jpg,cat,val\nb.jpg,cat,valid", "splits"),
     ],
 )
 def test_classes_that_may_be_lost_are_refused(tmp_path, content, named):
@@ -135,7 +145,7 @@ def test_classes_that_may_be_lost_are_refused(tmp_path, content, named):
 
 
 def test_a_split_is_one_however_it_is_typed(tmp_path):
-    rows = f"{ROW},train\na.jpg,cat,1,2,3,4,Train\nb.jpg,cat,1,2,3,4,train \nb.jpg,cat,5,6,7,8,val"
+    rows = f"{ROW},train\na.jpg,cat,1,2,3,4,Train.\nb.jpg,cat,1,2,3,4,train \nb.jpg,cat,5,6,7,8,val"
     catalog = read(table(tmp_path, f"{HEADER},split\n{rows}"), split="train")
     assert [len(boxes(catalog, at)) for at in range(2)] == [2, 1]
 
@@ -159,3 +169,46 @@ def test_a_split_is_one_however_it_is_typed(tmp_path):
 def test_what_would_be_misread_is_refused(tmp_path, content, named):
     with pytest.raises(DataError, match=re.escape(named)):
         read(table(tmp_path, content))
+
+
+@pytest.mark.parametrize("content", ["", "filename,label\n"])
+def test_a_failed_export_leaves_no_image_unlabelled(tmp_path, content):
+    with pytest.raises(DataError, match=r"export\.csv"):
+        read(table(tmp_path, content, "export.csv").parent)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [("1234,5", "1,125"), ("1.234,5", "1.125"), ("1,234.5", "1.125"), ("1\xa0234,5", "1,125")],
+)
+def test_numbers_are_read_as_any_country_writes_them(tmp_path, cells):
+    path = table(tmp_path, "Score;Tags;Path\n{};a|b;a.jpg\n{};b;b.jpg".format(*cells))
+    catalog = read(path, columns={"values": "score"})
+    assert (catalog.info.classes, catalog.label_values().tolist()) == (["score"], [1234.5, 1.125])
+
+
+def test_a_mark_in_a_cell_is_no_separator(tmp_path):
+    path = table(tmp_path, 'tags,path\n"cat|dog, small",a.jpg\ncat,b.jpg')
+    assert read(path, columns={"multi_label": "tags"}).info.classes == ["cat", "dog, small"]
+    with pytest.raises(DataError, match="columns= names 'tag'"):
+        read(tmp_path, columns={"multi_label": "tag"})
+
+
+def test_a_class_may_have_no_flag_in_the_first_rows(tmp_path):
+    path = table(tmp_path, "image,cat,crowd\n" + "a.jpg,1,\n" * 200 + "b.jpg,,1")
+    assert names(read(path)) == ["cat", "crowd"]
+
+
+def test_rows_with_no_confidence_are_counted(tmp_path):
+    catalog = read(table(tmp_path, "image,label,confidence\na.jpg,cat,0\nb.jpg,dog,0.9"))
+    assert (names(catalog), found(catalog)) == (["dog"], ["no_confidence"])
+
+
+def test_a_url_may_name_an_image(tmp_path):
+    image(tmp_path / "images/c d.jpg")
+    assert names(read(table(tmp_path, "image,label\nhttp://host/x/c%20d.jpg,cat"))) == ["cat"]
+
+
+def test_a_table_of_short_ids_is_not_overlooked(tmp_path):
+    with pytest.raises(DataError, match=r"found\.csv"):
+        read(table(tmp_path, "ImageId,PredictionString\na,n01 1 2 3 4", "found.csv").parent)

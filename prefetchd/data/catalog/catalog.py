@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from prefetchd.data.catalog import numbering
 from prefetchd.data.catalog.part import IndexedImage, Part
+from prefetchd.data.index.classes import class_name
 from prefetchd.data.index.findings import Finding, Kind
 from prefetchd.data.origin import Origin
 from prefetchd.data.storage import announced
@@ -174,10 +175,8 @@ def _classes(part: Part) -> numbering.Classes:
         return numbering.Classes(
             origin.path, chosen.names, chosen.category_ids, True, chosen.labels
         )
-    labels = list(range(len(info.classes)))
-    numbered = numbering.Classes(
-        origin.path, info.classes, info.category_ids, part.summary.named, labels
-    )
+    names, labels = list(map(class_name, info.classes)), list(range(len(info.classes)))
+    numbered = numbering.Classes(origin.path, names, info.category_ids, part.summary.named, labels)
     return numbered.renumbered(origin.classes)
 
 

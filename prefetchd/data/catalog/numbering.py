@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from prefetchd.data.file_names import composed
+from prefetchd.data.index.classes import class_name
 from prefetchd_client.errors import DataError
 
 
@@ -54,7 +54,7 @@ def number(parts: Sequence[Classes], names: list[str] | None) -> list[Classes]:
             for key, name in zip(_keys(part.names), part.names, strict=True):
                 union.setdefault(key, name)
         # Roboflow repeats a class's name for an unused one. Where another has it once, it is one.
-        counts = [Counter(map(composed, part.names)) for part in parts]
+        counts = [Counter(map(class_name, part.names)) for part in parts]
         names = [
             name for (key, n), name in union.items() if not any(0 < c[key] <= n for c in counts)
         ]
@@ -76,7 +76,7 @@ def _keys(names: Sequence[str]) -> list[tuple[str, int]]:
     seen: Counter[str] = Counter()
     keys = []
     for name in names:
-        name = composed(name)
+        name = class_name(name)
         keys.append((name, seen[name]))
         seen[name] += 1
     return keys

@@ -141,9 +141,10 @@ class Part:
             offset, size, name_length = columns["members"][position].tolist()
             member = Member(on_disk(file[:-name_length]), offset, size)
         targets = kinds.load(self._stored(position))
-        targets["labels"] = relabelled(targets["labels"], labels)
-        if self.origin.chosen and self.has_boxes:
-            targets = kinds.select(targets, targets["labels"] >= 0)
+        stored = targets["labels"]
+        targets["labels"] = relabelled(stored, labels)
+        if self.origin.chosen and self.has_boxes:  # A region to ignore never had a class.
+            targets = kinds.select(targets, (targets["labels"] >= 0) | (stored < 0))
         return IndexedImage(
             self.image_id(position),
             on_disk(file),

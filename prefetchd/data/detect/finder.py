@@ -8,8 +8,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
+from urllib.parse import unquote
 
-from prefetchd.data.detect.splits import choose_split, is_split_name, split_in
+from prefetchd.data.detect.splits import choose_split, is_split_name, same_split, split_in
 from prefetchd.data.detect.tree import Folder, folded, is_litter, stem, with_heads
 from prefetchd.data.file_names import on_disk
 from prefetchd.data.formats.plan import DataPlan
@@ -184,6 +185,12 @@ class Finder:
             self._split = next(iter(splits.values()), "")
         else:
             self._split = choose_split(origin, splits if any(splits.values()) else {"": ""})
+        for twin in filter(self._split.__ne__, splits.values()):
+            if twin and same_split(twin, self._split):
+                raise DataError(
+                    f"{origin.path} has the splits {self._split!r} and {twin!r}, which seem to be "
+                    "one. Give them one name."
+                )
         return self._split
 
     def locate(self, names: Iterable[str]) -> None:
@@ -255,8 +262,8 @@ def _changes(names: Sequence[str]) -> Iterator[Change]:
 
 
 def _key(name: str) -> str:
-    """Spreadsheets write the id 001001 as 1001, and pandas as 1001.0."""
-    return number[1] if (number := _NUMBER.fullmatch(name)) else folded(name)
+    """Spreadsheets write the id 001001 as 1001, and pandas as 1001.0. URLs have %20 for " "."""
+    return number[1] if (number := _NUMBER.fullmatch(name)) else folded(unquote(name))
 
 
 def _bare_key(path: str) -> str:

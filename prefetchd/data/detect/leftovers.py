@@ -6,26 +6,18 @@ from collections.abc import Iterable
 from prefetchd.data.detect.splits import mentions, split_in
 from prefetchd.data.detect.tree import Folder, folded, is_read_me, stem, with_heads
 from prefetchd.data.formats import text
+from prefetchd.data.formats.table_columns import IMAGES, plain
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.storage.path import DataPath
 
-_TEXT = (".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".csv", ".tsv", ".txt", ".odgt", ".yaml")
-_BINARY = (
-    ".mat",
-    ".parquet",
-    ".arrow",
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".pkl",
-    ".npy",
-    ".h5",
-    ".tfrecord",
-)
+_TABLES = ".csv", ".tsv", ".jsonl", ".lst"
+_TEXT = (*_TABLES, ".json", ".ndjson", ".geojson", ".xml", ".txt", ".odgt", ".yaml")
+_BINARY = ".mat", ".parquet", ".arrow", ".xlsx", ".xls", ".ods", ".pkl", ".npy", ".h5", ".tfrecord"
 _NOT_DATA = ("imagesets", "runs", "wandb", "node_modules", "venv", "calib", "velodyne")
 _NAMED_SO = re.compile(
     r"annot(ation)?s?|labels?|target|ground_?truth|bbox|(?<![a-z])(gt|anno?s?)\b"
 )
+_NO_ROWS = re.compile(r"\s*(.*(file|image|path|label|class)[^.\n]*)?\s*", re.IGNORECASE)
 _AFFIX = re.compile(r"^(gt|ann|label)_|_(gt|ann|labels?|annotations?)$")
 _CAPTION = re.compile(
     r'(?s)([^\W\d]+[ ,]+){2}[^\W\d]+ |(?!.*(label|class)).*(caption|prompt|"text")'
@@ -62,12 +54,10 @@ class Leftovers:
         heads = {folder.path / name: head for folder, name, head in with_heads(texts)}
         for file in (folder.path / name for folder, name in files[:64]):
             head, named = heads.get(file, ""), by_name and _NAMED_SO.search(file.name.lower())
-            if (
-                self._builder is not None
-                and file.suffix.lower() in (".csv", ".tsv", ".jsonl")
-                and by_name
-            ):
-                self._builder.watch(file)  # A table that is being filled in may become a suspect.
+            if by_name and file.suffix.lower() in _TABLES:
+                if self._builder is not None:
+                    self._builder.watch(file)  # A table that is being filled in may become one.
+                named = named or bool(_NO_ROWS.fullmatch(head))  # As a failed export leaves it.
             tied = self._is_of_split(file.name) and (named or self._names_an_image(head))
             if (tied or self.is_named_after_image(file)) and not _CAPTION.match(head[:4096]):
                 found.append(file)
@@ -77,9 +67,11 @@ class Leftovers:
         return not (self._split and split_in(name)) or mentions(name, self._split)
 
     def _names_an_image(self, head: str) -> bool:
-        """A split's list of bare names does not count, nor do names as short as words."""
+        """A split's list of bare names does not count, nor short names under no header for them."""
         lines = [line for _, line in text.lines_of(head)[:200]]
         if all(line in self._images or (text.is_image(line) and "," not in line) for line in lines):
             return False
-        words = re.findall(r"[\w.-]{5,}", folded(head))
+        header = set(map(plain, re.split("[,;\t]", lines[0])))
+        shortest = 1 if len(header) > 1 and header & {*IMAGES} else 5
+        words = re.findall(rf"[\w.-]{{{shortest},}}", folded(head))
         return any(map(self._images.__contains__ if self._images else text.is_image, words))

@@ -50,7 +50,7 @@ def read(plan: DataPlan, builder: Builder) -> None:
 
 def _reader(files: Sequence[DataPath], origin: Origin) -> tuple[TableReader, ParquetTable]:
     named = dict(origin.columns or {})
-    table = ParquetTable(files, origin.table and origin.path, named.get("image_extra", ()))
+    table = ParquetTable(files, origin.table and origin.path, named)
     header, holders = table.header, table.image_columns()
     for name in table.refusals.keys() & {"objects", "annotations"}:  # They would have had roles.
         raise DataError(table.refusals[name])

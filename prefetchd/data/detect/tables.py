@@ -23,6 +23,7 @@ from prefetchd_client.errors import DataError
 from prefetchd_client.text import brief
 
 _Named = Mapping[str, list[str]]
+_Rows = list[tuple[int, Sequence[str]]]
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".lst")
 _MOST_TITLES, _MOST_TABLES = 20, 32
 _BOX = ["box1", "box2", "box3", "box4"]  # With no header, only the numbers tell corners from sizes.
@@ -84,7 +85,7 @@ def agrees(reader: TableReader, root: Folder) -> bool:
 
 def _tables(search: Search) -> tuple[dict[DataPath, TableReader], dict[DataPath, DataPath]]:
     """Return the tables that name images, and the images' folder wherever that was needed."""
-    origin, found, roots = search.origin, {}, {}
+    origin, found, roots, misfits = search.origin, {}, {}, []
     files = [(search.folder, search.file)] if search.file else []
     for folder, name in () if search.file else listed.near(search, *SUFFIXES):
         if not ("submission" in name.lower() or tree.is_read_me(name)):
@@ -95,9 +96,10 @@ def _tables(search: Search) -> tuple[dict[DataPath, TableReader], dict[DataPath,
         try:
             with text.Blame(path):
                 reader, names = _sniff(path, head, origin.columns or {})
-        except DataError:
-            if search.file or not origin.columns:  # Else it may be a table with other columns.
+        except DataError as error:
+            if search.file or not origin.columns:
                 raise
+            misfits.append(error)  # It may be some other table, with other columns.
             continue
         if reader and (search.file or any(map(text.is_image, names))):
             found[path] = reader
@@ -106,15 +108,17 @@ def _tables(search: Search) -> tuple[dict[DataPath, TableReader], dict[DataPath,
                 images = search.images.path if search.images else None
                 hits, roots[path], _ = ImageSearch(path, images).best(names)
                 found |= {path: reader} if hits else {}
+    if misfits and search.insists and not found:
+        raise misfits[0]
     return found, roots
 
 
 def _sniff(path: DataPath, head: str, named: _Named) -> tuple[TableReader | None, list[str]]:
     """Return the first reading that has labels, or else that has images, with some of those."""
     lines = head.splitlines(keepends=True)
-    lines = (lines[:-1] if len(head) > 2**15 and lines[1:] else lines)[
-        : 8 * SAMPLED
-    ]  # It may be cut.
+    if len(head) > 2**15 and lines[1:]:
+        lines.pop()  # It may be cut.
+    del lines[8 * SAMPLED :]
     first = None
     for rows, given in _readings(path, lines, named):
         sample = [row for _, row in _first_rows(rows, lines)]
@@ -127,9 +131,9 @@ def _sniff(path: DataPath, head: str, named: _Named) -> tuple[TableReader | None
     return first or (None, [])
 
 
-def _first_rows(rows: TextTable, lines: list[str]) -> list[tuple[int, Sequence[str]]]:
+def _first_rows(rows: TextTable, lines: list[str]) -> _Rows:
     """Return as many as can be read. Reading the table reports the rest."""
-    found: list[tuple[int, Sequence[str]]] = []
+    found: _Rows = []
     with contextlib.suppress(DataError):
         found.extend(itertools.islice(rows.parse(lines), SAMPLED))
     return found
@@ -143,20 +147,25 @@ def _readings(
         yield TextTable(path, "json", _json_keys(lines)), named
         return
     known = {*IMAGES, *map(plain, itertools.chain(*named.values()))}
+    unheaded: list[tuple[str, _Rows, _Rows]] = []
     for separator in "\t;|, ":
         rows = _first_rows(TextTable(path, separator, ()), lines)
         rows = [(line, row) for line, row in rows if sum(map(bool, map(str.strip, row))) > 1]
         # A header lies above the first row that names an image.
         above = list(itertools.takewhile(lambda row: not _image_places(row[1]), rows))
-        data = [row for _, row in rows[len(above) :]]
         headers = [(n, row) for n, row in above[:_MOST_TITLES] if known & set(map(plain, row))]
-        if data and above and len(above[-1][1]) == len(data[0]) and separator != " ":
-            headers = headers or above[-1:]
         for line, row in reversed(headers):
             yield TextTable(path, separator, tuple(row), line + 1), named
-        if data and not headers and (header := _header_for(data, separator, named)):
+        if rows[len(above) :] and not headers:
+            unheaded.append((separator, above, rows[len(above) :]))
+    # These come second, since a mark in a few cells can pass for the separator.
+    for separator, above, below in sorted(unheaded, key=lambda one: -len(one[2])):
+        data = [row for _, row in below]
+        if above and len(above[-1][1]) == len(data[0]) and separator != " ":
+            yield TextTable(path, separator, tuple(above[-1][1]), above[-1][0] + 1), named
+        elif header := _header_for(data, separator, named):
             box = {"box": _BOX} if _BOX[0] in header and named.keys() <= {"image", "label"} else {}
-            yield TextTable(path, separator, header, rows[len(above)][0]), {**box, **named}
+            yield TextTable(path, separator, header, below[0][0]), {**box, **named}
     matches = [table_rows.LISTED.fullmatch(line.strip()) for line in lines]
     rests = [match[2] for match in matches if match and match[2]]
     if rests and 2 * sum(map(bool, matches)) >= sum(map(bool, map(str.strip, lines))) - 3:

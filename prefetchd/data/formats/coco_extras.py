@@ -8,7 +8,7 @@ import msgspec
 
 from prefetchd.data.formats.large_json import LargeJson
 from prefetchd.data.index.builder import Builder
-from prefetchd.data.targets.extras import refuse_reserved
+from prefetchd.data.targets.extras import needs_float64, refuse_reserved
 from prefetchd_client.errors import DataError
 from prefetchd_client.text import brief
 
@@ -60,4 +60,4 @@ def _settle(values: list[Any]) -> str:
     if not types <= {int, bool, float, type(None)}:
         return "text"
     values[:] = [math.nan if value is None else float(value) for value in values]
-    return "float"
+    return "double" if needs_float64(values) else "float"

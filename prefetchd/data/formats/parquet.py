@@ -4,12 +4,12 @@ import bisect
 import itertools
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from prefetchd.data.formats.table_columns import IMAGES, PACKED, plain
+from prefetchd.data.formats.table_columns import IMAGES, names_boxes, plain
 from prefetchd.data.formats.table_rows import SAMPLED, Rows, RowSource
 from prefetchd.data.formats.table_samples import NO_CLASS
 from prefetchd.data.storage.arrow import arrow, open_parquet, parquet_errors
@@ -42,17 +42,17 @@ class ParquetTable(RowSource):
     unit = "row"
 
     def __init__(
-        self, files: Sequence[DataPath], shown: str | None, of_images: Collection[str]
+        self, files: Sequence[DataPath], shown: str | None, named: Mapping[str, list[str]]
     ) -> None:
-        """Messages use the name `shown`, if given. The lists `of_images` are not of objects."""
+        """Messages use the name `shown`, if given. `named` is the user's `columns=`."""
         self.files, self._shown = files, shown
         self.name = shown or f"{files[0]}{' and the other files' * (len(files) > 1)}"
         self._footers = [self._footer(file) for file in files]
         self._starts = [0, *itertools.accumulate(footer.num_rows for footer in self._footers)]
         schemas = [footer.schema.to_arrow_schema() for footer in self._footers]
-        self._leaves = _leaves(schemas[0], of_images)
+        self._leaves = _leaves(schemas[0], named)
         for file, schema in zip(files, schemas, strict=True):
-            paths = {leaf.path for leaf in _leaves(schema, of_images)}
+            paths = {leaf.path for leaf in _leaves(schema, named)}
             if odd := paths ^ {leaf.path for leaf in self._leaves}:
                 raise DataError(
                     f"Only one of {files[0]} and {file} has {brief('.'.join(min(odd)))}."
@@ -211,13 +211,17 @@ def _holds_images(kind: Any) -> bool:
     return "binary" in str(kind).partition("<")[0]
 
 
-def _leaves(schema: Any, of_images: Collection[str]) -> list[_Leaf]:
-    """Flatten structs. If a column has a list of boxes for each row, all lists are of objects."""
-    is_struct = arrow().types.is_struct
+def _leaves(schema: Any, named: Mapping[str, list[str]]) -> list[_Leaf]:
+    """Flatten structs. Lists are of objects only where they hold boxes, or lie beside those."""
+    is_struct, of_images = arrow().types.is_struct, named.get("image_extra", ())
+
+    def are_boxes(leaves: list[_Leaf]) -> bool:
+        return names_boxes([".".join(leaf.path) for leaf in leaves], named)
 
     def walk(path: tuple[str, ...], kind: Any, listed: bool) -> Iterator[_Leaf]:
         if _is_list(kind) and is_struct(kind.value_type) and not listed:
-            yield from walk(path, kind.value_type, True)
+            inner = list(walk(path, kind.value_type, True))
+            yield from inner if are_boxes(inner) else [_Leaf(path, kind, False)]
         elif is_struct(kind) and not _holds_images(kind):
             for field in kind:
                 yield from walk((*path, field.name), field.type, listed)
@@ -226,9 +230,9 @@ def _leaves(schema: Any, of_images: Collection[str]) -> list[_Leaf]:
 
     def lists_boxes(leaf: _Leaf) -> bool:
         inner = leaf.type.value_type if _is_list(leaf.type) else None
-        if inner is None or leaf.of_objects:
+        if inner is None or leaf.of_objects or not are_boxes([leaf]):
             return False
-        return _is_list(inner) or (inner == arrow().null() and plain(leaf.path[-1]) in PACKED)
+        return _is_list(inner) or bool(inner == arrow().null())
 
     leaves = [leaf for field in schema for leaf in walk((field.name,), field.type, False)]
     holders = {leaf.path[:-1] for leaf in leaves if lists_boxes(leaf)}

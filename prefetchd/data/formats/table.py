@@ -33,7 +33,7 @@ class TableReader(NamedTuple):
     table: RowSource
     columns: Columns
 
-    def chunks(self, builder: Builder, doing: str) -> Iterator[TableChunk]:
+    def chunks(self, builder: Builder, doing: str, noting: bool = False) -> Iterator[TableChunk]:
         """Yield the rows, with a box in four cells and a class in one, however they are written."""
         table, columns = self
         roles = columns.roles | dict(zip(BOX, columns.box, strict=False))
@@ -43,8 +43,13 @@ class TableReader(NamedTuple):
         title = f"{doing} {str(table.name).rpartition('/')[2]}"
         for numbers, cells in table.chunks([*roles.values()], lambda x: builder.report(title, x)):
             chunk = TableChunk(table, numbers, dict(zip(roles, cells, strict=True)))
+            if not table.types:
+                chunk.refuse_undecoded()
             if "confidence" in roles:  # Open Images gives 0 to a class that the image lacks.
-                chunk = chunk.only([whole(cell.strip()) != 0 for cell in chunk.cells["confidence"]])
+                keep = [whole(cell.strip()) != 0 for cell in chunk.cells["confidence"]]
+                for row in (row for row, kept in enumerate(keep) if noting and not kept):
+                    builder.note(Kind.NO_CONFIDENCE, *chunk.place(row))
+                chunk = chunk.only(keep)
             if not chunk.numbers:
                 continue
             if len(columns.box) == 1:
@@ -55,8 +60,12 @@ class TableReader(NamedTuple):
                 chunk.cells["label"] = [_UNNAMED] * len(chunk.numbers)
             yield chunk
 
+    def extras(self, of_objects: bool = False) -> ExtraColumns:
+        places = self.columns.extras if of_objects else self.columns.image_extras
+        return ExtraColumns(self.table, self.columns.names, places, of_objects)
+
     def _hot_labels(self, chunk: TableChunk) -> list[str]:
-        names = [self.table.header[at].strip() for at in self.columns.one_hot]
+        names = [self.columns.names[at] for at in self.columns.one_hot]
         flags = np.nan_to_num([chunk.values(f"hot {at}") for at in self.columns.one_hot]).T
         if (wrong := ~np.isin(flags, (0, 1)).all(axis=1) | (flags.sum(axis=1) > 1)).any():
             row = int(wrong.argmax())
@@ -86,7 +95,7 @@ class TableReader(NamedTuple):
             if name.strip() and (stated := whole(number.strip())) is not None:
                 builder.names.state_number(name, stated)
         for at in self.columns.one_hot:
-            builder.label_of(self.table.header[at])
+            builder.label_of(self.columns.names[at])
         if len(builder.names.met) > MAX_CLASSES:
             raise DataError(f"{self.table.name} has over {MAX_CLASSES:,} classes. Pass columns=.")
 
@@ -118,6 +127,8 @@ class TableReader(NamedTuple):
             labels = np.array(list(map(builder.label_of, chunk.cells["label"])))
             if (classless := final[labels] < 0).any():
                 raise chunk.wrong(int(classless.argmax()), "the box has no class. Fill it in")
+            if self.table.types and (absent := np.isnan(boxes).any(axis=1)).any():
+                raise chunk.wrong(int(absent.argmax()), "a number of a box is missing or NaN")
             far, sizes = (abs(boxes) > 1.5).any(axis=1), builder.sizes()[owners]
             fractions = not far.any() if fractions is None else fractions
             if fractions and far.any():

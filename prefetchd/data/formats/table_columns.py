@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from prefetchd.data.formats.text import is_image
+from prefetchd.data.formats.text import is_image, numbers
 from prefetchd.data.index.classes import whole
 from prefetchd_client.text import brief
 
@@ -21,17 +21,17 @@ CLASSES = (
     *("categories", "classid", "labelid", "categoryid", "cls", "target", "species", "breed"),
     *("diagnosis", "dx", "choice"),
 )
+_PLAINLY_CLASSES = re.compile("class|label|cls|target")  # Such a name outranks "species".
 PACKED = {"bboxxyxy": "xyxy", "bboxxywh": "xywh"} | dict.fromkeys(
     ("bbox", "box", "bboxes", "boxes"), "box"
 )
 _OTHERS = {
     "width": ("imagewidth", "imgwidth", "width"),
     "height": ("imageheight", "imgheight", "height"),
-    "area": ("area",),
-    "crowd": ("iscrowd", "crowd", "difficult", "ignore", "isgroupof"),
     "confidence": ("confidence",),
     "split": ("split", "subset", "set"),
 }
+_OF_BOXES = {"area": ("area",), "crowd": ("iscrowd", "crowd", "difficult", "ignore", "isgroupof")}
 _STARTS = [("xmin", "ymin"), ("x0", "y0"), ("x1", "y1"), ("left", "top"), ("xtl", "ytl")]
 _ENDS = [("xmax", "ymax"), ("x1", "y1"), ("x2", "y2"), ("right", "bottom"), ("xbr", "ybr")]
 _CENTRES = [("cx", "cy"), ("xc", "yc"), ("xcenter", "ycenter"), ("centerx", "centery")]
@@ -42,6 +42,7 @@ _BOXES: dict[tuple[str, ...], str] = {
     **{(*a, *b): "xywh" for a in (*_STARTS, ("bboxx", "bboxy"), ("x", "y")) for b in _SIZES},
     **{(name,): form for name, form in PACKED.items()},
 }
+_BOX_ROLES = "xyxy", "xywh", "cxcywh", "box"
 _LABEL_ROLES = "label", "one_hot", "multi_label", "values"
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*([eE]-?\d+)?")
 _TURNS = {"x3", "angle", "theta", "rotation"}
@@ -49,7 +50,7 @@ _BOOKKEEPING = re.compile(
     r"(.*[\W_])?(id|index|k?fold|weight|notes?|comments?)|is[\W_].*|unnamed.*"
 )
 _SHAPES = re.compile(
-    r"box|polygon|points|segm|encodedpixels|rle$|^(annotations?|detections|shapes)$"
+    r"box|polygon|points|segm|encodedpixels|rle$|^(annotations?|detections|objects|shapes|masks?)$"
 )
 
 
@@ -60,6 +61,7 @@ class Columns:
     `form` is "" without boxes, "xyxy", "xywh", "cxcywh", or "box" if the names do not say which.
     """
 
+    names: tuple[str, ...]  # Of all columns, as `columns=` spells them if it does.
     roles: dict[str, int]
     box: tuple[int, ...] = ()
     form: str = ""
@@ -75,9 +77,9 @@ class Columns:
     def is_labelled(self) -> bool:
         return bool(self.form or self.one_hot or self.values or "label" in self.roles)
 
-    def as_keyword(self, header: Sequence[str]) -> dict[str, object]:
+    def as_keyword(self) -> dict[str, object]:
         """Return the `columns=` that picks these."""
-        names = [name.strip() for name in header]
+        names = self.names
         lists = {"one_hot": self.one_hot, "values": self.values}
         lists |= {"extra": self.extras, "image_extra": self.image_extras}
         named: dict[str, object] = {} if self.one_hot or self.values else {"label": None}
@@ -89,7 +91,14 @@ class Columns:
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.lower())
+    return re.sub(r"[\W_]+", "", name.lower()) or name.strip()
+
+
+def names_boxes(header: Sequence[str], named: Mapping[str, list[str]]) -> bool:
+    """Tell whether some of these columns make a box."""
+    names = {plain(part) for name in header for part in (name, name.rpartition(".")[2])}
+    given = [map(plain, named[role]) for role in _BOX_ROLES if named.get(role)]
+    return any(map(names.issuperset, given if named.keys() & _BOX_ROLES else _BOXES))
 
 
 def columns_of(
@@ -106,6 +115,10 @@ def columns_of(
     names, named = list(map(plain, header)), named or {}
     values = [[row[at].strip() for row in rows if row[at].strip()] for at in range(len(names))]
     given = {role: [_place(name, header) for name in some] for role, some in named.items()}
+    spelt = [name.strip() for name in header]
+    for role, some in named.items():
+        for name, at in zip(some, given[role], strict=True):
+            spelt[at] = name if plain(name) == names[at] else spelt[at]
     # A column that is named as an extra is still free for any role that its name gives it.
     extras, image_extras = given.pop("extra", []), given.pop("image_extra", [])
     if len(stated := [role for role in _LABEL_ROLES if given.get(role)]) > 1:
@@ -122,22 +135,37 @@ def columns_of(
         return [free.pop(name)] if name else given.get(role, [])
 
     filed = sorted(name for name, at in free.items() if any(map(is_image, values[at][:1])))
+    doubt = ""
+    if len(filed) > 1 and "image" not in given and not {*filed} & {*IMAGES}:
+        doubt = f"its images could be in {brief([header[free[name]] for name in filed])}"
     if not (image := take([*(name for name in IMAGES if name in filed), *filed, *IMAGES], "image")):
         return None
-    form = next((role for role in ("xyxy", "xywh", "cxcywh", "box") if role in given), "")
+    form = next((role for role in _BOX_ROLES if role in given), "")
     known = next((parts for parts in _BOXES if set(parts) <= free.keys()), ())
     box = given[form] if form else [at for part in known for at in take([part])]
     if len(box) not in (0, 1, 4):
         raise ValueError("a box has four columns, or one")
     form = _BOXES.get(tuple(names[at] for at in box), "box") if form in ("", "box") else form
-    roles = {role: at for role, options in _OTHERS.items() for at in take(options, role)}
+    others = _OTHERS | (_OF_BOXES if box else {})
+    roles = {role: at for role, options in others.items() for at in take(options, role)}
+    if "area" in roles and any(cell[:2].isalpha() for cell in values[roles["area"]][:1]):
+        del roles["area"]  # It names a region.
+    if len(box) == 4 and "width" in roles and _is_width_of_box(roles["width"], box, rows):
+        del roles["width"]
     if types:  # Only Open Images' own files list the classes that an image lacks.
         roles.pop("confidence", None)
-    label = take([*CLASSES, "name"] if box else CLASSES, "label")
-    unknown = [at for name, at in free.items() if name not in IMAGES and name != "unnamed0"]
+    candidates = [name for name in ([*CLASSES, "name"] if box else CLASSES) if name in free]
+    candidates = [name for name in candidates if free[name] not in outer] or candidates
+    candidates = [name for name in candidates if free[name] not in extras] or candidates
+    rivals = [] if "label" in given else _rivals({name: free[name] for name in candidates}, rows)
+    if len(rivals) > 1:
+        doubt = f"its class could be in {brief([header[free[name]] for name in rivals])}"
+    label = take(rivals or candidates, "label")
+    unused = free.keys() - {*IMAGES, "unnamed0", "#"}
+    unknown = [at for at, name in enumerate(names) if name in unused and at not in taken]
     carried = {*extras, *image_extras}
     if not (label or box or "label" in given):
-        flags = [at for at in unknown if _are_flags(header[at], values[at])]
+        flags = _flags([at for at in unknown if at not in extras], header, values, len(rows))
         label = flags if len(flags) > 1 and not carried.issuperset(flags) else []
     unknown = [at for at in unknown if at not in carried]
     free = {name: at for name, at in free.items() if at not in carried or name in CLASSES}
@@ -145,7 +173,6 @@ def columns_of(
     if len(label) == 1 and kind != "values":
         others = [free[name] for name in CLASSES if name in free and kind == "label"]
         roles |= _name_and_number(label[0], others, rows)
-    doubt = ""
     if box and not named.keys() & {form, "box"} and free.keys() & _TURNS:
         doubt = "its boxes have an angle or four corners, which are read only from DOTA's format"
     elif not label and "label" not in given and (unknown or (free and not box)):
@@ -155,6 +182,7 @@ def columns_of(
     of_objects = [at for at in extras if box and at not in outer and at not in image_extras]
     of_images = [at for at in dict.fromkeys(extras + image_extras) if at not in of_objects]
     return Columns(
+        tuple(spelt),
         roles,
         tuple(box),
         form if box else "",
@@ -166,6 +194,21 @@ def columns_of(
         tuple(of_objects),
         tuple(of_images),
     )
+
+
+def _rivals(candidates: Mapping[str, int], rows: _Sample) -> list[str]:
+    """Return the likeliest columns of classes, if the candidates do not group the rows alike."""
+
+    def agree(names: Sequence[str]) -> bool:
+        cells = {tuple(row[candidates[name]].strip() for name in names) for row in rows}
+        filled = [row for row in cells if all(row)]
+        return all(len({*column}) == len(filled) for column in zip(*filled, strict=True))
+
+    names = [name for name in candidates if name != "name"]
+    if agree(names):
+        return []
+    likeliest = list(filter(_PLAINLY_CLASSES.match, names)) or names
+    return likeliest[:1] if agree(likeliest) else likeliest
 
 
 def _label_kind(
@@ -188,10 +231,33 @@ def _label_kind(
     return role or "label"
 
 
-def _are_flags(name: str, values: list[str]) -> bool:
-    """A few other values, such as a total, do not disprove it. Reading the table refuses them."""
-    flags = sum(whole(value) in (0, 1) or value.lower() in ("true", "false") for value in values)
-    return flags > 0.7 * len(values) and not _BOOKKEEPING.fullmatch(name.strip().lower())
+def _flags(
+    places: list[int], header: Sequence[str], values: list[list[str]], count: int
+) -> list[int]:
+    """Return the columns of 0 and 1, given the cells that are filled in the first `count` rows.
+
+    A few other values, such as a total, do not disprove it. Reading the table refuses them.
+    """
+
+    def are_flags(cells: list[str]) -> bool:
+        flags = sum(whole(cell) in (0, 1) or cell.lower() in ("true", "false") for cell in cells)
+        return flags > 0.7 * len(cells)
+
+    places = [at for at in places if not _BOOKKEEPING.fullmatch(header[at].strip().lower())]
+    found = [at for at in places if are_flags(values[at])]
+    # Where zeros are left out, a class may have no image among these rows.
+    sparse = found and sum(len(values[at]) for at in found) <= count
+    return [at for at in places if at in found or (sparse and not values[at])]
+
+
+def _is_width_of_box(width: int, box: list[int], rows: _Sample) -> bool:
+    """Tell whether a column beside two corners has their distance, and not the image's width."""
+    try:
+        cells = [numbers([row[box[0]], row[box[2]], row[width]]) for row in rows if row[box[0]]]
+    except ValueError:
+        return False
+    fits = all(abs(right - left - given) <= 1 for left, right, given in cells)
+    return fits and any(left > 1 for left, _, _ in cells)
 
 
 def _place(name: str, header: Sequence[str]) -> int:

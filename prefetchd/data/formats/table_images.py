@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import chain
 
 from prefetchd.data.formats import table_samples, text
@@ -15,13 +16,15 @@ from prefetchd_client.errors import DataError
 from prefetchd_client.text import brief
 
 _Images = dict[str, tuple[str, ...]]
-"""Images by name, each with the cells of its width, height and extras, or else of its class."""
+"""Images by name, each with the cells of its width, height and extras."""
 
 
 def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
     """Read the `TableReader` that is the plan's file. Images keep the order of their first rows."""
     reader: TableReader = plan.files[0]
     table, columns = reader
+    if any("\ufffd" in columns.names[at] for at in (*columns.one_hot, *columns.values)):
+        raise DataError(f"The header of {table.name} is not UTF-8. Save it as UTF-8.")
     if columns.doubt:
         raise DataError(
             f"{table.name} is not a table of images with classes or boxes as it stands: "
@@ -34,27 +37,28 @@ def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
             builder.watch(source.name)
     for name in columns.unread:
         builder.note(Kind.UNREAD_ANNOTATIONS, str(table.name), f"the column {brief(name)}")
-    further = table.types or columns.values or columns.several or columns.image_extras
-    if further and not columns.form:
+    if columns.form:
+        _read_boxes(reader, plan.others, builder, guide)
+    else:
         table_samples.read(reader, plan.others, builder, guide)
-        return
-    of_images = ExtraColumns(table, columns.image_extras)
-    of_objects = ExtraColumns(table, columns.extras, of_objects=True)
+
+
+def _read_boxes(
+    reader: TableReader, others: Sequence[TableReader], builder: Builder, guide: Guide
+) -> None:
+    table, of_images, of_objects = reader.table, reader.extras(), reader.extras(of_objects=True)
     by_split = _images(reader, of_images, of_objects, builder)
     for kind, extras in {"extra": of_images, "object_extra": of_objects}.items():
         builder.fields |= {kind: extras.fields()} if extras.roles else {}
     images = by_split.pop(split := guide.choose_split(by_split), {})
-    elsewhere = set(chain(*by_split.values()) if columns.form else ())
+    elsewhere = set(chain(*by_split.values()))
     by_split.clear()
-    for other in plan.others:
+    for other in others:
         with contextlib.suppress(DataError):  # It is reported when its own split is read.
             for chunk in other.chunks(builder, "Reading the classes of"):
                 other.meet_classes(chunk, builder)
-                elsewhere.update(chunk.cells["image"] if columns.form else ())
+                elsewhere.update(chunk.cells["image"])
     guide.locate(images)
-    if not columns.form:
-        _add_classified(reader, images, builder, guide)
-        return
     positions = _add_sized(reader, images, of_images, builder, guide)
     unlisted = guide.unlisted(elsewhere)
     if unlisted and of_images.roles:
@@ -78,48 +82,22 @@ def _images(
     """Return the images of each split, and meet the classes and extras of all."""
     found: dict[str, _Images] = defaultdict(dict)
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}  # Most images have the same few values.
-    boxed = builder.has_boxes
-    for chunk in reader.chunks(builder, "Listing the images of"):
+    for chunk in reader.chunks(builder, "Listing the images of", noting=True):
         reader.meet_classes(chunk, builder)
         of_images.meet(chunk)
         if of_objects.roles:
             of_objects.meet(chunk.only(chunk.boxed()))
-        rest = ("width", "height", *of_images.roles) if boxed else ("label",)
-        rows = list(chunk.of("image", "split", *rest))
-        for at, row in enumerate(dict.fromkeys(rows) if boxed else rows):
+        rows = list(chunk.of("image", "split", "width", "height", *of_images.roles))
+        for row in dict.fromkeys(rows):
             name, images, cells = row[0].strip(), found[split_of(row[1])], row[2:]
             if not name:
-                at = rows.index(row) if boxed else at
-                if reader.table.types or (chunk.boxed()[at] if boxed else cells[0].strip()):
-                    raise chunk.wrong(at, "it names no image. Fill in its name on every line")
+                if reader.table.types or chunk.boxed()[rows.index(row)]:
+                    raise chunk.wrong(rows.index(row), table_samples.NAMELESS)
             elif name not in images:
                 images[name] = shared.setdefault(cells, cells)
-            elif boxed and images[name][2:] != cells[2:]:
+            elif images[name][2:] != cells[2:]:
                 raise chunk.wrong(rows.index(row), f"{brief(name)} has other extras than above")
-            elif not boxed and images[name][0].strip() != cells[0].strip():
-                both = f"{brief(name)} is {brief(cells[0])}, and above {brief(images[name][0])}"
-                raise chunk.wrong(
-                    at,
-                    f"{both}. An image has one class, and boxes need columns. "
-                    + table_samples.SEVERAL,
-                )
-            elif not boxed:
-                builder.note(Kind.REPEATED_OBJECT, *chunk.place(at))
     return {split: images for split, images in found.items() if images}
-
-
-def _add_classified(reader: TableReader, images: _Images, builder: Builder, guide: Guide) -> None:
-    final = builder.names.settle()[2]
-    labelled = any(final[builder.label_of(cell)] >= 0 for (cell,) in set(images.values()))
-    if reader.columns.is_labelled and not labelled:
-        builder.note(Kind.UNLABELLED_SPLIT, str(reader.table.name), "no row has a class")
-    row_of = reader.row_finder(builder)
-    for name in builder.progress(list(images), f"Indexing {builder.root.name}"):
-        file, label = guide.find(name, False, row_of), builder.label_of(images.pop(name)[0])
-        if file and (final[label] >= 0 or not labelled):
-            builder.add_image(name, file, label=label)
-        elif file:
-            builder.note(Kind.NO_CLASS, file)
 
 
 def _add_sized(

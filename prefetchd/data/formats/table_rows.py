@@ -19,6 +19,7 @@ SAMPLED = 200
 """How many of a table's first rows show what its columns hold."""
 LISTED = re.compile(rf'"?(.+?(?:{"|".join(text.IMAGE_SUFFIXES)}))"?(?:\s+(.*))?', re.IGNORECASE)
 CORNERS_AND_CLASS = re.compile(r"([-\d.]+),([-\d.]+),([-\d.]+),([-\d.]+),(\d+)")
+_FENCE = "```"  # Which a table that was copied from Markdown lies between.
 _MAX_LINE, _CHUNK_ROWS = 2**20, 2**11  # Larger chunks outgrow the processor's cache.
 
 Rows = Iterator[tuple[int, Sequence[str]]]
@@ -83,7 +84,7 @@ class TextTable(RowSource):
                 report(stream.tell() / size)
 
         size = self.name.stat().size
-        with self.name.stream() as stream, text.decoded(stream) as content:
+        with self.name.stream() as stream, text.decoded(stream, "surrogateescape") as content:
             yield from self.parse(itertools.chain.from_iterable(blocks()))
 
     def parse(self, lines: Iterable[str]) -> Rows:
@@ -95,6 +96,8 @@ class TextTable(RowSource):
                     if number < self.first or not any(row) or row == header:
                         continue
                     if len(row) != width and width:
+                        if row[0].startswith(_FENCE):
+                            continue
                         if any(map(str.strip, row[width:])):
                             number -= 1
                             raise ValueError(
@@ -116,7 +119,7 @@ class TextTable(RowSource):
 
     def _records(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
         for number, line in enumerate(map(str.strip, lines), 1):
-            if not line or line.startswith(("#", "//")):
+            if not line or line.startswith(("#", "//", _FENCE)):
                 yield number, []
             elif self.syntax == "json":
                 yield from ((number, row) for row in cells_of(json.loads(line), self.header))
@@ -177,8 +180,8 @@ def flattened(record: object) -> Iterator[dict[str, str]]:
     boxes = next((outer[key] for key in PACKED if isinstance(outer.get(key), list)), None)
     if inner is None and boxes is not None and all(isinstance(box, list) for box in boxes):
         known = *PACKED, *CLASSES, "area", "iscrowd"
-        beside = [k for k, v in outer.items() if isinstance(v, list) and len(v) == len(boxes)]
-        inner = {key: outer.pop(key) for key in list(outer) if key in known or key in beside}
+        lists = {key: value for key, value in outer.items() if isinstance(value, list)}
+        inner = {k: outer.pop(k) for k in lists if k in known or len(lists[k]) == len(boxes)}
     if isinstance(inner, dict):
         lists = {key: value for key, value in inner.items() if isinstance(value, list)}
         if len(set(map(len, lists.values()))) > 1:
@@ -189,7 +192,10 @@ def flattened(record: object) -> Iterator[dict[str, str]]:
         if not isinstance(part, dict):
             raise ValueError("its objects are not records in braces")
         parts = {plain(key): value for key, value in part.items() if key not in ("id", "image_id")}
-        yield {key: _cell(key, value) for key, value in (outer | parts).items()}
+        # The image's own class is not that of objects which have theirs.
+        apart = inner is not None and (not part or parts.keys() & CLASSES)
+        own = {"image" * bool(apart and key in CLASSES) + key: outer[key] for key in outer}
+        yield {key: _cell(key, value) for key, value in (own | parts).items()}
 
 
 def _cell(key: str, value: object) -> str:

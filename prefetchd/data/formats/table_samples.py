@@ -4,8 +4,8 @@ import contextlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from prefetchd.data.formats.plan import Guide
 from prefetchd.data.formats.table import TableReader
-from prefetchd.data.formats.table_chunks import ExtraColumns, TableChunk, split_of
+from prefetchd.data.formats.table_chunks import TableChunk, split_of
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.classes import MAX_CLASSES
 from prefetchd.data.index.findings import Kind
@@ -23,8 +23,14 @@ from prefetchd_client.text import brief
 
 NO_CLASS = "-"
 """The cell of a row that is meant to have no class, as -1 is in a column of numbers."""
-SEVERAL = 'For several, put them in one cell and pass columns={"multi_label": ...}'
-_MARKS = re.compile(r"[|;,]")
+NAMELESS = "it names no image. Fill in its name, or drop the row"
+_QUOTED = re.compile(r"""(['"])(.*?)\1""")
+_ONE_CLASS = (
+    "An image has one class, and boxes need columns. For several, put them in one cell and pass "
+    'columns={"multi_label": ...}'
+)
+_Listed = dict[str, dict[str, str]]
+"""By split and by image, the cell of its class."""
 
 
 class _OneClass:
@@ -32,37 +38,31 @@ class _OneClass:
 
     def __init__(self, reader: TableReader, builder: Builder) -> None:
         self.reader, self.builder = reader, builder
-        self._classes: dict[str, dict[str, str]] = defaultdict(dict)  # By split and by image.
 
     def meet(self, chunk: TableChunk, reader: TableReader) -> None:
         reader.meet_classes(chunk, self.builder)
-        rows = chunk.of("split", "image", "label") if reader is self.reader else ()
-        for row, (split, name, cell) in enumerate(rows):
-            if (above := self._classes[split].setdefault(name, cell)) != cell:
-                both = f"{brief(name)} is {brief(cell)}, and above {brief(above)}"
-                raise chunk.wrong(row, f"{both}. An image has one class. {SEVERAL}")
 
-    def settle(self, split: str) -> None:
-        builder, ours = self.builder, set[str]()
-        for name, classes in self._classes.items():
-            ours.update(classes.values() if split_of(name) == split else ())
-        self._classes.clear()
+    def settle(self, cells: Iterable[str]) -> None:
+        """Number the classes, given the label cells of the wanted split."""
+        builder = self.builder
         self._final = builder.names.settle()[2]
-        self._labelled = any(self._final[builder.label_of(cell)] >= 0 for cell in ours)
+        self._labelled = any(self._final[builder.label_of(cell)] >= 0 for cell in set(cells))
         if self.reader.columns.is_labelled and not self._labelled:
             builder.note(Kind.UNLABELLED_SPLIT, str(self.reader.table.name), "no row has a class")
 
     def labels(self, chunk: TableChunk) -> Sequence[Any]:
         """Return what the builder takes for each row, or None for a row to leave out."""
-        labels: list[int | None] = []
-        for row, (cell,) in enumerate(chunk.of("label")):
+        cells = chunk.cells.get("label") or [""] * len(chunk.numbers)
+        labels: dict[str, int | None] = {}
+        for cell in dict.fromkeys(cells):
             label = self.builder.label_of(cell)
             classless = self._labelled and self._final[label] < 0
             if classless and chunk.table.types and cell not in (NO_CLASS, "-1"):
                 shown = brief(cell) if cell.strip() else "missing or NaN"
-                raise chunk.wrong(row, f"its label is {shown}. Fill it in, or drop the row")
-            labels.append(None if classless else label)
-        return labels
+                problem = f"its label is {shown}. Fill it in, or drop the row"
+                raise chunk.wrong(cells.index(cell), problem)
+            labels[cell] = None if classless else label
+        return list(map(labels.__getitem__, cells))
 
 
 class _SeveralClasses(_OneClass):
@@ -75,10 +75,10 @@ class _SeveralClasses(_OneClass):
     def meet(self, chunk: TableChunk, reader: TableReader) -> None:
         self._cells |= dict.fromkeys(chunk.cells["label"])
 
-    def settle(self, split: str) -> None:
+    def settle(self, cells: Iterable[str]) -> None:
         builder, name = self.builder, self.reader.table.name
-        marked = any(map(_MARKS.search, self._cells))
-        lists = {cell: _listed(cell, marked) for cell in self._cells}
+        mark = next((mark for mark in "|;," if any(mark in cell for cell in self._cells)), None)
+        lists = {cell: _listed(cell, mark) for cell in self._cells}
         lengths, names = set(map(len, lists.values())), {n for one in lists.values() for n in one}
         if names == {"0", "1"} and len(lengths) == 1 and min(lengths) > 1:
             raise DataError(
@@ -109,7 +109,7 @@ class _Numbers(_OneClass):
 
     def __init__(self, reader: TableReader, builder: Builder) -> None:
         super().__init__(reader, builder)
-        self._names = [reader.table.header[at].strip() for at in reader.columns.values]
+        self._names = [reader.columns.names[at] for at in reader.columns.values]
         self._roles = [f"value {at}" for at in reader.columns.values]
         self._listed: bool | None = None
         self._flags = True
@@ -121,10 +121,12 @@ class _Numbers(_OneClass):
             first = next(filter(None, chunk.cells[self._roles[0]]), "")
             self._listed = len(self._roles) == 1 and first.lstrip().startswith("[")
             if self._listed:
-                self._names = list(map(str, range(len(_listed(first, "," in first)))))
+                self._names = list(
+                    map(str, range(len(_listed(first, "," if "," in first else None))))
+                )
         self._flags &= bool(np.isin(np.nan_to_num(self._values(chunk)), (0, 1)).all())
 
-    def settle(self, split: str) -> None:
+    def settle(self, cells: Iterable[str]) -> None:
         builder, single = self.builder, len(self._names) == 1 and not self._listed
         builder.names.listed = []
         builder.number_classes(len(self._names))
@@ -151,13 +153,14 @@ class _Numbers(_OneClass):
     def _values(self, chunk: TableChunk) -> NDArray[np.float64]:
         if not self._listed:
             return np.column_stack(list(map(chunk.values, self._roles)))
-        lists = [_listed(cell, "," in cell) for cell in chunk.cells[self._roles[0]]]
+        cells = chunk.cells[self._roles[0]]
+        lists = [_listed(cell, "," if "," in cell else None) for cell in cells]
         for row, listed in enumerate(lists):
             if len(listed) != len(self._names):
                 counts = f"{len(listed)} numbers, and the first row's {len(self._names)}"
                 raise chunk.wrong(row, f"its label has {counts}")
-        cells = dict(zip(self._names, zip(*lists, strict=True), strict=True))
-        return np.column_stack(list(map(chunk._replace(cells=dict(cells)).values, self._names)))
+        chunk = chunk._replace(cells=dict(zip(self._names, zip(*lists, strict=True), strict=True)))
+        return np.column_stack(list(map(chunk.values, self._names)))
 
 
 def read(
@@ -166,49 +169,88 @@ def read(
     """Add the rows of the wanted split. The `others` give their classes, so that labels agree."""
     table, columns = reader
     kind = _Numbers if columns.values else _SeveralClasses if columns.several else _OneClass
-    labels, extras = kind(reader, builder), ExtraColumns(table, columns.image_extras)
-    by_split: dict[str, list[str]] = defaultdict(list)
-    for chunk in reader.chunks(builder, "Listing the images of"):
-        for row, (name, split) in enumerate(chunk.of("image", "split")):
-            if not (name := name.strip()):
-                raise chunk.wrong(row, "it names no image. Fill it in, or drop the row")
-            by_split[split_of(split)].append(name)
+    labels, extras = kind(reader, builder), reader.extras()
+    listed: _Listed = defaultdict(dict)
+    repeated: dict[str, set[tuple[str, ...]]] = {}  # The different rows of each image with several.
+    for chunk in _named_rows(reader.chunks(builder, "Listing the images of", noting=True)):
+        repeated |= {name: set() for name in _list_images(chunk, listed, kind is _OneClass)}
         labels.meet(chunk, reader)
         extras.meet(chunk)
     for other in others:
         with contextlib.suppress(DataError):  # It is reported when its own split is read.
             for chunk in other.chunks(builder, "Reading the classes of"):
                 labels.meet(chunk, other)
-    guide.locate(by_split.get(split := guide.choose_split(by_split), []))
-    by_split.clear()
-    labels.settle(split)
+    guide.locate(listed[split := guide.choose_split([*listed])])
+    labels.settle(listed[split].values())
+    listed.clear()
     builder.fields |= {"extra": extras.fields()} if extras.roles else {}
     row_of = reader.row_finder(builder)
-    for chunk in _of_split(reader, split, builder):
-        rows = zip(chunk.of("image", *extras.roles), labels.labels(chunk), strict=True)
-        for (name, *cells), label in rows:
-            file = guide.find(name := name.strip(), False, row_of)
-            if file and label is None:
-                builder.note(Kind.NO_CLASS, file)
-            elif file:
-                more = {"labels": label, "extra": extras.parse(cells) if cells else {}}
-                builder.add_image(table.image_id(name), file, more=more, member=table.member(name))
-
-
-def _of_split(reader: TableReader, split: str, builder: Builder) -> Iterator[TableChunk]:
-    for chunk in reader.chunks(builder, "Indexing"):
+    for chunk in _named_rows(reader.chunks(builder, "Indexing")):
         if "split" in chunk.cells:
             chunk = chunk.only([split_of(cell) == split for cell in chunk.cells["split"]])
+        if repeated and not table.types:  # In a table from Python, row i stays sample i.
+            chunk = _without_repeats(chunk, repeated, builder)
+        if not chunk.numbers:
+            continue
+        more = map(extras.parse, chunk.of(*extras.roles)) if extras.roles else repeat(None)
+        for name, label, extra in zip(
+            chunk.cells["image"], labels.labels(chunk), more, strict=False
+        ):
+            if (file := guide.find(name, False, row_of)) and label is None:
+                builder.note(Kind.NO_CLASS, file)
+            elif file:
+                targets = {"labels": label, "extra": extra}
+                builder.add_image(
+                    table.image_id(name), file, more=targets, member=table.member(name)
+                )
+
+
+def _named_rows(chunks: Iterable[TableChunk]) -> Iterator[TableChunk]:
+    """Yield the rows with their images' names stripped, and without a file's rows of remarks."""
+    for chunk in chunks:
+        names = chunk.cells["image"] = list(map(str.strip, chunk.cells["image"]))
+        if not all(names):
+            for row, cells in enumerate(chunk.of(*chunk.cells.keys() - {"split"})):
+                if not names[row] and (chunk.table.types or any(map(str.strip, cells))):
+                    raise chunk.wrong(row, NAMELESS)
+            chunk = chunk.only(list(map(bool, names)))
         if chunk.numbers:
             yield chunk
 
 
-def _listed(cell: str, marked: bool) -> list[str]:
+def _list_images(chunk: TableChunk, listed: _Listed, one_class: bool) -> Iterator[str]:
+    """Add the rows' images to those that are listed, and yield the ones that were there before."""
+    shared: dict[str, str] = {}  # Most images have the same few classes.
+    for row, (split, name, cell) in enumerate(chunk.of("split", "image", "label")):
+        if name not in (images := listed[split and split_of(split)]):
+            images[name] = shared.setdefault(cell, cell)
+        elif one_class and images[name].strip() != cell.strip():
+            both = f"{brief(name)} is {brief(cell)}, and above {brief(images[name])}"
+            raise chunk.wrong(row, f"{both}. {_ONE_CLASS}")
+        else:
+            yield name
+
+
+def _without_repeats(
+    chunk: TableChunk, seen: dict[str, set[tuple[str, ...]]], builder: Builder
+) -> TableChunk:
+    keep = [True] * len(chunk.numbers)
+    roles = [role for role in chunk.cells if role.startswith(("label", "value", "extra"))]
+    for row, (name, *cells) in enumerate(chunk.of("image", *roles)):
+        if name in seen and (stripped := tuple(map(str.strip, cells))) in seen[name]:
+            builder.note(Kind.REPEATED_OBJECT, *chunk.place(row))
+            keep[row] = False
+        elif name in seen:
+            seen[name].add(stripped)
+    return chunk.only(keep)
+
+
+def _listed(cell: str, mark: str | None) -> list[str]:
     """Return the items of a cell such as `["a", "b"]`, `['a', 'b']`, `a|b` or `a b`."""
     with contextlib.suppress(ValueError):
         if cell.startswith("["):
             return ["nan" if item is None else str(item) for item in json.loads(cell)]
     inner = cell.strip().removeprefix("[").removesuffix("]")
-    quoted = re.findall(r"'([^']*)'", inner) if inner.startswith("'") else []
-    items = quoted or (_MARKS.split(inner) if marked else inner.split())
+    quoted = _QUOTED.findall(inner) if inner.startswith(("'", '"')) else []
+    items = [item for _, item in quoted] or inner.split(mark)
     return [item.strip() for item in items if item.strip()]

@@ -8,7 +8,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -25,6 +25,7 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".avif"),
 )
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}([,. '])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*)")
 _WORDS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 _WORDS |= dict.fromkeys(("", "none", "null", "unknown", "unspecified"), math.nan)
@@ -111,15 +112,22 @@ def number(text: str) -> float:
             f"{text!r} could have a decimal comma or a thousands separator. Write it with a "
             "decimal point, or with no separator"
         )
+    digits = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("_", "?")
+    grouped = _GROUPED.fullmatch(digits)
+    if grouped and (grouped[1] in " '" or sum(map(digits.count, ",.")) > 1):  # As 1.234,5 is.
+        digits = digits.replace(grouped[1], "")
     try:
-        return float(
-            unicodedata.normalize("NFKC", text)
-            .replace(",", ".")
-            .replace("\u2212", "-")
-            .replace("_", "?")
-        )
+        return float(digits.replace(",", "."))
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a number") from None
+
+
+def with_decimal_points(column: Sequence[str]) -> Sequence[str]:
+    """In a column with no points, 1,234 has a decimal comma if another cell plainly has one."""
+    plain = (cell for cell in column if not _GROUPED.fullmatch(cell.strip()))
+    if any("," in cell for cell in plain) and not any("." in cell for cell in column):
+        return [cell.replace(",", ".") for cell in column]
+    return column
 
 
 def numbers(texts: list[str]) -> list[float]:

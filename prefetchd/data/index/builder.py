@@ -86,7 +86,7 @@ class Builder(DatasetFacts):
         self._stated_sizes, self._sizes = array("i"), array("i")
         self._members, self._shapes = Spool(np.int64, 3), Spool()
         self._targets: dict[str, Spool] = {}
-        self._of_images: list[Mapping[str, Any]] = []
+        self._images: list[tuple[str, str, Mapping[str, Any]]] = []  # Not yet flushed.
         self._rows: list[tuple[int, Row]] = []
 
     def __len__(self) -> int:
@@ -174,13 +174,11 @@ class Builder(DatasetFacts):
         if member:
             inner = as_text(str(self.root / file).removeprefix(member.archive))
             self._members.add([member.offset, member.size, len(inner)])
-        self._files.add(as_text(file))
-        self._ids.add(as_text(image_id) if isinstance(image_id, str) else str(image_id))
         self._id_is_text.append(isinstance(image_id, str))
         self._stated_sizes.extend(stated)
         self._sizes.extend(measured or stated)
-        self._of_images.append({"labels": label, **more})
-        if len(self._of_images) >= _ROWS_AT_ONCE:
+        self._images.append((str(image_id), file, {"labels": label, **more}))
+        if len(self._images) >= _ROWS_AT_ONCE:
             self._flush_images()
         return position
 
@@ -216,12 +214,12 @@ class Builder(DatasetFacts):
             self._targets.setdefault(prefix + name, Spool(rows.dtype, *rows.shape[1:])).add(rows)
 
     def _flush_images(self) -> None:
+        images, self._images = self._images, []
+        self._ids.extend(as_text(image_id) for image_id, _, _ in images)
+        self._files.extend(as_text(file) for _, file, _ in images)
         for kind in self._kinds:
             if isinstance(kind, ImageKind):
-                self._store(
-                    OF_IMAGES, kind.store([given.get(kind.name) for given in self._of_images])
-                )
-        self._of_images = []
+                self._store(OF_IMAGES, kind.store([given.get(kind.name) for _, _, given in images]))
 
     def _flush_rows(self) -> None:
         owners, rows = [owner for owner, _ in self._rows], [row for _, row in self._rows]
@@ -250,6 +248,7 @@ class Builder(DatasetFacts):
 
     def finish(self) -> Arrays:
         """Image i owns objects starts[i] to starts[i + 1], in the order that they were added."""
+        self._flush_images()
         columns: Arrays = {
             "files": self._files.data.array(),
             "file_ends": np.asarray(self._files.ends),
@@ -259,7 +258,6 @@ class Builder(DatasetFacts):
             "sizes": np.asarray(self._sizes).reshape(-1, 2),
             "members": self._members.array(),
         }
-        self._flush_images()
         columns |= self._object_columns() if self.has_boxes else {}
         columns |= {n: spool.array() for n, spool in self._targets.items() if n not in columns}
         if self.row_groups:

@@ -20,6 +20,11 @@ _ROLES = 'classes=, columns={"values": ...} or columns={"multi_label": ...}'
 _NOT_A_NAME = re.compile(r"-?\d*[.,]\d*[1-9]\d*|[\[{].*[]}]|[-\d.]+([\s,;|]+[-\d.]+)+")
 
 
+def class_name(written: str) -> str:
+    """Return a name without what no reader can see: its margins, and how it spells spaces."""
+    return composed(written).replace("\xa0", " ").strip().strip("\0\u200b\ufeff")
+
+
 def whole(text: str) -> int | None:
     """Return the whole number that a text spells as spreadsheets do, such as 07 or 7.0, or None."""
     if not (match := _WHOLE.fullmatch(unicodedata.normalize("NFKC", text))):
@@ -30,9 +35,9 @@ def whole(text: str) -> int | None:
 
 def ordered(names: Collection[str], listed: Sequence[str] = ()) -> list[str]:
     """Put classes in the order of a list that has any of them, or else of their number or name."""
-    first = list(listed) if set(map(composed, listed)) & set(map(composed, names)) else []
-    known = set(map(composed, first))
-    rest = sorted(name for name in names if composed(name) not in known)
+    first = list(listed) if set(map(class_name, listed)) & set(map(class_name, names)) else []
+    known = set(map(class_name, first))
+    rest = sorted(name for name in names if class_name(name) not in known)
     return first + (sorted(rest, key=int) if all(map(str.isdecimal, rest)) else rest)
 
 
@@ -43,7 +48,7 @@ class ClassNames:
     """
 
     def __init__(self, origin: Origin) -> None:
-        self._path, self._given = origin.path, list(map(composed, origin.classes or ()))
+        self._path, self._given = origin.path, list(map(class_name, origin.classes or ()))
         self.are_cells = False
         self.listed: list[str] = []  # From a file of names, or the class folders of another split.
         self.met: dict[str, int] = {}
@@ -52,21 +57,25 @@ class ClassNames:
     def label_of(self, name: str) -> int:
         """Return a provisional label, for which `settle` gives the final one."""
         if name not in self.met:
-            self.met.setdefault(name := composed(name.strip()), len(self.met))
+            self.met.setdefault(name := class_name(name), len(self.met))
         return self.met[name]
 
     def state_number(self, name: str, number: int) -> None:
-        if (other := self._numbers.setdefault(composed(name.strip()), number)) != number:
+        if (other := self._numbers.setdefault(class_name(name), number)) != number:
             raise self._refusal(f"{brief(name)} has the ids {other} and {number}", "columns=")
 
     def settle(self) -> tuple[list[str], bool, list[int]]:
         """Return the classes, whether they have names, and each provisional label's final one."""
-        known = {*map(composed, self.listed), *self._given}
+        known = {*map(class_name, self.listed), *self._given}
         blank = set(filter(_NO_VALUE.fullmatch, self.met)) - known if self.are_cells else set()
         names = [name for name in self.met if name not in blank]
         numbers = {name: n for name in names if (n := whole(name)) is not None}
         words = [name for name in names if name not in numbers]
-        if self.are_cells and numbers and all(n.lower() in _NO_NUMBER for n in words):
+        strays = [word for word in words if word.lower() not in _NO_NUMBER]
+        unknown = self.are_cells and not (self._numbers or known.issuperset(strays))
+        if unknown and 0 < len(strays) < min(3, len(numbers)):  # They would renumber the others.
+            raise self._refusal(f"{brief(strays[0])} is among numbers, and may be a slip", _ROLES)
+        if self.are_cells and numbers and not strays:
             classes, named, labels = self._by_number(numbers, known)
         elif names and self._numbers.keys() >= set(names) and self._are_labels(self._numbers):
             by_number = {number: name for name, number in self._numbers.items()}
@@ -109,11 +118,11 @@ class ClassNames:
         given = {_as_typed(name): name for name in self._given}
         spelt = {n: n if n in known else given.get(_as_typed(n), n) for n in names}
         classes = ordered(set(spelt.values()), self.listed) if names else self.listed
-        places = {composed(name): label for label, name in enumerate(classes)}
+        places = {class_name(name): label for label, name in enumerate(classes)}
         first: dict[str, str] = {}
         for name in classes:
             twin, words = first.setdefault(_as_typed(name), name), re.split(r"[\s,;|]+", name)
-            if composed(name) in known:
+            if class_name(name) in known:
                 continue
             if twin != name and len(name) > 1:
                 raise self._refusal(f"{brief(twin)} and {brief(name)} could be one class, or two")

@@ -24,6 +24,7 @@ class Kind(Enum):
     STRAY_LABELS = "dropped", "label files of no image, dropped"
     EMPTY_BOX = "dropped", "boxes that are empty or outside their image, dropped"
     REPEATED_OBJECT = "dropped", "exact repeats of an object, dropped"
+    NO_CONFIDENCE = "dropped", "rows with a confidence of 0, dropped"
     NO_AREA = "dropped", "lines, lone points and tags among objects, dropped"
     BAD_POLYGON = "dropped", "polygons that are not three or more points in pixels, dropped"
     BAD_RUNS = "dropped", "run-length masks that do not fit their image, dropped"

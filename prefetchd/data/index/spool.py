@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgpack
@@ -63,9 +63,9 @@ class Texts:
         self.data = Spool()
         self.ends = array("q", [0])
 
-    def add(self, text: str) -> None:
-        self.data.write(text.encode(errors="surrogatepass"))
-        self.ends.append(self.data.bytes)
+    def extend(self, texts: Iterable[str]) -> None:
+        spans = self.data.write_each([text.encode(errors="surrogatepass") for text in texts])
+        self.ends.extend(spans[:, 1].tolist())
 
 
 class Journal(Spool):

@@ -31,7 +31,7 @@ from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.protocol.encoding import ProtocolError, Record, encode
 from prefetchd_client.protocol.images import ImageInfo
 
-VERSION = 10
+VERSION = 11
 """Part of the file's name: raise it when the layout or a cleaning rule changes."""
 _UNUSED_SECONDS = 30 * 24 * 3600
 

@@ -136,7 +136,13 @@ class Albumentations(_Adapter, frozen=True):
         if sample.points is not None:
             kept = np.reshape(found["keypoints"], (-1, 3))
             points = np.full(sample.points.shape, np.nan)
-            points[kept[:, 2].astype(np.intp)] = kept[:, :2]
+            if len(np.unique(kept[:, 2])) == len(kept):
+                points[kept[:, 2].astype(np.intp)] = kept[:, :2]
+            elif sample.masks is not None or len(points) > len(_PROBES):
+                raise DataError(
+                    "A border that reflects the image repeats its objects, whose masks and "
+                    "keypoints cannot follow. Give the transform border_mode=cv2.BORDER_CONSTANT."
+                )
         label_map = found["mask"].astype(np.int32) if "mask" in given else None
         masks = found.get("masks", sample.masks)
         return _Sample(found["image"], boxes, rows, masks, label_map, points)
@@ -179,6 +185,7 @@ class Torchvision(_Adapter, frozen=True):
     def _run(self, sample: _Sample, seed: int) -> _Sample:
         import torch
         from torchvision import tv_tensors  # type: ignore[import-untyped]
+        from torchvision.transforms import v2  # type: ignore[import-untyped]
 
         canvas, target = {"canvas_size": sample.image.shape[:2]}, {}
         if sample.boxes is not None:
@@ -197,6 +204,8 @@ class Torchvision(_Adapter, frozen=True):
             torch.default_generator.manual_seed(seed)
             for step in self._steps:
                 image, target = step(image, target) if target else (step(image), target)
+        if "boxes" in target:
+            target["boxes"] = v2.ConvertBoundingBoxFormat("XYXY")(target["boxes"])
         found = {name: value.numpy() for name, value in target.items()}
         masks = found.get("masks", sample.masks)
         if "masks" in found and len(masks) < len(sample.masks):  # SanitizeBoundingBoxes cut them.

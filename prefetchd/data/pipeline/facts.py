@@ -47,9 +47,9 @@ class Facts:
         if "extra" not in kinds.per_image:
             return {}
         rows = [part.extras(place, kinds) for part, place in self._located()]
-        dtypes = {"int": np.int64, "float": np.float64, "text": object}
+        dtypes = {"int": np.int64, "text": object}
         return {
-            name: np.fromiter((row[name] for row in rows), dtypes[stated], len(rows))
+            name: np.fromiter((row[name] for row in rows), dtypes.get(stated, float), len(rows))
             for name, stated in kinds["extra"].types.items()
         }
 

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import itertools
 import json
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -76,26 +78,27 @@ def _pieces(table: Any, name: str) -> Iterator[Any]:
     elif isinstance(table, list | tuple):
         yield _from_rows(table, name)
     else:
-        yield arrow().table(table)
+        whole = arrow().table(table)
+        yield _from_columns(_by_name(whole.column_names, whole.columns, name), name, whole.schema)
 
 
 def _from_pandas(frame: Any, name: str) -> Any:
-    """Keep a named index as a column, and the categories of a column as its classes."""
+    """Keep a named index as a column."""
     if not hasattr(frame, "columns"):
         raise TypeError(f"Give a DataFrame, not {name}.")
-    if frame.columns.has_duplicates:
-        twice = frame.columns[frame.columns.duplicated()][0]
-        raise DataError(f"In {name}, two columns are named {brief(twice)}. Rename one.")
     levels = [level for level in frame.index.names if level and level not in frame.columns]
-    columns = {level: frame.index.get_level_values(level) for level in levels} | dict(frame.items())
-    features = {}
-    for key, column in list(columns.items()):
-        categories = getattr(column.dtype, "categories", None)
-        if categories is not None and all(isinstance(one, str) for one in categories):
-            features[str(key)] = {"names": list(categories)}
-    table = _from_columns(columns, name)
-    described = {b"huggingface": json.dumps({"info": {"features": features}})}
-    return table.replace_schema_metadata(table.schema.metadata | described)
+    columns = {level: frame.index.get_level_values(level) for level in levels}
+    columns |= _by_name([*frame.columns], (column for _, column in frame.items()), name)
+    for key, column in columns.items():
+        if column.dtype == "category" and column.dtype.categories.dtype.kind not in "biuf":
+            columns[key] = column.array.rename_categories(str).as_ordered()
+    return _from_columns(columns, name)
+
+
+def _by_name(keys: Sequence[Any], columns: Iterable[Any], name: str) -> dict[Any, Any]:
+    if twice := [key for key, count in Counter(keys).items() if count > 1]:
+        raise DataError(f"In {name}, two columns are named {brief(twice[0])}. Rename one.")
+    return dict(zip(keys, columns, strict=True))
 
 
 def _from_rows(rows: Sequence[Any], name: str) -> Any:
@@ -106,26 +109,48 @@ def _from_rows(rows: Sequence[Any], name: str) -> Any:
     return _from_columns({key: [row.get(key) for row in rows] for key in keys}, name)
 
 
-def _from_columns(columns: Mapping[Any, Any], name: str) -> Any:
+def _from_columns(columns: Mapping[Any, Any], name: str, schema: Any = None) -> Any:
+    """The ordered categories of a column become its classes, in Hugging Face's metadata."""
     if stray := [
         key for key, c in columns.items() if isinstance(c, str) or not hasattr(c, "__len__")
     ]:
         raise TypeError(f"A dict is a table of columns, and its {brief(stray[0])} is no list.")
-    arrays, refusals = {}, {}
+    arrays, refusals, features = {}, {}, {}
     for key, column in columns.items():
         try:
-            arrays[str(key)] = _array(column, key, name)
+            arrays[str(key)], names = _storable(_array(column, key, name), key, name)
+            features |= {str(key): {"names": names}} if names else {}
         except DataError as error:
             arrays[str(key)], refusals[str(key)] = arrow().nulls(len(column)), str(error)
     if len(set(map(len, arrays.values()))) > 1:
         each = ", ".join(f"{len(array)} in {brief(key)}" for key, array in arrays.items())
         raise DataError(f"In {name}, the columns differ in length, with {each}.")
-    return arrow().table(arrays, metadata={REFUSALS: json.dumps(refusals)})
+    metadata = {b"huggingface": json.dumps({"info": {"features": features}})}
+    metadata |= (schema and schema.metadata) or {}
+    return arrow().table(arrays, metadata=metadata | {REFUSALS: json.dumps(refusals)})
+
+
+def _storable(array: Any, key: object, name: str) -> tuple[Any, list[str]]:
+    """Return a column as Parquet can hold it, with the names of any ordered categories."""
+    pyarrow, names = arrow(), []
+    try:
+        if pyarrow.types.is_dictionary(array.type):
+            array = array.combine_chunks() if hasattr(array, "chunks") else array
+            values = pyarrow.array(array.dictionary.to_pylist())
+            if array.type.ordered and pyarrow.types.is_string(values.type):
+                names = values.to_pylist()
+            array = values.take(array.indices)
+        pyarrow.parquet.write_table(pyarrow.table({str(key): array[:1]}), io.BytesIO())
+    except (pyarrow.ArrowException, TypeError) as error:
+        raise DataError(f"In {name}, {brief(key)} cannot be read: {error}") from None
+    return array, names
 
 
 def _array(column: Any, key: object, name: str) -> Any:
     """Convert a column, which may hold paths, arrays and tensors, or name its odd row."""
     pyarrow = arrow()
+    if isinstance(column, pyarrow.Array | pyarrow.ChunkedArray):
+        return column
     errors = pyarrow.ArrowException, TypeError, ValueError, OverflowError
     with contextlib.suppress(*errors):
         return pyarrow.array(column, from_pandas=True)

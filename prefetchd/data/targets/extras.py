@@ -39,26 +39,26 @@ RESERVED = (
     "label_maps",
 )
 """The keys of a target that have a meaning of their own."""
-_DTYPES = {"int": np.int64, "float": np.float32}
+_DTYPES = {"int": np.int64, "float": np.float32, "double": np.float64}  # The narrowest first.
 
 
 @dataclass
 class _Extras(TargetKind):
     """What the extras of images and of objects share."""
 
-    types: dict[str, str] = field(default_factory=dict)  # By name: "int", "float" or "text".
+    types: dict[str, str] = field(default_factory=dict)  # By name: "text", or in `_DTYPES`.
 
     def join(self, parts: Sequence[_Extras], path: str) -> _Extras:
         types = dict(parts[0].types)
         for part in parts:
             for name in {*types, *part.types}:
                 both = {types.get(name), part.types.get(name)}
-                if len(both) > 1 and both != {"int", "float"}:
+                if len(both) > 1 and not both <= {*_DTYPES}:
                     raise DataError(
                         f"The datasets of {path} differ in the extra {brief(name)}. Give it to "
                         "all, with one type."
                     )
-                types[name] = "float" if len(both) > 1 else types[name]
+                types[name] = next((t for t in reversed(_DTYPES) if t in both), "text")
         return type(self)(types)
 
     def _columns(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -166,6 +166,11 @@ class ObjectExtras(_Extras, ObjectKind):
         return self._unpacked(packed)
 
 
+def needs_float64(values: Iterable[float]) -> bool:
+    """Tell whether some are too large for float32 to keep their units, as times and ids are."""
+    return any(2**24 < abs(value) < np.inf for value in values)
+
+
 def refuse_reserved(names: Iterable[str], file: object) -> None:
     """Refuse extras of objects that would hide one of a target's own keys."""
     if taken := [name for name in names if name in RESERVED]:
@@ -184,7 +189,7 @@ def _column(values: list[Any], stated: str | None) -> NDArray[Any] | list[Any]:
         return values
     if numbers.dtype.kind not in "biuf":
         return values
-    if numbers.dtype.kind == "f" and numbers.size:
+    if numbers.dtype.kind == "f" and numbers.size and stated != "double":
         return numbers.astype(np.float32)
     return numbers.astype(_DTYPES[stated]) if stated else numbers
 
