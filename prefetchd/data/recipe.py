@@ -8,7 +8,7 @@ import operator
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -107,7 +107,7 @@ class Recipe:
         needs: str | Iterable[str] = (),
     ) -> None:
         object.__setattr__(self, "ops", tuple(map(as_op, ops)))
-        object.__setattr__(self, "output", output or Output())
+        object.__setattr__(self, "output", output or _output_of_views(self.ops))
         object.__setattr__(self, "keep", keep or Keep())
         wanted = {needs} if isinstance(needs, str) else set(needs)
         wanted.update(*(op.needs for op in self.steps), ["masks"] if self.keep.masks else [])
@@ -214,3 +214,11 @@ def _encoded(op: Op) -> object:
     if type(op) is Call:
         return float(op.p)
     return op if type(op) in _PLAIN_OPS else None
+
+
+def _output_of_views(ops: Sequence[Op]) -> Output:
+    """Return the `Output` of any views that were given as recipes, or else the default."""
+    first, *rest = [one for op in ops if isinstance(op, Views) for one in op.outputs] or [Output()]
+    if any(output != first for output in rest):
+        raise ValueError("These views' recipes differ in their Output. Give the whole Recipe one.")
+    return cast(Output, first)

@@ -213,7 +213,8 @@ def test_an_empty_class_folder_keeps_its_label(tmp_path):
 def test_numbered_class_folders_keep_their_numbers(tmp_path):
     tree(tmp_path, {f"{number}/a.jpg": None for number in range(12)})
     catalog = read(tmp_path)
-    assert (catalog[10].id, catalog[10].target, found(catalog)) == ("10/a.jpg", 10, [])
+    assert (catalog[10].id, catalog[10].target) == ("10/a.jpg", 10)
+    assert found(catalog) == ["number_order"]
     assert read(tmp_path, classes=sorted(map(str, range(12))))[10].target == 2
 
 

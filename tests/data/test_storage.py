@@ -6,6 +6,8 @@ import pathlib
 import zlib
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -116,6 +118,11 @@ def shards(top):
     shard(top / "train/1.tar", {"c.jpg": encoded(), "c.json": '{"label": 2}'})
 
 
+def parquet(top):
+    table = pa.table({"image": [large("JPEG"), encoded(), large("PNG")], "label": [1, 0, 1]})
+    pq.write_table(table, top / "train-0.parquet", row_group_size=2)
+
+
 def folders(top):
     for name in ("cat/a.jpg", "cat/deep/é b.jpg", "dog/a.png"):
         image(top / name)
@@ -132,6 +139,7 @@ CASES = [
     ("webdataset", shards, "", {}),
     ("webdataset", shards, "/train/{0..1}.tar", {}),
     ("webdataset", shards, "/t*/*.tar", {}),
+    ("parquet", parquet, "/train-*.parquet", {}),
     ("folders", folders, "", {}),
     ("images", folders, "", {"format": "images"}),
     *NEW_CASES,

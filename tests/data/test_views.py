@@ -47,6 +47,13 @@ def test_each_view_has_its_targets_and_shares_the_ops_before(coco, on_the_shared
         Recipe([views, views])
 
 
+def test_views_that_are_recipes_bring_their_output(coco):
+    floats, plain = recipes.classify_train(8, normalize=True), recipes.classify_train(8)
+    assert ImageData(coco, [ops.Views([floats] * 2)])[0][0][1].dtype == torch.float32
+    with pytest.raises(ValueError, match="differ in their Output"):
+        Recipe([ops.Views([floats, plain])])
+
+
 def test_the_newer_ops_match_torchvision(coco):
     image, target = ImageData(coco, [])[1]
     turned, moved = ImageData(coco, [ops.Rotate90([1])])[1]

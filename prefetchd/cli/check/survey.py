@@ -101,7 +101,8 @@ def pinned_call(part: Part) -> str:
     if plan.format in ("coco", "cvat", "table"):
         keywords["images"] = part.summary.root
     if plan.format == "table":
-        keywords["columns"] = plan.files[0].columns.as_keyword()
+        lacking = {role: None for role, names in (origin.columns or {}).items() if not names}
+        keywords["columns"] = lacking | plan.files[0].columns.as_keyword()
     keywords |= {
         name: getattr(origin, name)
         for name in ("masks", "keypoints", "oriented", "label_maps", "value_range")

@@ -114,6 +114,9 @@ def read(plan: DataPlan, builder: Builder) -> None:
             names.setdefault(composed(folder.name), as_text(folder.name))
     builder.classes, builder.names.listed = ordered(names.values(), builder.names.listed), []
     builder.category_ids = list(range(len(builder.classes)))
+    numbered = all(map(str.isdecimal, builder.classes)) and not builder.origin.classes
+    if numbered and builder.classes != sorted(builder.classes):
+        builder.note(Kind.NUMBER_ORDER, root, "for the order of their text, list it in classes=")
     labels = {composed(name): label for label, name in enumerate(builder.classes)}
     for file in listing.images:
         builder.note(Kind.NO_CLASS, file)

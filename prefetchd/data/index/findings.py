@@ -31,6 +31,7 @@ class Kind(Enum):
     BAD_KEYPOINT = "dropped", "objects with keypoints that are not numbers, which are hidden"
     UNLABELLED_SPLIT = "mended", "splits with no labels, beside one that has them"
     EMPTY_CLASS = "mended", "empty class folders, which keep their labels"
+    NUMBER_ORDER = "mended", "class folders labelled by their numbers, unlike in torchvision"
     MOVED_FOLDER = "mended", "folders read in place of one that does not exist"
     SHARED_LABELS = "mended", "label files that several images take, as in Ultralytics"
     REVERSED_BOX = "mended", "boxes with their corners swapped, put in order"

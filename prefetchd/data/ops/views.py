@@ -20,7 +20,8 @@ class Views(Op, frozen=True):
     each view's images, and `batch.view(n)` its targets too.
 
     Args:
-        views: For each view a list of ops, one op, or a `Recipe`, of which only the ops count.
+        views: For each view a list of ops, one op, or a `Recipe`. Its `Output` is that of the
+            whole recipe, unless that is given one.
 
     Raises:
         ValueError: For no views or over 64, or views inside a view.
@@ -31,10 +32,13 @@ class Views(Op, frozen=True):
     """
 
     views: Any
+    outputs: Any = ()  # Of the views that were given as recipes.
 
     def __post_init__(self) -> None:
         if not isinstance(self.views, list | tuple) or not 0 < len(self.views) <= MAX_VIEWS:
             raise ValueError(f"Views takes a list of 1 to {MAX_VIEWS}, not {brief(self.views)}.")
+        outputs = [view.output for view in self.views if hasattr(view, "output")]
+        force_setattr(self, "outputs", tuple(outputs or self.outputs))
         views = []
         for view in self.views:
             steps: Any = getattr(view, "ops", view)

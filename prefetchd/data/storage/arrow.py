@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
 from collections.abc import Iterator
 from typing import Any
 
-from prefetchd.data.storage.interface import Storage
+from prefetchd.data.storage.interface import RangeStream, Storage
 from prefetchd_client.errors import DataError
 
 _BUFFER = 2**23  # A column is fetched in pieces of this size, so a huge row group fits in memory.
@@ -32,7 +31,7 @@ def arrow() -> Any:
 def open_parquet(name: str, storage: Storage, footer: Any = None) -> Any:
     """Open a Parquet file, of which only the columns that are read will be fetched."""
     options = {"metadata": footer, "buffer_size": _BUFFER, "pre_buffer": False}
-    return arrow().parquet.ParquetFile(_Ranges(name, storage), **options)
+    return arrow().parquet.ParquetFile(RangeStream(storage, name), **options)
 
 
 @contextlib.contextmanager
@@ -44,24 +43,3 @@ def parquet_errors(name: str) -> Iterator[None]:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         raise DataError(f"{name} is damaged, or is not Parquet: {error}") from None
-
-
-class _Ranges(io.RawIOBase):
-    """A file that asks its storage for just the ranges that are read, with no read-ahead."""
-
-    def __init__(self, name: str, storage: Storage) -> None:
-        self._name, self._storage, self._at = name, storage, 0
-        self._size = storage.stat(name).size
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        size = self._size - self._at if size < 0 else min(size, self._size - self._at)
-        data = self._storage.read(self._name, self._at, size)[0] if size > 0 else b""
-        self._at += len(data)
-        return data

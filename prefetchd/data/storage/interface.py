@@ -137,7 +137,7 @@ class Storage(ABC):
 
     def open(self, name: str) -> IO[bytes]:
         """The file as a seekable stream, of which only the parts that are read are fetched."""
-        return io.BufferedReader(_RangeStream(self, name), _SMALLEST_RANGE)
+        return io.BufferedReader(RangeStream(self, name), _SMALLEST_RANGE)
 
     def map(self, name: str) -> bytes | mmap.mmap:
         """The whole file, in memory that the kernel can reclaim."""
@@ -171,7 +171,7 @@ class Layer(Storage):
         return self.inner.resolve(name)
 
 
-class _RangeStream(io.RawIOBase):
+class RangeStream(io.RawIOBase):
     """Turns a stream's reads into a storage's reads of ranges."""
 
     def __init__(self, storage: Storage, name: str) -> None:
@@ -188,17 +188,17 @@ class _RangeStream(io.RawIOBase):
         self._at = max(0, offset + (0, self._at, self._size)[whence])
         return self._at
 
-    def readall(self) -> bytes:
-        return self._take(self._size)
-
     def readinto(self, buffer: WriteableBuffer) -> int:
         view = memoryview(buffer)
-        data = self._take(len(view))
+        data = self.read(len(view))
         view[: len(data)] = data
         return len(data)
 
-    def _take(self, most: int) -> bytes:
-        size = min(most, self._size - self._at)
+    def readall(self) -> bytes:
+        return self.read()
+
+    def read(self, size: int = -1) -> bytes:
+        size = self._size - self._at if size < 0 else min(size, self._size - self._at)
         data = self._storage.read(self._name, self._at, size)[0] if size > 0 else b""
         self._at += len(data)
         return data
