@@ -1,4 +1,4 @@
-"""`prefetchd bench`: prefetchd beside a DataLoader, on this machine and this data."""
+"""`prefetchd bench`: prefetchd beside a DataLoader, on your own job or your own data."""
 
 from __future__ import annotations
 
@@ -11,10 +11,16 @@ from msgspec.structs import replace
 
 from prefetchd.cli import _options as shared
 
+_FOR_COMMANDS = "path", "words", "seconds", "as_json"
+
 
 def bench(
     context: typer.Context,
-    path: Annotated[str, typer.Argument(help="A dataset, as ImageData takes it.")],
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A dataset, as ImageData takes it.")],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="| -- COMMAND...", help="Or a job, such as: -- torchrun train.py"),
+    ] = None,
     images: shared.Images = None,
     format: shared.Format = None,
     split: shared.Split = None,
@@ -32,13 +38,21 @@ def bench(
     rounds: Annotated[int, typer.Option(min=1, help="Runs of each loader, in turn.")] = 3,
     as_json: shared.AsJson = False,
 ) -> None:
-    """Compare images/s and memory with a DataLoader's, on your data."""
+    """Compare batches, speed and memory with a DataLoader's, on your job or your data.
+
+    A COMMAND is started three times, and killed before it trains. It takes only --seconds and
+    --json. The exit status is 1 if prefetchd changed a batch.
+    """
+    options = shared.daemon_variables(context)
+    if command := _command(context, [path, *(words or ())]):
+        from prefetchd.cli.bench.job.comparison import compare
+
+        raise typer.Exit(0 if compare(command, options, seconds, as_json) else 1)
     from prefetchd.cli.bench import report, runner
     from prefetchd.cli.bench.trial import Trial
     from prefetchd.data.image_data import ImageData
     from prefetchd.system.limits import usable_cpus
 
-    options = shared.daemon_variables(context)
     data = ImageData(path, [], **shared.dataset_options(context))
     boxes = data._catalog.has_boxes
     size = size or (640 if boxes else 224)
@@ -57,3 +71,16 @@ def bench(
             print(f"Round {number + 1} of {rounds}: {each.loader}, {rate}", file=sys.stderr)
     document = report.as_document(trial, results)
     print(json.dumps(document) if as_json else f"\n{report.as_table(document)}")
+
+
+def _command(context: typer.Context, arguments: list[str]) -> list[str] | None:
+    """Return the arguments if they are a command. The parser drops the `--` that says so."""
+    if sys.argv[-len(arguments) - 1 :] != ["--", *arguments]:
+        if len(arguments) > 1:
+            raise typer.BadParameter("Give one PATH, or -- and then a command.")
+        return None
+    for name in context.params:
+        source = context.get_parameter_source(name)
+        if name not in _FOR_COMMANDS and source and source.name != "DEFAULT":
+            raise typer.BadParameter(f"--{name.replace('_', '-')} is for a PATH, not a command.")
+    return arguments

@@ -4,13 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from prefetchd.system.memory import pss_anon, rss_anon
 from prefetchd.system.process_tree import processes
 
 _TRIES = 10
+_DUTY = 0.02  # Of one CPU, for readings: more would slow what they measure.
+READ_EVERY = 0.2
+
+
+class PeakMemory:
+    """The largest footprint that was seen of the trees that `roots` names."""
+
+    def __init__(self, roots: Callable[[], Iterable[int]]) -> None:
+        self._roots, self._due = roots, 0.0
+        self.peak = 0
+
+    def read(self) -> None:
+        begun, cpu = time.monotonic(), time.process_time()
+        self.peak = max(self.peak, footprint(*self._roots()))
+        self._due = begun + max(READ_EVERY, (time.process_time() - cpu) / _DUTY)
+
+    def read_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self.read()
 
 
 def footprint(*roots: int) -> int:

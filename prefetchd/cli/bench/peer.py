@@ -37,7 +37,7 @@ class PillowImages(Dataset[tuple[Tensor, Any]]):
     def __getitem__(self, index: int) -> tuple[Tensor, Any]:
         entry = self._catalog[index]
         target: Any = entry.target
-        with Image.open(_source(entry)) as image:
+        with Image.open(source_of(entry)) as image:
             if self._catalog.has_boxes:
                 result, scale = self._letterbox(image)
                 boxes = torch.tensor(target.boxes * scale)
@@ -70,7 +70,8 @@ class PillowImages(Dataset[tuple[Tensor, Any]]):
         return crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.random() < 0.5 else crop
 
 
-def _source(entry: IndexedImage) -> str | io.BytesIO:
+def source_of(entry: IndexedImage) -> str | io.BytesIO:
+    """Return an image's local path, or else its bytes."""
     name, offset, size = entry.member or (entry.file, 0, None)
     if host_of(name):
         REQUESTER.work_here()  # A DataLoader's worker does not fork.

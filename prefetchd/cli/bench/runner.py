@@ -9,19 +9,15 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from prefetchd.cli.bench.footprint import footprint
+from prefetchd.cli.bench.footprint import READ_EVERY, PeakMemory
 from prefetchd.cli.bench.trial import Trial
 from prefetchd.system.linux import die_with_parent
 from prefetchd_client.errors import PrefetchError
 from prefetchd_client.protocol.encoding import encode
-
-_MEMORY_DUTY = 0.02  # Of one CPU, for readings: more would slow what they measure.
-_READ_EVERY = 0.2
 
 Process = subprocess.Popen[bytes]
 
@@ -90,14 +86,12 @@ def _hear(
     """A line from each rank, and the most memory that was seen until then."""
     lines: dict[Process, bytes] = {}
     outputs = {process.stdout: process for process in logs if process.stdout}
-    peak = 0
+    memory = PeakMemory(lambda: (process.pid for process in logs))
     while len(lines) < len(ranks):
-        begun = time.perf_counter()
-        peak = max(peak, footprint(*(process.pid for process in logs)))
-        pause = max(_READ_EVERY, (time.perf_counter() - begun) / _MEMORY_DUTY)
-        for output in select.select(list(outputs), [], [], pause)[0]:
+        memory.read_if_due()
+        for output in select.select(list(outputs), [], [], READ_EVERY)[0]:
             lines[outputs[output]] = output.readline()
             if not lines[outputs[output]]:
                 said = logs[outputs[output]].read_text(errors="replace")[-2000:].strip()
                 raise PrefetchError(f"The run of {trial.loader} failed. {said}")
-    return list(lines.values()), peak
+    return list(lines.values()), memory.peak
