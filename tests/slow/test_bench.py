@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 import tarfile
 
 import numpy as np
@@ -172,6 +173,11 @@ def test_a_jobs_loaders_are_compared_and_it_is_ended_before_it_saves(tmp_path, m
         (["--", "sh", "-c", "echo no GPU; exit 3"], 1, "status 3. Its output ends:\nno GPU"),
         (["--", "true"], 1, "ended by itself, and had no DataLoader with workers"),
         (["--", "no-such-program"], 1, "Cannot run no-such-program: No such file"),
+        (
+            ["--", "env", "PYTHONPATH=.", sys.executable, "-c", "import torch"],
+            1,
+            "replaces PYTHONPATH",
+        ),
         (["python", "train.py"], 2, "Give one PATH, or -- and then a command."),
         (["--ranks", "2", "--", "true"], 2, "--ranks is for a PATH"),
     ],

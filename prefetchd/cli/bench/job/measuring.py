@@ -12,9 +12,18 @@ from multiprocessing.connection import Connection, wait
 import numpy as np
 
 from prefetchd.cli.bench.footprint import PeakMemory
-from prefetchd.cli.bench.job.messages import PASSES, Arrival, Extent, LoaderFacts, Reading
+from prefetchd.cli.bench.job.messages import (
+    FOLDER_VARIABLE,
+    PASSES,
+    Arrival,
+    Extent,
+    LoaderFacts,
+    Reading,
+)
+from prefetchd.integrations.environment import STARTUP
 from prefetchd.system.process_tree import processes
-from prefetchd.system.processes import cpu_seconds
+from prefetchd.system.processes import cpu_seconds, read_proc
+from prefetchd_client.errors import PrefetchError
 
 _LOOK_EVERY = 0.05
 _STRAGGLERS_WAIT = 20.0  # A rank that has not come by then may be waiting for those that have.
@@ -28,6 +37,7 @@ class Figures:
     cpu_per_sample: float  # In seconds.
     memory: int
     first_batch_seconds: float
+    timed_seconds: float
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,7 @@ class Measurer:
         """Wait until the ranks have arrived. Return False if the job has ended instead."""
         deadline = time.monotonic() + _STRAGGLERS_WAIT
         while self._is_running():
+            _check_is_probed()
             expected = max((arrival.local_ranks for arrival in self._waiting.values()), default=0)
             if expected and (len(self._waiting) >= expected or time.monotonic() > deadline):
                 return True
@@ -117,6 +128,18 @@ class Measurer:
         return Pass({number: readings[rank] for rank, number in ranks.items()}, figures)
 
 
+def _check_is_probed() -> None:
+    """Raise if the job has loaded torch without the start-up hook, since nothing would halt it."""
+    for pid in processes.descendants(os.getpid()):
+        variables = os.fsdecode(read_proc(pid, "environ"))
+        is_unhooked = FOLDER_VARIABLE in variables and STARTUP not in variables
+        if is_unhooked and b"/libtorch_python" in read_proc(pid, "maps"):
+            raise PrefetchError(
+                "The command replaces PYTHONPATH, by which prefetchd reaches it. Have it add to "
+                "that instead, as in PYTHONPATH=src:$PYTHONPATH."
+            )
+
+
 def _cpu_now() -> tuple[float, float]:
     return time.monotonic(), sum(map(cpu_seconds, processes.descendants(os.getpid())))
 
@@ -136,4 +159,4 @@ def _figures(
     # A process that has just ended may be missing from one total.
     before, after = np.interp([start, end], times, np.maximum.accumulate(totals))
     rate, used = samples / (end - start), float(after - before)
-    return Figures(rate, used / samples, memory, batches[0][0] - begun)
+    return Figures(rate, used / samples, memory, batches[0][0] - begun, end - start)

@@ -24,6 +24,7 @@ class LoaderFacts:
     dataset: str
     workers: int
     batch_size: int | None
+    length: int | None = field(compare=False)  # Of the dataset. Ranks may each hold a part.
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,8 @@ class _Probe:
         self._measured[loader], self._measuring_thread = True, threading.get_ident()
         name = type(beneath_subsets(loader.dataset)[0]).__name__
         size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-        facts, rewind = LoaderFacts(name, loader.num_workers, size), rewinder(loader.generator)
+        facts = LoaderFacts(name, loader.num_workers, size, _length(loader.dataset))
+        rewind = rewinder(loader.generator)
         with self._arrive(facts) as bench:
             extent = bench.recv()
             while extent:

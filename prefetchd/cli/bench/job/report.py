@@ -12,6 +12,7 @@ from prefetchd.cli.bench.job.messages import PASSES
 from prefetchd_client.errors import PrefetchError
 from prefetchd_client.text import format_size, one_line
 
+_LEAST_STEADY_SECONDS = 0.5
 _METHOD = """\
 Batches were taken as fast as they came, with no training step, from files that had been read
 before. "Read again" starts the same epoch anew: a later epoch is like that, as far as the caches
@@ -70,6 +71,7 @@ def _best(one: Figures, other: Figures) -> Figures:
         min(one.cpu_per_sample, other.cpu_per_sample),
         min(one.memory, other.memory),
         min(one.first_batch_seconds, other.first_batch_seconds),
+        min(one.timed_seconds, other.timed_seconds),
     )
 
 
@@ -80,7 +82,7 @@ def as_text(document: Mapping[str, Any]) -> str:
 
 def _lines(number: int, loader: Mapping[str, Any]) -> Iterator[str]:
     size = f", batch size {loader['batch_size']}" if loader["batch_size"] else ""
-    name = one_line(loader["dataset"])
+    name = one_line(loader["dataset"]) + (f" of {loader['length']:,}" if loader["length"] else "")
     yield f"Loader {number}, {name}: ranks {loader['ranks']}, workers {loader['workers']}{size}"
     yield f"Same batches: {_verdict(loader)}"
     for side, error in loader["errors"].items():
@@ -91,6 +93,9 @@ def _lines(number: int, loader: Mapping[str, Any]) -> Iterator[str]:
     elif loader["passes"]:
         yield ""
         yield from _table(loader["passes"], "sample" if size else "batch")
+        timed = min(f["timed_seconds"] for p in loader["passes"].values() for f in p.values())
+        if timed < _LEAST_STEADY_SECONDS:
+            yield f"These figures are rough: the shortest timing took {timed:.2f} s."
 
 
 def _verdict(loader: Mapping[str, Any]) -> str:
@@ -112,7 +117,7 @@ def _table(passes: Mapping[str, Any], unit: str) -> Iterator[str]:
     yield row("", "", [rate_title, f"CPU/{unit}", "Peak memory", "First batch"])
     for title, sides in passes.items():
         for side, figures in sides.items():
-            rate, cpu, memory, wait = figures.values()
+            rate, cpu, memory, wait, _ = figures.values()
             cells = f"{rate:,.{int(rate < 100)}f}", f"{cpu * 1e3:.2f} ms", format_size(memory)
             yield row(title.capitalize() * (side != "prefetchd"), side, [*cells, f"{wait:.2f} s"])
         pairs = list(zip(sides["prefetchd"].values(), sides["DataLoader"].values(), strict=True))
