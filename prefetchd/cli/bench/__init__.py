@@ -19,7 +19,7 @@ def bench(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A dataset, as ImageData takes it.")],
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="| -- COMMAND...", help="Or a job, such as: -- torchrun train.py"),
+        typer.Argument(metavar="-- COMMAND", help="In place of PATH: -- torchrun train.py"),
     ] = None,
     images: shared.Images = None,
     format: shared.Format = None,
