@@ -17,6 +17,7 @@ from prefetchd.data.formats.table_chunks import TableChunk, split_of
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.classes import MAX_CLASSES
 from prefetchd.data.index.findings import Kind
+from prefetchd.data.index.spool import Journal, replay
 from prefetchd.data.targets.labels import PAIR
 from prefetchd_client.errors import DataError
 from prefetchd_client.text import brief
@@ -171,21 +172,26 @@ def read(
     kind = _Numbers if columns.values else _SeveralClasses if columns.several else _OneClass
     labels, extras = kind(reader, builder), reader.extras()
     listed: _Listed = defaultdict(dict)
+    spooled = Journal()  # The rows wait for their classes' numbers on disk, to be parsed only once.
     repeated: dict[str, set[tuple[str, ...]]] = {}  # The different rows of each image with several.
     for chunk in _named_rows(reader.chunks(builder, "Listing the images of", noting=True)):
         repeated |= {name: set() for name in _list_images(chunk, listed, kind is _OneClass)}
         labels.meet(chunk, reader)
         extras.meet(chunk)
+        spooled.log((chunk.numbers, chunk.cells))
     for other in others:
         with contextlib.suppress(DataError):  # It is reported when its own split is read.
             for chunk in other.chunks(builder, "Reading the classes of"):
                 labels.meet(chunk, other)
     guide.locate(listed[split := guide.choose_split([*listed])])
     labels.settle(listed[split].values())
+    count = max(1, len(listed[split]))
     listed.clear()
     builder.fields |= {"extra": extras.fields()} if extras.roles else {}
     row_of = reader.row_finder(builder)
-    for chunk in _named_rows(reader.chunks(builder, "Indexing")):
+    for numbers, cells in replay(spooled.array()):
+        builder.report(f"Indexing {builder.root.name}", min(1, len(builder) / count))
+        chunk = TableChunk(table, numbers, cells)
         if "split" in chunk.cells:
             chunk = chunk.only([split_of(cell) == split for cell in chunk.cells["split"]])
         if repeated and not table.types:  # In a table from Python, row i stays sample i.

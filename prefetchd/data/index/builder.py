@@ -33,7 +33,6 @@ from prefetchd.data.targets.kind import Columns, ImageKind, ObjectKind, TargetKi
 from prefetchd.images.image_file import UNMEASURED, BadImage, ImageFile, Member
 from prefetchd.producer import Report
 from prefetchd_client.errors import DataError
-from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.images import KindFields
 from prefetchd_client.protocol.layout import Arrays
 
@@ -260,8 +259,6 @@ class Builder(DatasetFacts):
         }
         columns |= self._object_columns() if self.has_boxes else {}
         columns |= {n: spool.array() for n, spool in self._targets.items() if n not in columns}
-        if self.row_groups:
-            columns["row_groups"] = np.frombuffer(encode(self.row_groups), np.uint8)
         columns["shapes"] = self._shapes.array()
         if self.names.met or self.names.listed:
             self.classes, self.named, labels = self.names.settle()

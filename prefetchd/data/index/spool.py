@@ -69,14 +69,14 @@ class Texts:
 
 
 class Journal(Spool):
-    """Small records that are only ever read in order, with `replay`."""
+    """Records that are only ever read in order, with `replay`."""
 
     def log(self, record: object) -> None:
         self.write(encode(record))
 
 
 def replay(journal: Bytes) -> Iterator[Any]:
-    unpacker = msgpack.Unpacker(unicode_errors="surrogatepass")
+    unpacker = msgpack.Unpacker(unicode_errors="surrogatepass", max_buffer_size=0)
     for start in range(0, len(journal), 2**16):
         unpacker.feed(journal[start : start + 2**16].data)
         yield from unpacker

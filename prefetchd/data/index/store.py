@@ -122,6 +122,8 @@ def _write(path: Path, builder: Builder) -> bytes | mmap.mmap:
     summary = _summarise(builder, columns)
     # These hold absolute paths, so they are no part of the digest.
     columns |= {"findings": builder.findings.array(), "watched": builder.watched.array()}
+    if builder.row_groups:
+        columns["row_groups"] = np.frombuffer(encode(builder.row_groups), np.uint8)
 
     def write(file: BinaryIO) -> None:
         layout.write(file, layout.Table.of(columns, summary).header(), _buffers(columns))
