@@ -6,30 +6,30 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.chaos.faults import EXCUSES, Faults
-from tests.chaos.node import Node, Rank
+from tests.chaos.faults import Faults
+from tests.chaos.jobs import JOBS
+from tests.chaos.node import Node
 
 # With two ranks, a shared template outlives the death of one.
-RESIDENTS = "local", "remote", "remote", "pickled", "pickled", "forked", "stream", "plain"
+RESIDENTS = *(job for job in JOBS if job != "leaky"), "remote"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=1000, help="each kind comes at least once")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=1, help="an odd one keeps --cache on disk")
     options = parser.parse_args()
     folder, begun = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
     print(f"If it fails, the logs stay in {folder}", flush=True)
-    with Node(folder, RESIDENTS, 0.25, {"workers": 6, "ring": "8M"}, EXCUSES) as node:
+    on_disk = {"cache_dir": folder} if options.seed % 2 else {}
+    with Node(folder, RESIDENTS, 0.25, {"ring": "12M"} | on_disk) as node:
         faults = Faults(node, options.seed)
 
         def report():
             if not (count := faults.struck.total()) % 100:
                 print(f"{count} faults in {time.monotonic() - begun:.0f} s", flush=True)
 
-        for job in RESIDENTS:
-            node.start(Rank(job))
-        node.await_batches(2)
+        node.settle(RESIDENTS)
         faults.run(options.faults, report)
         node.await_batches(8)  # More than were on their way.
         node.check_that_nothing_is_left()
@@ -37,7 +37,7 @@ def main():
     for (harm, kind), count in sorted(faults.struck.items()):
         print(f"{count:6} {harm} {kind}")
     print(f"{node.bucket.troubled.value} requests met a troubled bucket")
-    for excuse, count in node.errors.items():
+    for excuse, count in node.excuses.used.items():
         print(f"{count} ranks started again after the error {excuse}")
     print(f"Batches: {dict(node.batches)}")
     print(

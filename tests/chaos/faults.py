@@ -12,44 +12,51 @@ import psutil
 
 from prefetchd.system.processes import parent_of
 from tests.chaos.bucket import TROUBLES
+from tests.chaos.excuses import Strike
+from tests.chaos.jobs import BUILT_IN, JOBS, LOADED_BY_THE_DAEMON
+from tests.chaos.node import HANG
 from tests.support import is_gone
 
 SHARES = {
-    ("kill", "worker"): 250,
-    ("stop", "worker"): 130,
-    ("kill", "forked template"): 40,
-    ("stop", "forked template"): 70,
-    ("kill", "template"): 8,
-    ("stop", "template"): 50,
-    ("kill", "requester"): 3,
-    ("stop", "requester"): 3,
-    ("kill", "rank"): 40,
-    ("stop", "rank"): 80,
-    ("kill", "daemon"): 5,
-    ("stop", "daemon"): 40,
-    ("exhaust", "worker"): 40,
-    ("exhaust", "forked template"): 15,
-    ("exhaust", "template"): 5,
-    ("exhaust", "rank"): 25,
-    ("exhaust", "daemon"): 6,
-    ("fill", "disk"): 40,
-    ("visit", "rank"): 60,
+    ("stop", "Dask host"): 5,
+    ("stop", "Dask worker"): 4,
+    ("stop", "Dask scheduler"): 4,
+    ("stop", "bridge"): 5,
+    ("kill", "Dask host"): 2,
+    ("kill", "Dask worker"): 1,
+    ("kill", "Dask scheduler"): 1,
+    ("kill", "bridge"): 3,
     **{(trouble, "bucket"): 21 for trouble in TROUBLES},
     ("denied", "bucket"): 6,
+    ("stop", "requester"): 3,
+    ("kill", "requester"): 3,
+    ("stop", "template"): 50,
+    ("exhaust", "template"): 5,
+    ("kill", "template"): 8,
+    ("stop", "forked template"): 70,
+    ("exhaust", "forked template"): 15,
+    ("kill", "forked template"): 40,
+    ("stop", "pinned worker"): 15,
+    ("exhaust", "pinned worker"): 10,
+    ("kill", "pinned worker"): 50,
+    ("stop", "worker"): 100,
+    ("exhaust", "worker"): 30,
+    ("kill", "worker"): 190,
+    ("stop", "rank"): 80,
+    ("exhaust", "rank"): 25,
+    ("kill", "rank"): 40,
+    ("visit", "rank"): 60,
+    ("fill", "disk"): 40,
+    ("stop", "daemon"): 40,
+    ("exhaust", "daemon"): 6,
+    ("kill", "daemon"): 5,
 }
-"""In a thousand. Those that cost an import of torch, or a minute with a small pool, are rare."""
+"""In a thousand. Those that cost an import of torch, or a minute with a small pool, are rare.
 
-EXCUSES = (
-    "[Tt]oo many open files|ulimit -H?n",
-    "Access is denied",
-    "server answered|server reset|cut short|keeps dying",
-    "tried again and again",
-    "asked 8 times",
-    "Cannot write an index|No usable temporary directory",
-    r"; rank 0 waited 30 s\.",
-)
-"""The documented errors of a fault that lasts or recurs. The rank then starts again."""
+The first of each kind comes in this order, so that a short run need not wait for new victims.
+"""
 
+_KEEPING_STATE = "stateful", "iterable", "stream"
 _LATE = 2.5
 _EVERY = 0.12
 
@@ -63,11 +70,11 @@ class Faults:
     def __init__(self, node, seed):
         self._node, self._rng = node, random.Random(seed)
         self.struck = Counter()
-        self._ends = {}  # When each lasting fault ends, and what ends it.
+        self._ends = {}  # When each lasting fault ends, what ends it, and its `Strike`.
         self._starved = {}  # The processes that are short of descriptors, with their limits.
         self._limited, self._room = False, 0
         self._roles, self._late = {}, set()
-        self._daemon = None  # The one that should be alive.
+        self._daemons = {}  # Those that should be alive, each with its open log.
         self._limits = {
             kind: resource.getrlimit(kind)
             for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_FSIZE)
@@ -77,17 +84,21 @@ class Faults:
         """Each kind comes at least once."""
         scale = total / sum(SHARES.values())
         due = Counter({fault: max(1, round(share * scale)) for fault, share in SHARES.items()})
+        struck_at = time.monotonic()
         while due or self._ends:
+            assert time.monotonic() - struck_at < HANG, f"these find no victim: {list(due)}"
             time.sleep(self._rng.uniform(0, 2 * _EVERY))
             self._tick()
             untried = due.copy()
             while untried:
-                (fault,) = self._rng.choices(list(untried), list(untried.values()))
+                new = [fault for fault in untried if fault not in self.struck]
+                fault, *_ = new or self._rng.choices(list(untried), list(untried.values()))
                 del untried[fault]
                 with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
                     if self._strike(*fault):
                         self.struck[fault] += 1
                         due -= Counter([fault])
+                        struck_at = time.monotonic()
                         report()
                         break
         self._tick()
@@ -95,24 +106,32 @@ class Faults:
     def _tick(self):
         self._node.tick()
         now = time.monotonic()
-        for key, (when, end) in list(self._ends.items()):
-            if now >= when:
-                del self._ends[key]
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    end()
+        over = [key for key, (when, *_) in self._ends.items() if now >= when]
+        ended = [self._ends.pop(key) for key in over]
+        for _, end, _ in ended:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                end()
         self._late = {rank for rank in self._node.ranks if now - rank.heard_at > _LATE}
         self._late -= {rank for rank in self._node.visitors if not rank.warm}
         self._roles = self._node.service()
-        self._watch_daemon()
+        self._watch_daemons()
         self._impose_limits()
+        for *_, strike in ended:
+            strike.ended = time.monotonic()
 
-    def _watch_daemon(self):
-        """Ranks would start another, so its crash would pass unseen."""
-        if self._daemon:
-            alive = self._roles.get(self._daemon) == "daemon"
-            assert alive, "the daemon died by itself; daemon.log or daemon.log.1 may say why"
-        else:
-            self._daemon = next(filter(_has_ring, self._with_role("daemon")), None)
+    def _watch_daemons(self):
+        """Ranks would start another, so a crash would pass unseen.
+
+        There may be two: ranks that one refuses for want of descriptors start a spare one.
+        """
+        living = set(self._with_role("daemon"))
+        for pid in self._daemons.keys() - living:
+            with self._daemons.pop(pid) as log:
+                said = log.read()
+            assert said.rstrip().endswith("Stopped"), f"the daemon died by itself: {said[-3000:]}"
+        for pid in filter(_has_ring, living - self._daemons.keys()):
+            with contextlib.suppress(OSError):
+                self._daemons[pid] = open(f"/proc/{pid}/fd/2")  # noqa: SIM115
 
     def _with_role(self, role):
         return [pid for pid, own in self._roles.items() if own == role]
@@ -122,15 +141,18 @@ class Faults:
         if kind == "rank":
             return [rank.pid for rank in node.ranks if rank not in self._late]
         if kind == "daemon":
-            return [self._daemon] if self._daemon and not self._late else []
-        found = []
-        for pid in self._with_role(kind.removeprefix("forked ")):
+            return [] if self._late else list(self._daemons)
+        if kind == "bridge" or kind.startswith("Dask"):
+            return [] if self._late else self._with_role(kind)
+        found, role = [], kind.split()[-1]
+        for pid in self._with_role(role):
             if rank := node.rank_above(pid):
                 # Once its rank has left by itself, nobody is there to wake a template.
                 fits = kind != "template" and rank not in self._late and not rank.steps
+                fits &= kind != "pinned worker" or rank.job in _KEEPING_STATE
             else:
-                below = self._daemon in (parent_of(pid), parent_of(parent_of(pid)))
-                fits = kind != "forked template" and below and not self._late
+                below = bool(self._daemons.keys() & {parent_of(pid), parent_of(parent_of(pid))})
+                fits = kind == role and below and not self._late
             found += [pid] * (fits and not (rank and rank.killed))
         return found
 
@@ -144,32 +166,47 @@ class Faults:
         """Returns whether it could."""
         if kind in ("disk", "bucket") or harm == "visit":
             return not self._late and kind not in self._ends and self._strike_node(harm, kind)
-        victims = [pid for pid in self._victims(kind) if pid not in self._ends]
+        # Killing a part of Dask waits for nothing, since the next such kill would take it away.
+        anyway = harm == "kill" and kind.startswith("Dask")
+        victims = [pid for pid in self._victims(kind) if anyway or pid not in self._ends]
         if not (victims := list(filter(self._is_warm, victims)) if harm == "exhaust" else victims):
             if kind == "requester" and not self._node.visitors and not self._late:
                 self._node.visit("remote", 1)  # There is one only while a dataset is opened.
             return False
         victim = psutil.Process(self._rng.choice(victims))
+        strike = Strike((harm, kind), self._reach(kind, victim.pid), time.monotonic())
         if harm == "exhaust":
             taken = {int(fd) for fd in os.listdir(f"/proc/{victim.pid}/fd")}
             free = (fd for fd in count() if fd not in taken)
             # The daemon keeps a reserve for ZeroMQ, which a limit lowered from outside could take.
             left = self._rng.randrange(4) + 16 * (kind == "daemon")
             self._starved[victim.pid] = next(islice(free, left, None))
-            self._end_later(victim.pid, lambda: self._starved.pop(victim.pid))
+            self._end_later(victim.pid, lambda: self._starved.pop(victim.pid), strike)
             self._impose_limits()
         elif harm == "stop":
             victim.suspend()
-            if kind in ("rank", "daemon"):  # The service must wake the others by itself.
-                self._end_later(victim.pid, victim.resume)
+            if kind in ("rank", "daemon") or kind.startswith("Dask"):  # The service wakes the rest.
+                self._end_later(victim.pid, victim.resume, strike)
         elif kind == "rank":
             self._node.kill(next(rank for rank in self._node.ranks if rank.pid == victim.pid))
         else:
             victim.kill()
             if kind == "daemon":
                 self._node.run_until(lambda: is_gone(victim.pid))
-                self._daemon = None
+                self._daemons.pop(victim.pid).close()
+        if harm == "kill" or victim.pid not in self._ends:
+            strike.ended = time.monotonic()
+        self._node.excuses.strikes.append(strike)
         return True
+
+    def _reach(self, kind, pid):
+        """Return the ranks, or the kinds of job, whose errors a fault in this process may cause."""
+        node = self._node
+        if kind == "rank":
+            return [rank for rank in node.ranks if rank.pid == pid]
+        if kind == "daemon":
+            return JOBS
+        return [rank] if (rank := node.rank_above(pid)) else LOADED_BY_THE_DAEMON
 
     def _strike_node(self, harm, kind):
         node = self._node
@@ -178,19 +215,25 @@ class Faults:
                 return False
             jobs = sorted({rank.job for rank in node.ranks})
             node.visit(self._rng.choice(jobs), self._rng.randint(1, 6))
-        elif kind == "bucket":
+            return True
+        strike = Strike(
+            (harm, kind), {"remote"} if kind == "bucket" else BUILT_IN, time.monotonic()
+        )
+        node.excuses.strikes.append(strike)
+        if kind == "bucket":
             node.bucket.trouble = harm
-            self._end_later(kind, lambda: setattr(node.bucket, "trouble", None))
+            self._end_later(kind, lambda: setattr(node.bucket, "trouble", None), strike)
         else:  # The caches are emptied, since full ones write nothing.
-            for file in (*node.folder.glob("decoded/*"), *node.folder.glob("prefetchd/files/*")):
-                os.truncate(file, self._rng.choice([0, file.stat().st_size // 2]))
+            for cache in ("decoded", "prefetchd/files", "prefetchd/seek"):
+                for file in node.folder.glob(f"{cache}/*"):
+                    os.truncate(file, self._rng.choice([0, file.stat().st_size // 2]))
             self._room = self._rng.choice([0, 5_000, 100_000])
-            self._end_later(kind, lambda: None)
+            self._end_later(kind, lambda: None, strike)
             self._impose_limits()
         return True
 
-    def _end_later(self, key, end):
-        self._ends[key] = time.monotonic() + self._rng.uniform(0.1, 1.2), end
+    def _end_later(self, key, end, strike):
+        self._ends[key] = time.monotonic() + self._rng.uniform(0.1, 1.2), end, strike
 
     def _impose_limits(self):
         """On every process, since children inherit them. A limit on a file's size is a full disk.

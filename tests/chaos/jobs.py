@@ -5,86 +5,75 @@ import itertools
 import os
 import pickle
 import time
+from collections import deque
 from dataclasses import dataclass
-from pathlib import Path
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
 import prefetchd
 from prefetchd import ImageData, Lazy, PrefetchClient, recipes
 from tests.chaos.bucket import URL
-from tests.support import make_coco
-from tests.toys import Computed, Leaky, Noisy, NoisyStream
+from tests.chaos.datasets import Mixing, Photos, Unpicklable
+from tests.toys import Leaky, Noisy, NoisyStream
 
 EPOCHS, BATCH = 2, 4
 _SAMPLES = 96
 _BYTES = 20_000  # Enough for a batch to be a view of the ring, and not a copy.
 _SECONDS = 0.02  # Asleep in each sample, so that faults find workers busy.
-
-
-def make_data(folder):
-    """Neither the files nor their pixels fit in a cache of 1 MiB, so there are hits and misses."""
-    make_coco(folder, 48)
-    for file in (folder / "images").iterdir():
-        file.write_bytes(file.read_bytes().ljust(40_000, b"\0"))
+_MOST_AHEAD = 14  # Batches that a rank may have asked for, at two for each worker, and to spare.
 
 
 def _images(path):
     return PrefetchClient(ImageData(path, recipes.classify_train(96)), BATCH, True, seed=0)
 
 
-def _noisy():
-    return Noisy(_SAMPLES, _BYTES, _SECONDS)
+def _noisy(kind=Noisy, samples=_SAMPLES):
+    return kind(samples, _BYTES, _SECONDS)
 
 
-def _unseeded(index):
-    time.sleep(_SECONDS)
-    return index, np.random.default_rng(index).integers(256, size=_BYTES, dtype=np.uint8)
+class Script:
+    """Torch's DataLoader in a seeded script. It has no checkpoint, and so starts from the top."""
 
-
-class Plain:
-    """Torch's DataLoader under the hook of `prefetchd run`. A checkpoint is a place to skip to."""
-
-    def __init__(self):
-        served = "PREFETCHD_IN_PROCESS" not in os.environ
-        if served:
-            prefetchd.install(strict=True)
-        self._dataset, self._workers, self._state = Computed(_SAMPLES, _unseeded), 2 * served, {}
+    def __init__(self, dataset, **options):
+        self._dataset, self._options = dataset, {"num_workers": 2} | options
 
     def __len__(self):
-        return _SAMPLES // BATCH
+        return len(self._dataset) // BATCH
 
     def set_epoch(self, epoch):
-        if self._state.get("epoch") != epoch:
-            self._state = {"epoch": epoch, "done": 0}
+        if not epoch:
+            torch.manual_seed(0)
+            self._loader = DataLoader(self._dataset, BATCH, **self._options)
 
     def __iter__(self):
-        order = np.random.default_rng(self._state["epoch"]).permutation(_SAMPLES).tolist()
-        rest = order[BATCH * self._state["done"] :]
-        for batch in DataLoader(self._dataset, BATCH, sampler=rest, num_workers=self._workers):
-            self._state["done"] += 1
-            yield batch
+        return iter(self._loader)
 
     def state_dict(self):
-        return self._state
-
-    def load_state_dict(self, state):
-        self._state = state
+        return None
 
 
-JOBS = {
+UNDER_RUN = {
+    # It wants more workers than the node has, so some of its batches go to Dask.
+    "accelerated": lambda data: Script(Photos(data, _SAMPLES, 0.2), shuffle=True, num_workers=6),
+    "stateful": lambda _: Script(_noisy(Mixing, 40), shuffle=True, persistent_workers=True),
+    "iterable": lambda _: Script(NoisyStream(_noisy(samples=40))),
+}
+"""The jobs that `prefetchd run`'s hook serves. Torch's own workers give their right batches."""
+
+JOBS = UNDER_RUN | {
     "local": lambda data: _images(data / "instances.json"),
     "remote": lambda _: _images(f"{URL}/instances.json"),
+    "parquet": lambda data: _images(data / "images.parquet"),
     "pickled": lambda _: PrefetchClient(
         _noisy(), BATCH, True, seed=0, num_workers=2, multiprocessing_context="spawn"
     ),
-    "forked": lambda _: PrefetchClient(_noisy(), BATCH, True, seed=0),
+    "forked": lambda _: PrefetchClient(_noisy(Unpicklable), BATCH, True, seed=0),
     "stream": lambda _: PrefetchClient(NoisyStream(_noisy()), BATCH, num_workers=2, seed=0),
-    "plain": lambda _: Plain(),
     "leaky": lambda _: PrefetchClient(Lazy(Leaky, _SAMPLES, 2**20), BATCH, True, seed=0),
 }
+BUILT_IN = {"local", "remote", "parquet"}
+LOADED_BY_THE_DAEMON = BUILT_IN | {"pickled", "leaky"}
 
 
 def fingerprint(batch):
@@ -100,10 +89,10 @@ def _batches(loader, first_epoch, before_epoch=lambda: None):
 
 
 def right_fingerprints(job, data):
-    """From no daemon and no cache. It changes the process, so call it in one of its own."""
+    """From no daemon, cache or kernel. It changes the process, so call it in one of its own."""
     for name in [name for name in os.environ if name.startswith("PREFETCHD_")]:
         del os.environ[name]
-    os.environ["PREFETCHD_IN_PROCESS"] = "1"
+    os.environ.update(PREFETCHD_IN_PROCESS="1", PREFETCHD_ACCELERATE="0")
     time.sleep = lambda _: None
     loader = JOBS[job](data)
     return list(map(fingerprint, itertools.islice(_batches(loader, 0), EPOCHS * len(loader))))
@@ -115,10 +104,19 @@ class Checkpoint:
     state: dict | None = None
 
 
-def train(job, data: Path, right, start: Checkpoint, steps, pace, resting, link):
-    """Checks each batch on receipt and again before letting it go, and sends a checkpoint.
+@dataclass
+class Failure:
+    """The error that ended a rank, and the earliest that it can have asked for that batch."""
 
-    While `resting` is set it begins no epoch, and sends None.
+    text: str
+    asked_at: float
+    raised_at: float
+
+
+def train(job, data, right, start, steps, pace, resting, link):
+    """Checks each batch on receipt and again before letting it go, and sends a `Checkpoint`.
+
+    While `resting` is set it begins no epoch, and sends None. An error is sent as a `Failure`.
     """
 
     def rest():
@@ -126,15 +124,25 @@ def train(job, data: Path, right, start: Checkpoint, steps, pace, resting, link)
             link.send(pickle.dumps(None))
             time.sleep(0.5)
 
-    torch.set_num_threads(1)
-    loader, held = JOBS[job](data), None
-    if start.state:
-        loader.load_state_dict(start.state)
-    batches = _batches(loader, start.state["epoch"] if start.state else 0, rest)
-    for step, batch in enumerate(itertools.islice(batches, steps), start.steps):
-        assert fingerprint(batch) == right[step % len(right)], f"step {step} is wrong"
-        time.sleep(pace)
-        was = right[(step - 1) % len(right)]
-        assert held is None or fingerprint(held) == was, f"step {step - 1} changed while held"
-        held = batch
-        link.send(pickle.dumps(Checkpoint(step + 1, loader.state_dict())))
+    asked_at = deque([time.monotonic()], maxlen=_MOST_AHEAD)
+    try:
+        torch.set_num_threads(1)
+        if job in UNDER_RUN:
+            prefetchd.install(strict=True)
+        loader, held, first_epoch, first_step = JOBS[job](data), None, 0, 0
+        if start.state:
+            loader.load_state_dict(start.state)
+            first_epoch, first_step = start.state["epoch"], start.steps
+        batches = itertools.islice(_batches(loader, first_epoch, rest), steps)
+        for step, batch in enumerate(batches, first_step):
+            assert fingerprint(batch) == right[step % len(right)], f"step {step} is wrong"
+            time.sleep(pace)
+            was = right[(step - 1) % len(right)]
+            assert held is None or fingerprint(held) == was, f"step {step - 1} changed while held"
+            held = batch
+            link.send(pickle.dumps(Checkpoint(step + 1, loader.state_dict())))
+            asked_at.append(time.monotonic())
+    except Exception as error:
+        text = f"{type(error).__name__}: {error}"[:20_000]
+        link.send(pickle.dumps(Failure(text, asked_at[0], time.monotonic())))
+        raise

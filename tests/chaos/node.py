@@ -23,11 +23,14 @@ from prefetchd.system import linux
 from prefetchd.system.process_tree import processes
 from prefetchd.system.processes import parent_of, read_proc
 from prefetchd_client.protocol import messages as m
-from prefetchd_client.protocol.address import default_directory
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target
 from tests.chaos import jobs
 from tests.chaos.bucket import FaultyBucket
+from tests.chaos.cluster import Cluster
+from tests.chaos.datasets import make_data
+from tests.chaos.excuses import Excuses
+from tests.chaos.features import FEATURES, FeatureWatch
 
 HANG = 240.0
 """Seconds of one wait. It is far above any recovery, even on a loaded machine."""
@@ -37,6 +40,7 @@ _NAMES = {
     b"prefetchd-work": "worker",
     b"prefetchd-fetch": "requester",
 }
+_MODULES = {b"prefetchd.cluster.bridge": "bridge", b"prefetchd.cluster.host": "Dask host"}
 
 
 @dataclass(eq=False)
@@ -49,7 +53,8 @@ class Rank:
     pid: int = 0
     link: socket.socket | None = None
     heard_at: float = field(default_factory=time.monotonic)
-    error: str = ""
+    batches: int = 0  # Of all its processes.
+    failure: jobs.Failure | None = None
     killed: bool = False
     at_rest: bool = False
     warm: bool = False  # Whether this process of it has had a batch.
@@ -58,13 +63,15 @@ class Rank:
 class Node:
     """A context manager. Call `tick` often: it raises if a rank is wrong, fails or hangs.
 
-    `excuses` are patterns of the errors that faults may cause. `errors` counts them.
+    `kinds` are the jobs that may run, each step of which takes `pace` seconds. `options` are the
+    daemon's.
     """
 
-    def __init__(self, folder, kinds, pace, options, excuses=()):
-        self.folder, self._kinds, self._pace, self._excuses = folder, kinds, pace, excuses
-        self._options = options | {"disk_cache": "1M", "cache": "1M", "cache_dir": folder}
-        self.ranks, self.batches, self.errors, self.visits = [], Counter(), Counter(), 0
+    def __init__(self, folder, kinds, pace, options):
+        self.folder, self._kinds, self._pace = folder, kinds, pace
+        self._options = options | {"workers": 4, "disk_cache": "1M", "cache": "4M"}
+        self.ranks, self.batches, self.visits = [], Counter(), 0
+        self.excuses, self._features = Excuses(), FeatureWatch()
         self._exits, self._roles, self._bucket_pid = {}, {}, 0
         self._resting = multiprocessing.RawValue("b")
 
@@ -84,24 +91,27 @@ class Node:
 
     def _prepare(self):
         for name in list(os.environ):
-            if name.startswith(("PREFETCHD_", "AWS_", "SLURM_")):
+            if name.startswith(("PREFETCHD_", "AWS_", "DASK_", "SLURM_")):
                 del os.environ[name]
         os.environ.update(XDG_RUNTIME_DIR=str(self.folder), XDG_CACHE_HOME=str(self.folder))
         # Under a limit on file size, older Pythons leave truncated .pyc files.
         os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
-        self.socket, self.data = default_directory(), self.folder / "data"
-        jobs.make_data(self.data)
+        self.data = self.folder / "data"
+        make_data(self.data)
         self.bucket = FaultyBucket(self.data)
         self._bucket_pid = self._fork(self.bucket.serve_forever)
-        os.environ.update(self.bucket.variables())
-        os.environ.update({f"PREFETCHD_{k.upper()}": str(v) for k, v in self._options.items()})
+        self._cluster = Cluster(self.folder, self._fork)
+        options = self._options | {"cluster": self._cluster.address}
+        os.environ.update({f"PREFETCHD_{k.upper()}": str(v) for k, v in options.items()})
+        os.environ.update(self.bucket.variables() | self._features.variables)
         self._right, self._idle = self._in_fork(self._references)
         self._await_none(self.describe, "these outlived an idle client:")
 
     def _references(self):
         with self._idle_client():
             idle = self._holdings()
-        local = {*self._kinds, "local"} - {"remote"}
+        # In this order, torch's workers are forked before any of prefetchd has run here.
+        local = [job for job in jobs.JOBS if job in {*self._kinds, "local"} - {"remote"}]
         right = {job: jobs.right_fingerprints(job, self.data) for job in local}
         return right | {"remote": right["local"]}, idle
 
@@ -114,16 +124,24 @@ class Node:
         def train():
             ours.close()
             arguments = self._right[rank.job], rank.checkpoint, rank.steps, self._pace
-            try:
-                jobs.train(rank.job, self.data, *arguments, self._resting, theirs)
-            except Exception as error:
-                theirs.send(pickle.dumps(f"{type(error).__name__}: {error}"[:20_000]))
-                raise
+            jobs.train(rank.job, self.data, *arguments, self._resting, theirs)
 
         with theirs:
             rank.pid, rank.link = self._fork(train), ours
-        rank.error, rank.killed, rank.warm = "", False, False
+        rank.failure, rank.killed, rank.warm = None, False, False
         self.ranks.append(rank)
+
+    def settle(self, residents):
+        """Start these jobs' ranks, and wait until each of `FEATURES` is in use.
+
+        The accelerated job goes first, or the others would fill the cache and occupy Dask.
+        """
+        self.start(Rank("accelerated"))
+        self._await_features(FEATURES.keys() - {"lanes that keep state"})
+        for job in (Counter(residents) - Counter(["accelerated"])).elements():
+            self.start(Rank(job))
+        self._await_features(FEATURES.keys())
+        self.await_batches(1)
 
     def visit(self, job, steps):
         self.visits += 1
@@ -146,6 +164,8 @@ class Node:
                 self._ended(rank, self._exits[rank.pid])
             waited = time.monotonic() - rank.heard_at
             assert waited < HANG, f"a {rank.job} rank has hung: {self.describe()}"
+        self._cluster.keep_running(self._exits)
+        self._features.read_reports()
         self._exits.clear()
 
     def run_until(self, condition):
@@ -155,10 +175,15 @@ class Node:
 
     def await_batches(self, count):
         """Until each resident has had that many more, and the visitors have gone."""
-        goals = {rank: rank.checkpoint.steps + count for rank in self.ranks if not rank.steps}
-        self.run_until(
-            lambda: not self.visitors and all(r.checkpoint.steps >= n for r, n in goals.items())
-        )
+        goals = {rank: rank.batches + count for rank in self.ranks if not rank.steps}
+        self.run_until(lambda: not self.visitors and all(r.batches >= n for r, n in goals.items()))
+
+    def _await_features(self, names):
+        def unseen():
+            self.tick()
+            return self._features.unseen & names
+
+        self._await_none(unseen, "no job has used")
 
     @contextlib.contextmanager
     def at_rest(self):
@@ -176,19 +201,18 @@ class Node:
                 rank.at_rest = said is None
                 if rank.at_rest:
                     rank.heard_at = time.monotonic()
-                elif isinstance(said, str):
-                    rank.error = said
+                elif isinstance(said, jobs.Failure):
+                    rank.failure = said
                 else:
                     rank.checkpoint, rank.heard_at, rank.warm = said, time.monotonic(), True
+                    rank.batches += 1
                     self.batches[rank.job] += 1
 
     def _ended(self, rank, code):
         self.ranks.remove(rank)
         rank.link.close()
-        if rank.error:
-            excuse = next((e for e in self._excuses if re.search(e, rank.error)), None)
-            assert excuse, f"a {rank.job} rank failed with {rank.error}"
-            self.errors[excuse] += 1
+        if failure := rank.failure:
+            assert self.excuses.allow(rank, failure), f"a {rank.job} rank failed: {failure.text}"
         else:
             assert rank.killed or (rank.steps and not code), f"a {rank.job} rank ended with {code}"
         if not rank.steps:
@@ -218,8 +242,11 @@ class Node:
         return [f"{role} {p} of {parent_of(p)} ({state(p)})" for p, role in roles.items()]
 
     def _role(self, pid):
-        if role := _NAMES.get(read_proc(pid, "comm").strip()):
+        if role := self._cluster.roles.get(pid) or _NAMES.get(read_proc(pid, "comm").strip()):
             return role
+        for argument in read_proc(pid, "cmdline").split(b"\0"):
+            if argument in _MODULES:
+                return _MODULES[argument]
         # A child that the daemon spawns has its command until the exec.
         own, parents = (b"--socket" in read_proc(p, "cmdline") for p in (pid, parent_of(pid)))
         return "daemon" if own and not parents else "starting or ending"
@@ -263,11 +290,13 @@ class Node:
     # What is left
 
     def check_that_nothing_is_left(self):
-        """Once the ranks are killed, the daemon is as new. Once it has left, there is nothing."""
+        """Once the ranks and Dask are killed, the daemon is as new. Then it leaves nothing."""
         with self._idle_client():
             for rank in self.ranks:
                 self.kill(rank)
             self.ranks.clear()
+            for pid in self._cluster.roles.keys() - self._exits.keys():
+                os.kill(pid, signal.SIGKILL)
             self._await_none(lambda: self._holdings() - self._idle, "the daemon still holds")
         self._await_none(self.describe, "these outlived the ranks")
 
@@ -296,6 +325,6 @@ class Node:
         for pid in (pid for pid, role in roles.items() if role == "daemon"):
             with contextlib.suppress(OSError):
                 for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-                    link = re.sub(r"\d+", "N", os.readlink(descriptor))
+                    link = re.sub(r"\d+", "N", Path(os.readlink(descriptor)).name)
                     held["log" if "daemon.log" in link else link] += 1
         return held
