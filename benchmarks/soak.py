@@ -97,10 +97,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument("--parts", type=int, default=10, help="the first is the warm-up")
+    parser.add_argument("--pace", type=float, default=0.5, help="the seconds of a rank's step")
     options = parser.parse_args()
     folder, seconds = Path(tempfile.mkdtemp(prefix="soak-")), 60 * options.minutes / options.parts
     print(f"If it fails, the logs stay in {folder}", flush=True)
-    with Node(folder, JOBS, 0.5, {"memory": BUDGET, "ring": "32M"}) as node:
+    with Node(folder, JOBS, options.pace, {"memory": BUDGET, "ring": "32M"}) as node:
         soak, calms = Soak(node), []
         node.settle(RESIDENTS)
         begun = time.monotonic()

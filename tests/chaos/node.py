@@ -30,17 +30,17 @@ from tests.chaos.bucket import FaultyBucket
 from tests.chaos.cluster import Cluster
 from tests.chaos.datasets import make_data
 from tests.chaos.excuses import Excuses
-from tests.chaos.features import FEATURES, FeatureWatch
+from tests.chaos.features import FeatureWatch
 
 HANG = 240.0
 """Seconds of one wait. It is far above any recovery, even on a loaded machine."""
 
-_NAMES = {
-    b"prefetchd-tmpl": "template",
-    b"prefetchd-work": "worker",
-    b"prefetchd-fetch": "requester",
+_NAMES = {b"prefetchd-tmpl": "template", b"prefetchd-work": "worker"}
+_MODULES = {
+    b"prefetchd.data.storage.requester": "requester",
+    b"prefetchd.cluster.bridge": "bridge",
+    b"prefetchd.cluster.host": "Dask host",
 }
-_MODULES = {b"prefetchd.cluster.bridge": "bridge", b"prefetchd.cluster.host": "Dask host"}
 
 
 @dataclass(eq=False)
@@ -132,15 +132,15 @@ class Node:
         self.ranks.append(rank)
 
     def settle(self, residents):
-        """Start these jobs' ranks, and wait until each of `FEATURES` is in use.
+        """Start these jobs' ranks, and wait until each feature that they test is in use.
 
         The accelerated job goes first, or the others would fill the cache and occupy Dask.
         """
         self.start(Rank("accelerated"))
-        self._await_features(FEATURES.keys() - {"lanes that keep state"})
+        self._run_while(lambda: {"Dask host"} - {*self.service().values()}, "there is still no")
         for job in (Counter(residents) - Counter(["accelerated"])).elements():
             self.start(Rank(job))
-        self._await_features(FEATURES.keys())
+        self._run_while(lambda: self._features.unseen, "no job has used")
         self.await_batches(1)
 
     def visit(self, job, steps):
@@ -178,12 +178,8 @@ class Node:
         goals = {rank: rank.batches + count for rank in self.ranks if not rank.steps}
         self.run_until(lambda: not self.visitors and all(r.batches >= n for r, n in goals.items()))
 
-    def _await_features(self, names):
-        def unseen():
-            self.tick()
-            return self._features.unseen & names
-
-        self._await_none(unseen, "no job has used")
+    def _run_while(self, missing, complaint):
+        self._await_none(lambda: self.tick() or missing(), complaint)
 
     @contextlib.contextmanager
     def at_rest(self):
@@ -244,9 +240,9 @@ class Node:
     def _role(self, pid):
         if role := self._cluster.roles.get(pid) or _NAMES.get(read_proc(pid, "comm").strip()):
             return role
-        for argument in read_proc(pid, "cmdline").split(b"\0"):
-            if argument in _MODULES:
-                return _MODULES[argument]
+        for word in read_proc(pid, "cmdline").replace(b"\0", b" ").split():
+            if word in _MODULES:
+                return _MODULES[word]
         # A child that the daemon spawns has its command until the exec.
         own, parents = (b"--socket" in read_proc(p, "cmdline") for p in (pid, parent_of(pid)))
         return "daemon" if own and not parents else "starting or ending"
