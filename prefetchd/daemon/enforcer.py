@@ -121,7 +121,7 @@ class BudgetEnforcer:
             self._scheduler.retire(worker, self._advice_for_lanes(worker, usage.size))
 
     def gone(self, worker: int) -> None:
-        """Its template ends what it started, unless the template is what was killed."""
+        """Forget a worker and end its subprocesses, in case no template is left to do that."""
         meter = self._meters.pop(worker, None)
         for pid, started in meter.gauge.subprocesses.items() if meter else ():
             if start_time(pid) == started:
@@ -168,11 +168,12 @@ class BudgetEnforcer:
         """Make the budget what the service holds and what is free, less a margin for the ranks."""
         budget, placer = self._budget, self._scheduler.placer
         margin = min(self._settings.memory // 32, 1024 * MIB)
-        room = max(_LEAST_ROOM, budget.used + placer.pages.unused + free - margin)
+        available = budget.used + placer.pages.unused + free
+        room = max(_LEAST_ROOM, available - margin)
         killed = (p.killed_at for p in self._pool.processes.values() if p.killed_at is not None)
         # A dying worker's memory is neither the budget's nor free, and no other must go for it.
         if room > budget.limit or all(now - at > _DYING_TAKES for at in killed):
-            budget.resize(room)
+            budget.resize(room, overdraft=max(0, available - room))
             self.budget = room + placer.pages.in_use
         spare = budget.headroom - self._scheduler.slots * budget.need(now)
         placer.affordable = max(0, placer.pages.in_use + spare)
@@ -195,7 +196,7 @@ class BudgetEnforcer:
         return sorted(self._meters.items(), key=lambda pair: -pair[1].gauge.doubt)
 
     def memory(self, now: float) -> dict[str, int]:
-        """The processes' part of a report. Exact readings stop the loop, so few are taken."""
+        """Return the processes' memory by part. Exact readings stop the loop, so it takes few."""
         for worker in self._meters:
             self._read(worker, now)
         for worker, meter in self._most_doubted_first():
@@ -213,13 +214,13 @@ class BudgetEnforcer:
         return self._budget.fixed + sum(usage.size for usage in self._budget.workers.values())
 
     def _size_of(self, template: Template) -> int:
-        """Of a rank's fork, only the page tables are its own."""
+        """Return a template's memory. A rank's fork owns only its page tables."""
         if template.rank:
             return page_tables(rss_anon(template.pid))
         return rss_unreclaimable(template.pid)
 
     def ranks_old_pages(self) -> int:
-        """What forks keep of the pages that their ranks have rewritten, as DataLoader's would."""
+        """Return the bytes that forks keep of pages which their ranks have since rewritten."""
         return self._old_pages.total
 
     def _note_lane(self, worker: int) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from prefetchd.system.disk_caches import DiskCaches
-from prefetchd.system.limits import memory_limit
+from prefetchd.system.limits import address_space, memory_limit
 from prefetchd_client.errors import BudgetError
 from prefetchd_client.protocol.address import default_directory
 from prefetchd_client.text import brief, format_size, size_flag
@@ -30,7 +30,7 @@ class Endpoint:
 
     @classmethod
     def parse(cls, text: str) -> Endpoint:
-        """A port alone means this machine only: listening to the network must be asked for."""
+        """Read HOST:PORT. A port alone means loopback, so the network must be asked for."""
         host, _, port = text.rpartition(":")
         if not (port.isascii() and port.isdecimal() and int(port) < 2**16):
             raise ValueError(f"{brief(text)} is not HOST:PORT. Write it like 127.0.0.1:9464.")
@@ -99,8 +99,9 @@ class Settings:
         limit = memory_limit()
         follows_free, memory = memory is None, limit if memory is None else memory
         # A ring takes only the pages that are in use, so within free memory it can be of any size.
-        whole_ring = limit if follows_free and ring is None else None
-        ring = max(MIN_RING, memory // 4) if ring is None else ring
+        whole_ring = min(limit, address_space() // 8) if follows_free and ring is None else None
+        if ring is None:
+            ring = MIN_RING if whole_ring else max(MIN_RING, memory // 4)
         if memory > limit:
             raise BudgetError(
                 f"--memory is {format_size(memory)}, but this machine or its cgroup allows only "
@@ -113,6 +114,11 @@ class Settings:
                 f"A budget of {format_size(memory)} cannot hold a ring of {format_size(ring)} and "
                 f"the {format_size(MIN_WORKING_MEMORY)} that the processes need. Lower --ring, or "
                 f"give --memory {size_flag(ring + MIN_WORKING_MEMORY)} or more."
+            )
+        if follows_free and memory < ring + cache + MIN_WORKING_MEMORY:
+            raise BudgetError(
+                f"--cache is {format_size(cache)}, but this machine or its cgroup allows only "
+                f"{format_size(limit)}. Lower --cache, or put it on disk with --cache-dir."
             )
         if memory < ring + cache + MIN_WORKING_MEMORY:
             enough = size_flag((ring + cache + MIN_WORKING_MEMORY) * 4 / 3)
@@ -128,7 +134,7 @@ class Settings:
 
 
 def _cache_folder(flag: str, size: int, folder: Path | None) -> Path | None:
-    """Checks a cache's two options."""
+    """Check a cache's size and folder, and return the folder as an absolute path."""
     if 0 < size < MIN_CACHE:
         raise BudgetError(f"{flag} is {format_size(size)}. It must be 0, or 1M or more.")
     if folder and not size:

@@ -8,6 +8,9 @@ Three lines of defence, mildest first:
 3. If the total passes the limit all the same, a worker is killed and its batch redone. Only one
    that was fresh and had all the room to itself has its batch fail. A lane's worker goes only when
    killing a pooled one would not help.
+
+Without --memory the limit leaves the ranks a margin of free memory. That margin is `overdraft`: it
+is used up before a batch fails, a lane loses its state or a dataset is refused.
 """
 
 from __future__ import annotations
@@ -85,16 +88,16 @@ class Budget:
 
     def __init__(self, room: int, cpus: int = _MOST_GROWING) -> None:
         self._most_growing = min(cpus, _MOST_GROWING)
-        self.resize(room)
+        self.resize(room, overdraft=0)
         self.workers: dict[int, WorkerUsage] = {}
         self.fixed = 0  # The daemon and the templates.
         self.spilled = 0
         self.reserve = 0  # Kept for one spill.
         self._needs: dict[int, _Needs] = {}
 
-    def resize(self, room: int) -> None:
-        # The margin is for what grows between two readings.
-        self.limit = room - min(64 * MIB, room // 8)
+    def resize(self, room: int, overdraft: int) -> None:
+        # The limit is a little lower, for what grows between two readings.
+        self.limit, self.overdraft = room - min(64 * MIB, room // 8), overdraft
 
     @property
     def used(self) -> int:
@@ -102,7 +105,7 @@ class Budget:
 
     @property
     def free(self) -> int:
-        """What the workers and spills have between them."""
+        """The bytes that the workers and spills have between them."""
         return self.limit - self.fixed
 
     @property
@@ -116,29 +119,29 @@ class Budget:
         return max(1, min(most, self.free // self.need(now)))
 
     def most_workers(self, slots: int, now: float) -> int:
-        """How many pooled ones may live. Idle ones stay while there is room."""
+        """Return how many pooled workers may live. Idle ones stay while there is room."""
         spare = (self.headroom - self.reserve) // self.need(now) - slots
         return max(2 * slots, sum(not usage.lane for usage in self.workers.values()) + spare)
 
     def known_need(self) -> int:
-        """The most that any batch which succeeded of late has taken."""
+        """Return the most memory that any recent batch took and still succeeded."""
         return max([MIN_NEED, *(max(needs.recent) for needs in self._needs.values())])
 
     def spill_room(self) -> int:
         return max(0, self.free - self.known_need())
 
     def patience(self, growing: int, unseen: int = 0) -> float:
-        """Seconds until this many growing processes could have used up the headroom."""
+        """Return the seconds in which this many growing processes could use up all the room."""
         rate = _GROWTH_RATE * max(1, min(growing, self._most_growing))
-        return max(0.005, (self.headroom - unseen) / rate)
+        return max(0.005, (self.headroom + self.overdraft - unseen) / rate)
 
     def account(self, fixed: int, spilled: int, largest_batch: int) -> None:
-        """Takes the readings of all but the workers."""
+        """Record the memory of everything but the workers."""
         self.fixed, self.spilled = fixed, spilled
         self.reserve = min(largest_batch, self.free // 2)
 
-    def add(self, worker: int, dataset: int, lane: bool = False) -> None:
-        self.workers[worker] = WorkerUsage(dataset, lane)
+    def add(self, worker: int, dataset: int) -> None:
+        self.workers[worker] = WorkerUsage(dataset)
 
     def holds(self, worker: int, lane: bool, can_restart: bool) -> None:
         usage = self.workers[worker]
@@ -160,7 +163,7 @@ class Budget:
         usage.copied, usage.doubt = copied, doubt
 
     def ended(self, worker: int, slots: int) -> bool:
-        """Returns whether the worker should be replaced before its next batch."""
+        """Return whether the worker should be replaced before its next batch."""
         usage = self.workers[worker]
         usage.busy = False
         step = usage.peak - usage.at_start
@@ -171,7 +174,10 @@ class Budget:
         return self.is_overgrown(worker, slots, step)
 
     def is_overgrown(self, worker: int, slots: int, step: int = 0, unseen: int = 0) -> bool:
-        """`step` is what its next batch will take, and `unseen` what it may have copied."""
+        """Return whether a fresh fork should take the worker's place.
+
+        `step` is what its next batch will take, and `unseen` what it may have copied.
+        """
         usage = self.workers[worker]
         size = usage.size + unseen
         if usage.lane and usage.can_restart:
@@ -204,26 +210,48 @@ class Budget:
         is_beside_lanes = not usage.lane and any(other.lane for other in self.workers.values())
         return not (usage.busy or usage.lane), is_beside_lanes and has_grown, usage.size
 
+    def _fits_alone(self, usage: WorkerUsage, beside: int = 0) -> bool:
+        return usage.size + usage.spill + beside <= self.free + self.overdraft
+
+    def _victim(self, busy: int, is_loading: bool) -> int | None:
+        """Choose the worker to kill. Within the overdraft, only one whose loss costs just time."""
+        workers = self.workers
+        lanes = [worker for worker, usage in workers.items() if usage.lane]
+        # A fresh worker that computes the only batch would need just as much on its next try.
+        last_try = [w for w, u in workers.items() if busy == 1 and u.busy and u.settled is None]
+        spared = () if self.headroom + self.overdraft < 0 else (*lanes, *last_try)
+        worker = max((w for w in workers if w not in spared), key=self._expendability, default=None)
+        if worker in last_try and worker not in lanes and not is_loading:
+            usage, of_lanes = workers[worker], sum(workers[lane].size for lane in lanes)
+            if self._fits_alone(usage) and not self._fits_alone(usage, beside=of_lanes):
+                return max(lanes, key=self._expendability)
+        return worker
+
     def relieve(
         self, loading: Mapping[int, int], now: float
     ) -> Evict | RefuseLoad | TooManyLanes | None:
-        """The next step towards the limit, if past it. `loading` has those templates' sizes."""
-        if loading and self.free < self.known_need():  # Running jobs come before a newcomer.
+        """Return the next step back within the limit, or None if there is none to take.
+
+        `loading` has the sizes of the templates that are still loading their datasets.
+        """
+        if loading and self.free + self.overdraft < self.known_need():  # Running jobs come first.
             largest = max(loading, key=lambda dataset: loading[dataset])
             self.fixed -= loading[largest]
             return RefuseLoad(largest)
-        if self.headroom >= 0 or not self.workers:
+        if self.headroom >= 0:
             return None
         busy = sum(usage.busy for usage in self.workers.values())
+        if (worker := self._victim(busy, bool(loading))) is None:
+            return None
         lanes = [min(u.size, u.settled or u.size) for u in self.workers.values() if u.lane]
-        usage = self.workers.pop(worker := max(self.workers, key=self._expendability))
+        usage = self.workers.pop(worker)
         runaway = usage.settled is None and usage.size > self.free * 3 // 4
         needs_its_state = usage.lane and not usage.can_restart
         if needs_its_state and not runaway and len(lanes) > 1 and sum(lanes) > self.free - MIN_NEED:
             return TooManyLanes(
                 worker, max(lanes), max(1, min(len(lanes) - 1, self.free // max(1, *lanes)))
             )
-        crowded = busy == 1 and usage.size + usage.spill <= self.free  # By others' spills.
+        crowded = busy == 1 and self._fits_alone(usage)  # So others' spills took its room.
         if not usage.busy or usage.settled is not None or loading or crowded:
             return Evict(worker, alone=False)
         needs = self._needs_of(usage)

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -36,7 +37,7 @@ class FreeMemory:
         self._root, self._groups = root, _memory_groups(root)
 
     def read(self) -> int:
-        """Cached files count as free, as does the cache of ZFS, which the kernel leaves out."""
+        """Return the free bytes. Cached files count, as does ZFS's cache, which Linux omits."""
         machine = _counts(self._root / "proc/meminfo")
         zfs = _counts(self._root / "proc/spl/kstat/zfs/arcstats")
         kib = machine.get("MemAvailable", _physical_memory() // 1024) + machine.get("SwapFree", 0)
@@ -69,11 +70,17 @@ def _counts(path: Path) -> dict[str, int]:
 
 
 def raise_soft_limits() -> None:
-    """On open files and on processes, as far as the hard limits allow."""
+    """Raise the limits on open files and on processes as far as the hard limits allow."""
     for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC):
         _, hard = resource.getrlimit(kind)
         with contextlib.suppress(ValueError, OSError):  # A sandbox may refuse.
             resource.setrlimit(kind, (hard, hard))
+
+
+def address_space() -> int:
+    """Return how many bytes a process may map. Batch systems often limit that (ulimit -v)."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
 
 
 def file_limit() -> int:
@@ -81,7 +88,7 @@ def file_limit() -> int:
 
 
 def free_files() -> int:
-    """How many more descriptors this process may open."""
+    """Return how many more descriptors this process may open."""
     limit = file_limit()
     try:  # The listing's own is among them.
         return limit + 1 - sum(int(fd) < limit for fd in os.listdir("/proc/self/fd"))
@@ -90,7 +97,7 @@ def free_files() -> int:
 
 
 def _groups(controller: str, root: Path) -> Iterator[Path]:
-    """Our cgroup's directories, v1 or v2, and their ancestors', since any may set the limit.
+    """Yield our cgroup's directories, v1 or v2, and their ancestors: any may set the limit.
 
     A container may see its own group at the top of the mount; paths that it lacks read as empty.
     """

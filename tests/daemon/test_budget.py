@@ -1,4 +1,5 @@
 import mmap
+import os
 import subprocess
 import time
 
@@ -6,7 +7,10 @@ import numpy as np
 import pytest
 
 from benchmarks.failures.watcher import SimulatedCgroup
+from benchmarks.harness import sampled
 from prefetchd import BudgetError, Lazy, PrefetchClient, SampleError
+from prefetchd.cli.bench.footprint import footprint
+from prefetchd.system.limits import memory_limit
 from prefetchd.system.page_sample import PageSample
 from tests.support import is_gone, python, wait_until, watched
 from tests.toys import Computed, Faulty, Leaky, Listed
@@ -124,7 +128,7 @@ def test_the_template_of_a_changed_dataset_is_freed(start_daemon):
 
 def test_pages_that_a_rank_rewrites_are_reported_and_end_no_job(start_daemon):
     daemon, weights = start_daemon("--memory", "512M", "--ring", "8M"), np.ones(600 * MIB, np.uint8)
-    batches = iter(PrefetchClient(Listed(range(10**6)), socket=daemon.directory))
+    batches = iter(loader := PrefetchClient(Listed(range(10**6)), socket=daemon.directory))
     next(batches)
     weights[: 200 * MIB] = 2
     wait_until(lambda: 170 * MIB <= daemon.status().old_pages < 300 * MIB)
@@ -132,6 +136,11 @@ def test_pages_that_a_rank_rewrites_are_reported_and_end_no_job(start_daemon):
     wait_until(lambda: daemon.status().old_pages >= 550 * MIB)
     assert [int(next(batches)) for _ in range(9)] == list(range(1, 10))
     assert sum(daemon.status().memory.values()) < 512 * MIB
+    (old,) = daemon.status().templates
+    del batches
+    assert int(next(batches := iter(loader))) == 0  # Each epoch's fork starts with none of them.
+    wait_until(lambda: is_gone(old) and daemon.status().old_pages < 100 * MIB)
+    assert int(next(batches)) == 1
 
 
 def test_copied_pages_count_however_many_strangers_share_the_rest():
@@ -164,6 +173,23 @@ def test_without_a_limit_the_budget_follows_what_the_ranks_leave_free(
     dataset = Computed(6, lambda index: np.full(MIB, index))
     loader = PrefetchClient(dataset, None, socket=daemon.directory)
     assert [int(batch[-1]) for batch in loader] == list(range(6))
+
+
+def test_without_a_limit_a_batch_may_take_the_ranks_margin(start_daemon, tmp_path, monkeypatch):
+    def heavy(index):
+        scratch = np.ones(300 * MIB, np.uint8)
+        return time.sleep(0.5) or index * int(scratch[-1])
+
+    def keep_usage_up():
+        group.set_usage(group.limit - 500 * MIB + footprint(os.getpid()) - before)
+
+    group, before = SimulatedCgroup(tmp_path, memory_limit() - MIB), footprint(os.getpid())
+    monkeypatch.setenv("_PREFETCHD_SYSTEM_ROOT", str(tmp_path))
+    with sampled(keep_usage_up, every=0.05):
+        loader = PrefetchClient(
+            Computed(2, heavy), None, socket=start_daemon("--workers", "1").directory
+        )
+        assert list(loader) == [0, 1]
 
 
 def test_a_sample_of_pages_bounds_what_was_rewritten_since_a_fork():

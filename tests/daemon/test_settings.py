@@ -104,6 +104,12 @@ def test_the_advised_budget_holds_the_cache():
     assert Settings.resolve(memory=parse_size("1920M"), cache=2**30).cache == 2**30
 
 
+def test_without_a_budget_the_cache_may_take_most_of_the_memory():
+    assert Settings.resolve(cache=(most := memory_limit() * 7 // 8)).cache == most
+    with pytest.raises(BudgetError, match=r"allows only .* Lower --cache"):
+        Settings.resolve(cache=memory_limit())
+
+
 def test_sizes_are_read_in_powers_of_1024():
     texts = ["512", "2k", "192M", "1.5G", "8 GiB", "1gb"]
     assert list(map(parse_size, texts)) == [512, 2048, 192 << 20, 3 << 29, 8 << 30, 1 << 30]

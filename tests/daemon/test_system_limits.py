@@ -24,6 +24,12 @@ def test_the_soft_limit_on_files_is_raised(start_daemon, coco, daemon):
     assert limited.status().slots == 64
 
 
+def test_the_default_ring_fits_in_a_limited_address_space(start_daemon, coco, daemon):
+    limited = start_daemon("--workers", "1", under=["prlimit", f"--as={2**32}"])
+    assert digests(coco, limited) == digests(coco, daemon)
+    assert limited.status().ring <= 2**29
+
+
 def test_at_the_hard_limit_on_files_fewer_workers_run(start_daemon):
     limited = start_daemon("--workers", "64", under=["prlimit", "--nofile=256"])
     dataset = Computed(10**5, lambda index: time.sleep(0.1) or index)

@@ -64,7 +64,8 @@ def test_the_largest_load_is_refused_when_no_worker_would_fit():
 def test_a_lane_is_not_replaced_for_what_it_copies_while_there_is_room():
     budget = Budget(2**40)
     for worker, lane in enumerate((False, True)):
-        budget.add(worker, 0, lane)
+        budget.add(worker, 0)
+        budget.holds(worker, lane, can_restart=False)
         budget.ended(worker, 2)
         budget.read(worker, 500 * MIB, copied=500 * MIB)
     assert [budget.ended(worker, 2) for worker in range(2)] == [True, False]
@@ -78,4 +79,34 @@ def test_a_lane_keeps_its_state_while_a_pooled_worker_can_make_room():
     assert not any(batch(budget, 0, size, slots=2) for size in range(100, 1000, 100))
     budget.began(1)
     budget.read(1, 400 * MIB)
+    assert (budget.relieve({}, 0), budget.relieve({}, 0)) == (Evict(1, alone=False), None)
+
+
+def test_the_ranks_margin_is_used_up_before_a_batch_fails():
+    budget = budget_with(700, 600)
+    budget.resize(1064 * MIB, overdraft=500 * MIB)
+    assert (budget.relieve({}, 0), budget.relieve({}, 0)) == (Evict(0, alone=False), None)
+    budget.read(1, 1499 * MIB)
+    assert budget.relieve({}, 0) is None
+    budget.read(1, 1501 * MIB)
+    assert budget.relieve({}, 0) == Evict(1, alone=True)
+
+
+def test_the_ranks_margin_is_used_up_before_a_lane_or_a_dataset_is_lost():
+    budget = budget_with(200, 200)
+    budget.resize(1064 * MIB, overdraft=500 * MIB)
+    for worker in range(2):
+        budget.holds(worker, lane=True, can_restart=True)
+        budget.ended(worker, 2)
+    budget.account(1050 * MIB, 0, 0)
+    assert budget.relieve({7: 1000 * MIB}, 0) is None
+    budget.read(0, 300 * MIB)
+    assert budget.relieve({}, 0) == Evict(0, alone=False)
+
+
+def test_a_batch_that_idle_lanes_crowd_out_is_not_tried_for_ever():
+    budget = budget_with(200, 250, 200, 400)
+    for worker in range(3):
+        budget.holds(worker, lane=True, can_restart=True)
+        budget.ended(worker, 2)
     assert (budget.relieve({}, 0), budget.relieve({}, 0)) == (Evict(1, alone=False), None)
