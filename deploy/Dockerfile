@@ -7,7 +7,6 @@ FROM ${BASE} AS wheel
 WORKDIR /source
 COPY . .
 # This compiles the kernels. If the base has no C compiler, pip fetches one for this stage alone.
-# They take 0.3 MB of an image, where Numba took 200 MB.
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /dist .
 # ImageData's workers never import torch, which with its CUDA libraries takes gigabytes.
 RUN pip install --no-cache-dir --no-deps /dist/*.whl \

@@ -19,8 +19,11 @@ for role in SCHEDULER WORKER CLIENT; do
 done
 
 scheduler="tls://$(hostname):8786"
-dask scheduler --host "$scheduler" --no-dashboard --dashboard-address 127.0.0.1:0 &
-srun --het-group=1 bash -c 'dask worker "$0" --host "tls://$(hostname)" --nworkers 32 --nthreads 1 \
-  --no-dashboard --dashboard-address 127.0.0.1:0' "$scheduler" &
+listen=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
+dask scheduler --host "$(hostname)" --port 8786 "${listen[@]}" &
+# Some releases of srun do not take --cpus-per-task from sbatch.
+# shellcheck disable=SC2016  # Each node fills in its own name.
+srun --het-group=1 --cpus-per-task=32 bash -c 'dask worker --host "$(hostname)" "$@"' worker \
+  "$scheduler" --nworkers 32 --nthreads 1 "${listen[@]}" &
 
 prefetchd --cluster "$scheduler" run -- torchrun --standalone --nproc-per-node 8 train.py

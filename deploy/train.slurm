@@ -1,5 +1,5 @@
 #!/bin/bash
-# One task on each node runs torchrun, and that node's first rank starts its daemon.
+# One task on each node runs torchrun under prefetchd, so train.py needs no change.
 #   sbatch deploy/train.slurm train.py [its arguments]
 #SBATCH --job-name=train
 #SBATCH --nodes=2
@@ -12,9 +12,7 @@ set -euo pipefail
 
 # With no socket named, the daemon's directory is this step's own, and it ends with the step.
 unset PREFETCHD_SOCKET
-# Out of --mem and --cpus-per-task, which the ranks share with it.
-export PREFETCHD_MEMORY=${PREFETCHD_MEMORY:-32G}
-export PREFETCHD_WORKERS=${PREFETCHD_WORKERS:-24}
+# Its workers share --cpus-per-task with the ranks, and take what those leave of --mem.
 
 # Or restarted ranks may read the addresses of the dead ones from torchrun's store.
 export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
@@ -23,6 +21,7 @@ mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 
 # Some releases of srun do not take --cpus-per-task from sbatch.
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=1 \
+    prefetchd run -- \
     torchrun --nnodes="$SLURM_JOB_NUM_NODES" --nproc-per-node=gpu --max-restarts=3 \
     --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID" \
     --rdzv-endpoint="${nodes[0]}:$((20000 + SLURM_JOB_ID % 10000))" \

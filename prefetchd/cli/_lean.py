@@ -1,6 +1,6 @@
 """Lets a command that lasts as long as a job drop what parsing its arguments has imported.
 
-Typer loads pydantic to parse, which takes 9 MiB that Python cannot give back. So the process
+Typer takes 6 MiB, and 15 where it finds pydantic, which Python cannot give back. So the process
 replaces itself with the same command line, and is handed the parsed call.
 """
 
@@ -21,10 +21,11 @@ _CALL = "_PREFETCHD_PARSED_CALL"  # The descriptor of a file that holds it.
 def call_lean(function: Callable[P, None], *arguments: P.args, **options: P.kwargs) -> None:
     """Call a module's function with these arguments, which must be picklable, in a new Python.
 
-    The call is made here if there is nothing to gain, or if another program runs this command.
+    The function's module should not import Typer. If another program runs this command, the call
+    is made here.
     """
     python_words = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
-    if "pydantic" not in sys.modules or os.path.basename(python_words[-1]) != "prefetchd":
+    if os.path.basename(python_words[-1]) != "prefetchd":
         function(*arguments, **options)
         return
     file = linux.memory_file("prefetchd-call")

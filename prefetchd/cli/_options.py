@@ -46,7 +46,7 @@ _DAEMON = (
 
 
 def dataset_options(context: typer.Context) -> dict[str, Any]:
-    """Those that this command takes, as keywords for `ImageData`."""
+    """Return this command's options that find a dataset, as keywords for `ImageData`."""
     options = {name: value for name, value in context.params.items() if name in _DATASET}
     if options.get("columns"):  # A role may have several names, or none: xywh=x,y,w,h,label=
         parts = (part.partition("=") for part in re.split(r",(?=\w+=)", options["columns"]))
@@ -55,7 +55,7 @@ def dataset_options(context: typer.Context) -> dict[str, Any]:
 
 
 def with_flags(message: str, options: Container[str]) -> str:
-    """An error advises `ImageData`'s keywords. A command that has such options names those."""
+    """Replace the keywords of `ImageData` that an error advises with the command's flags."""
 
     def flag(match: re.Match[str]) -> str:
         own = f"--{match[1].replace('_', '-')}{' ' * (match[2] == '')}"
@@ -65,7 +65,7 @@ def with_flags(message: str, options: Container[str]) -> str:
 
 
 def daemon_options(context: typer.Context) -> dict[str, str]:
-    """Those that were given, as in `prefetchd --cache 2G bench`, or as variables."""
+    """Return the daemon's options that were given, before the command or as variables."""
     root, options = context.find_root(), {}
     for name in _DAEMON:
         if (source := root.get_parameter_source(name)) and source.name != "DEFAULT":
@@ -76,5 +76,5 @@ def daemon_options(context: typer.Context) -> dict[str, str]:
 
 
 def daemon_variables(context: typer.Context) -> dict[str, str]:
-    """The same, as a new daemon's environment."""
+    """Return the daemon's options that were given, as a new daemon's environment."""
     return {f"PREFETCHD_{name.upper()}": value for name, value in daemon_options(context).items()}

@@ -1,4 +1,4 @@
-"""A daemon's status, laid out for people and for programs."""
+"""A daemon's status, laid out for a terminal."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _COLOURS = {"none": "bold", "trainer": "bold green"}
 
 
 def as_screen(status: Status | DaemonUnavailable) -> RenderableType:
-    """The ranks come last, since a small terminal cuts off the end."""
+    """Lay a status out. The ranks come last, since a small terminal cuts off the end."""
     if not isinstance(status, Status):
         return Text(str(status))
     cause = status.bottleneck.cause
@@ -54,7 +54,9 @@ def _memory(status: Status) -> str:
 
 def _ring(status: Status) -> str:
     spills = status.counters.get("spills", 0)
-    return f"{_part_of(status.leased, status.ring)} in use, {spills:,} spills"
+    is_fixed = status.ring < status.budget  # Otherwise only free memory limits it.
+    used = _part_of(status.leased, status.ring) if is_fixed else format_size(status.leased)
+    return f"{used} in use, {spills:,} spills"
 
 
 def _workers(status: Status) -> str:
@@ -92,8 +94,9 @@ def _storage(status: Status) -> str:
 
 def _cluster(cluster: ClusterStatus) -> str:
     figures = (
-        f"{cluster.threads:,} threads, {cluster.share:.0%} of the batches, "
-        f"{cluster.batches_per_second:,.1f} a second, {format_size(cluster.bytes_per_second)}/s"
+        f"{cluster.threads:,} threads, {cluster.batches_per_second:,.1f} batches/s, "
+        f"{format_size(cluster.bytes_per_second)}/s\n"
+        f"{cluster.share:.0%} of all batches so far, {format_size(cluster.bytes)}"
     )
     advice = "Raise num_workers to use more of it." * cluster.lacks_lanes
     return "\n".join(filter(None, [figures, one_line(cluster.problem), advice]))
@@ -119,5 +122,5 @@ def _ranks(ranks: list[RankStatus]) -> Table:
 
 
 def _short(dataset: str) -> str:
-    """The end of a path is what tells it from others."""
+    """Shorten a dataset's name, if it is a path, to its last part."""
     return one_line(dataset.rpartition("/")[2] if dataset.startswith("/") else dataset)

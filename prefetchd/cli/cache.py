@@ -28,6 +28,7 @@ class Kept(str, Enum):
     SEEK_POINTS = "seek-points"
     FILES = "files"
     DECODED = "decoded"
+    TABLES = "tables"
 
 
 class _Group(NamedTuple):
@@ -38,19 +39,23 @@ class _Group(NamedTuple):
 
 def cache(
     context: typer.Context,
-    kinds: Annotated[list[Kept] | None, typer.Argument(help="Only these. Default: all.")] = None,
+    kinds: Annotated[
+        list[Kept] | None,
+        typer.Argument(help="Only these. Default: all, but --clear takes tables only if named."),
+    ] = None,
     clear: Annotated[
-        bool, typer.Option("--clear", help="Free their space. Running jobs lose only speed.")
+        bool, typer.Option("--clear", help="Free their space. Running jobs need only their tables.")
     ] = False,
     as_json: shared.AsJson = False,
 ) -> None:
-    """Show or clear the indexes, seek points and caches that are kept on disk."""
+    """Show or clear the indexes, seek points, tables and caches that are kept on disk."""
     given = context.find_root().params
     folders = (given[name] and Path(given[name]) for name in ("disk_cache_dir", "cache_dir"))
     named = DiskCaches(disk_cache_dir=next(folders), cache_dir=next(folders))
     rows = []
     for kind, folder, files in _groups(named):
-        if not kinds or kind in kinds:
+        is_spared = clear and kind is Kept.TABLES  # Unless named, as a running job may read them.
+        if kind in kinds if kinds else not is_spared:
             rows.append((kind.value, sum(map(_size, files)), str(folder)))
             for file in files if clear else ():
                 _free(file, kind)
@@ -74,6 +79,8 @@ def _groups(named: DiskCaches) -> Iterator[_Group]:
     yield _Group(Kept.INDEXES, top, current)
     yield _Group(Kept.OLD_INDEXES, top, [file for file in indexes if file not in current])
     yield _Group(Kept.SEEK_POINTS, seek_folder(), [*seek_folder().glob("*")])
+    if tables := [*(top / "tables").glob("*")]:
+        yield _Group(Kept.TABLES, top / "tables", tables)
     folders = [DiskCaches().files_folder, *named.folders(), *DiskCaches.ever_used()]
     for folder in dict.fromkeys(map(Path.resolve, folders)):
         files = [*folder.glob("v[0-9]*.table"), *folder.glob("v[0-9]*.entries")]

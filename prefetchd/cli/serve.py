@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +15,9 @@ from prefetchd import __version__
 from prefetchd.cli._lean import call_lean
 from prefetchd.cli._options import daemon_options
 from prefetchd.daemon.logs import LogFormat, start_logging
+from prefetchd.daemon.main import run_daemon
 from prefetchd.daemon.settings import OVERDUE_AFTER, Endpoint, Settings
-from prefetchd.system import linux
 from prefetchd_client.errors import PrefetchError
-from prefetchd_client.protocol.address import EXIT_ALREADY_SERVING
 from prefetchd_client.text import parse_size
 
 log = logging.getLogger("prefetchd")
@@ -128,21 +126,4 @@ def serve(
     except PrefetchError as error:
         log.error("%s", error)
         raise typer.Exit(1) from None
-    call_lean(_serve, replace(settings, given=given, overdue_after=overdue_after), log_format)
-
-
-def _serve(settings: Settings, log_format: LogFormat) -> None:
-    from prefetchd.daemon.clients import AlreadyServing
-    from prefetchd.daemon.server import Daemon
-
-    start_logging(log_format)
-    try:
-        daemon = Daemon(settings)
-        linux.trim_heap()
-        daemon.run()
-    except PrefetchError as error:
-        log.error("%s", error)
-        sys.exit(EXIT_ALREADY_SERVING if isinstance(error, AlreadyServing) else 1)
-    except Exception:
-        log.exception("The daemon failed")
-        sys.exit(1)
+    call_lean(run_daemon, replace(settings, given=given, overdue_after=overdue_after), log_format)

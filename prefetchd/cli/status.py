@@ -56,7 +56,7 @@ def status(
 
 
 def _readings(socket: Path | None, interval: float) -> Iterator[Status | DaemonUnavailable]:
-    """A watcher outlasts the daemon, which may be about to start, or to start again."""
+    """Yield a status or an error for ever, since the daemon may be about to start."""
     while True:
         try:
             yield read_status(socket, timeout=0)

@@ -16,6 +16,7 @@ import socket
 import sys
 import uuid
 from collections.abc import Coroutine
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +45,7 @@ class _Exported:
     compared: dict[str, bridge.Compare] = field(default_factory=dict)  # Or being compared.
     trusted: set[str] = field(default_factory=set)
     refused: set[str] = field(default_factory=set)
+    has_failed: bool = False  # Whether the user has been told of a batch that failed.
 
 
 class Bridge:
@@ -110,6 +112,7 @@ class Bridge:
             self._daemon.send(bridge.Capacity(threads))
 
     async def _compare(self, dataset: _Exported, address: str, given: bridge.Compare) -> None:
+        """Send a worker the dataset if it lacks it, and trust or refuse it by one batch."""
         try:
             there = await self._client.run(tasks.has_dataset, dataset.digest, workers=[address])
             if not there[address]:
@@ -120,7 +123,7 @@ class Bridge:
                 dataset.digest, dataset.numbers, given.task, given.reference.marks
             )
             answer = await self._ask(question, [address])
-        except OSError:  # It may be back later.
+        except (OSError, CancelledError):  # Dask cancels all that it has when it is cut off.
             dataset.compared.pop(address, None)
             return
         except Exception as error:
@@ -144,6 +147,7 @@ class Bridge:
             future.release()
 
     async def _compute(self, order: bridge.Compute) -> None:
+        """Have a trusted worker compute a batch. On any early return, the node computes it."""
         dataset, space = self._datasets[order.dataset], order.task.space
         assert space is not None
         assert space.offset is not None
@@ -151,7 +155,8 @@ class Bridge:
         question = tasks.Question(dataset.digest, dataset.numbers, order.task)
         answer = await self._ask(question, workers) if workers else ""
         if not isinstance(answer, tasks.Answer):
-            if answer:
+            if answer and not dataset.has_failed:
+                dataset.has_failed = True
                 self._say(f"A batch of {dataset.latest.name} failed on the cluster", answer)
             return
         # A worker that has failed a comparison meanwhile may be the one that computed this.

@@ -13,13 +13,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from prefetchd.system.cpus import ONE_THREAD
 from prefetchd_client.protocol.messages import Task
 
 IDLE_FOR = 600.0
 """Seconds until a host that has had no task leaves."""
 
 _MOST_FILES, _MOST_IDLE = 64, 16
-_ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _idle: list[_HostProcess] = []  # Longest idle first.
 _lock = threading.Lock()
 
@@ -34,10 +34,12 @@ class Question(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """One batch, as the bytes that a worker of the node would have written to the ring."""
+
     block: Any
     samples: int | None
-    carried: bytes | None
-    digest: bytes
+    carried: bytes | None  # The lane's state after the batch.
+    digest: bytes  # Only for a comparison, which gets no block.
 
 
 def has_dataset(dataset: str, dask_worker: Any) -> bool:
@@ -45,7 +47,7 @@ def has_dataset(dataset: str, dask_worker: Any) -> bool:
 
 
 def keep_dataset(dataset: str, data: bytes, dask_worker: Any) -> None:
-    """Store it in the worker's own folder, which Dask removes when the worker ends."""
+    """Store a dataset in the worker's own folder, which Dask removes when the worker ends."""
     path = _path(dataset, dask_worker)
     path.parent.mkdir(mode=0o700, exist_ok=True)
     for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_MOST_FILES]:
@@ -89,7 +91,7 @@ class _HostProcess:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "prefetchd.cluster.host", path, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
-                env=os.environ | dict.fromkeys(_ONE_THREAD, "1"),
+                env=os.environ | ONE_THREAD,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )

@@ -37,7 +37,6 @@ WorkerEnd = Literal["replaced workers", "lost workers", "evicted workers"]
 
 _LEAST_RANK_LEAK = 64 * 2**20
 _SLOWEST_KEPT = 3
-_MAX_NAME = 1000
 _AT_ONCE = 0.1  # A rank that waits this soon after a batch began had none prefetched.
 _TELL_EVERY = 1.0
 _READ_NODE_EVERY = 0.25
@@ -45,6 +44,7 @@ _SAMPLED_FIRST, _SAMPLED_SHARE = 1.0, 0.08
 """Stacks are sampled for this many of a loader's seconds in workers, and then this share."""
 
 _MOST_BACKLOG = 128
+_UNKNOWN_COST = BatchCost(0, 0.0, 0.0, 0.0, 0.0, None, 0, 0.0, 0)
 
 
 class _Account:
@@ -157,7 +157,7 @@ class LoaderAccounts:
     def computed(
         self, worker: int, pid: int, template: Template | None, cost: BatchCost | None, now: float
     ) -> None:
-        """Call it before the scheduler hears of the batch, which ends the rank's wait."""
+        """Charge a batch to its loader. Call it before the scheduler ends the rank's wait."""
         job, session = self._scheduler.workers[worker].job, self._session_of(worker)
         if not (job and session and template and cost and cost.samples):
             return
@@ -168,9 +168,26 @@ class LoaderAccounts:
         account.pool_seconds = self._pool_seconds = self._pool_seconds + cost.computing
         if template.id != account.template:
             account.template, figures.templates = template.id, figures.templates + 1
-            figures.dataset = template.name[:_MAX_NAME]
+            figures.dataset = template.short_name
             figures.variant = zlib.crc32(template.info or b"")
         account.add(job, cost, now)
+        self._pass_on(session, job, cost, pid, now)
+
+    def computed_remotely(self, worker: int, size: int, now: float) -> None:
+        """As `computed`, for a batch of this size from a cluster, whose cost is not known."""
+        job = self._scheduler.workers[worker].job
+        if job and (session := self._clients.sessions.get(job.client.id)):
+            account = self._accounts[session]
+            account.figures.totals.remote_batches += 1
+            account.figures.totals.remote_bytes += size
+            account.add_wait(job, now)
+            self._pass_on(session, job, _UNKNOWN_COST, 0, now)
+
+    def _pass_on(
+        self, session: ClientSession, job: Job, cost: BatchCost, pid: int, now: float
+    ) -> None:
+        """Tell the loader its figures if they are due, and tell its profilers of the batch."""
+        account = self._accounts[session]
         if now >= account.tell_at or cost.leak:
             self._tell(session, now)
         if self._profilers and (profilers := self._profilers_of(account)):
@@ -181,17 +198,6 @@ class LoaderAccounts:
             for profiler in profilers:  # One that lags sees the gap in the totals.
                 if profiler.link.channel.backlog < _MOST_BACKLOG:
                     self._clients.tell(profiler, message)
-
-    def computed_remotely(self, worker: int, size: int, now: float) -> None:
-        """As `computed`, for a batch of this size from a cluster, whose cost is not known."""
-        job = self._scheduler.workers[worker].job
-        if job and (session := self._clients.sessions.get(job.client.id)):
-            account = self._accounts[session]
-            account.figures.totals.remote_batches += 1
-            account.figures.totals.remote_bytes += size
-            account.add_wait(job, now)
-            if now >= account.tell_at:
-                self._tell(session, now)
 
     def count_end(self, worker: int, end: WorkerEnd, now: float) -> None:
         """Count a worker that ends before its time, for the daemon and for its last loader."""

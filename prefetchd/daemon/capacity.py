@@ -36,7 +36,7 @@ class PoolCapacity:
 
     @property
     def usual(self) -> int:
-        """The slots that the user expects. Having fewer is worth a warning."""
+        """The number of slots that the user expects. Having fewer is worth a warning."""
         return self._settings.workers or self.cpus
 
     def count_cpus(self) -> None:
@@ -49,7 +49,7 @@ class PoolCapacity:
             self.resize(now)
 
     def could_not_start(self, reason: str, living: int, now: float) -> None:
-        """Stay well below what the system refused: the ranks need processes and threads too."""
+        """Hold the pool well below the size that the system refused: ranks need processes too."""
         self._startable, self._retry_at = max(1, living * 3 // 4), now + _RETRY_AFTER
         self._clients.announce(
             "processes", f"The pool is held to {self._startable} workers, since one more {reason}."

@@ -49,7 +49,7 @@ class ChildProcesses:
         return pid, ours
 
     def watch(self, pid: int, on_exit: OnExit) -> None:
-        """Another's child. Its death is noticed after `kill`, so call that at its socket's EOF."""
+        """Watch another's child. Call `kill` at its socket's EOF, or its death is missed."""
         self.on_exit[pid], self._watched[pid] = on_exit, start_time(pid)
 
     def forget(self, pid: int) -> None:
@@ -58,7 +58,7 @@ class ChildProcesses:
         self.dying.discard(pid)
 
     def kill(self, pid: int) -> None:
-        """Each leads a process group, so what it started goes with it."""
+        """Kill a process and its group, which holds what it has started."""
         if pid in self._watched:
             self.dying.add(pid)
             if len({start_time(pid), self._watched[pid]} - {0}) > 1:  # 0 is unknown.
@@ -67,7 +67,7 @@ class ChildProcesses:
             kill_group(pid)
 
     def wake(self, pid: int) -> None:
-        """A stopped template would hold up its rank."""
+        """Continue a watched process if it is stopped, since it would hold up its rank."""
         if pid in self._watched and is_stopped(pid):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
@@ -78,7 +78,7 @@ class ChildProcesses:
                 self._exited(pid, status)
 
     def reap(self) -> None:
-        """A dead template's workers, and what they started, come to the daemon too."""
+        """Reap the children that have died, and end the orphans that they have left to us."""
         with contextlib.suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 pid, status = found

@@ -59,7 +59,7 @@ class ClientSession:
 
 
 class SessionHandler(Protocol):
-    """Is told what clients do."""
+    """The part of the daemon that is told what clients do."""
 
     def joined(self, session: ClientSession, hello: m.Hello) -> None: ...
     def received(self, session: ClientSession, message: Message, files: Files) -> None: ...
@@ -95,7 +95,7 @@ class ClientSockets:
         return self._by_token.values()
 
     def has_spare_files(self) -> bool:
-        """ZeroMQ aborts if it has no descriptor for a connection, and each client may owe one."""
+        """Return whether every client could still connect to ZeroMQ, which aborts if not."""
         return free_files() >= _LAST_FILES + len(self.sessions)
 
     def _bind(self, directory: Path) -> None:
@@ -141,7 +141,7 @@ class ClientSockets:
             Path(path).unlink(missing_ok=True)
 
     def has_mail(self) -> bool:
-        """ZeroMQ's descriptor signals changes only, so ask this after sending and before sleep."""
+        """Return whether a message waits. Ask before sleeping: ZeroMQ signals only changes."""
         if self._may_have_mail:  # Asking costs system calls.
             self._may_have_mail = bool(int(self._router.get(_EVENTS)) & _POLLIN)
         return self._may_have_mail

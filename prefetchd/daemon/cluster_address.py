@@ -11,7 +11,10 @@ from prefetchd_client.text import brief
 
 
 def checked_address(text: str, network_is_trusted: bool) -> str:
-    """Return it with its scheme. Dask runs the code it is sent, and we unpickle its replies."""
+    """Return the address with its scheme, or raise an error if it is malformed or unsafe.
+
+    Dask runs the code that it is sent and we unpickle its replies, so plain TCP needs consent.
+    """
     address = text if "://" in text else f"tcp://{text}"
     try:
         parts = urlsplit(address)

@@ -33,7 +33,7 @@ class EventLoop:
         self._epoll.unregister(fd)
 
     def on_signals(self, callbacks: Mapping[int, Callback]) -> None:
-        """The handlers themselves do nothing: callbacks run from the loop, like all others."""
+        """Have the loop call these callbacks for their signals. The handlers only wake it."""
         reader, self._wakeup = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
         for number in callbacks:
@@ -69,7 +69,7 @@ class LoopChannel:
         self.channel = Channel(sock, decode)
         self.closed = False
         self._loop = loop
-        self._on_message, self._on_end, self._on_garbage = on_message, on_end, on_garbage
+        self._callbacks = on_message, on_end, on_garbage
         self._deaf = False
         self._writing = False
         loop.watch(sock.fileno(), self.pump)
@@ -79,20 +79,21 @@ class LoopChannel:
             self._write(lambda: self.channel.send(message, fds))
 
     def pump(self) -> None:
+        on_message, on_end, on_garbage = self._callbacks
         if self._writing:
             self._write(self.channel.flush)
         try:
             self.channel.fill()
         except EOFError:
             self.close()
-            self._on_end()
+            on_end()
             return
         try:
             while not (self.closed or self._deaf) and (received := self.channel.take()):
-                self._on_message(*received)
+                on_message(*received)
         except ProtocolError as error:
             self._deaf = True
-            self._on_garbage(error)
+            on_garbage(error)
         if self._deaf:
             self.channel.discard_input()
 
@@ -101,6 +102,8 @@ class LoopChannel:
             self.closed = True
             self._loop.unwatch(self.channel.fileno())
             self.channel.close()
+            # They refer to this channel's owner, which only a rare full collection would then free.
+            del self._callbacks
 
     def _write(self, write: Callback) -> None:
         try:

@@ -14,7 +14,7 @@ _LOOK_EVERY = 2.0
 
 
 class OldPageMeter:
-    """Looks at one template after another, once each has lived through a look."""
+    """Samples one template at a time, and leaves out those that live for under two seconds."""
 
     def __init__(self) -> None:
         self._sizes: dict[Template, int] = {}  # Longest unread first.
@@ -22,7 +22,7 @@ class OldPageMeter:
 
     @property
     def total(self) -> int:
-        """A rank's templates mostly keep the same pages, so only its largest counts."""
+        """The bytes of all ranks. A rank's templates keep the same pages, so its largest counts."""
         by_rank: dict[int, int] = {}
         for template, size in self._sizes.items():
             if not template.link.closed:

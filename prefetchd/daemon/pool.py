@@ -59,7 +59,7 @@ def stuck_advice(process: WorkerProcess) -> str:
 
 
 class WorkerObserver(Protocol):
-    """Is told of each step in a worker's life."""
+    """The part of the daemon that is told of each step in a worker's life."""
 
     def spawned(self, worker: int, dataset: int) -> None: ...
     def started(self, worker: int, pid: int, inherited: int) -> None: ...
@@ -90,7 +90,7 @@ class WorkerPool:
         self.accounts = LoaderAccounts(scheduler, clients)
 
     def spawn(self, worker: int, template: Template | None, most: int) -> None:
-        """If the template is gone, so is the worker's end of the socket, and EOF follows."""
+        """Ask a template to fork a worker. If the template is gone, the socket's EOF says so."""
         siblings = (p for p in self.processes.values() if p.template is template)
         taken = {process.number for process in siblings if process.killed_at is None}
         number = next(number for number in count() if number not in taken)
@@ -189,7 +189,7 @@ class WorkerPool:
                     self.observer.started(process.id, pid, inherited)
 
     def _spare_its_job(self, worker: int, how: str) -> None:
-        """The system refused a worker. Its job waits, if any other worker can make way for it."""
+        """Let the job of a worker that the system refused wait for another, if there is any."""
         pooled = {state.id for state in self._scheduler.workers.values() if not state.pinned}
         others = [p for p in self.processes.values() if p.id in pooled - {worker}]
         if others:

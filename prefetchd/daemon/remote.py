@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import logging
 import math
 import os
 import sys
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from prefetchd.daemon.accounts import LoaderAccounts
 from prefetchd.daemon.children import ChildProcesses, describe_exit
 from prefetchd.daemon.clients import ClientSockets
 from prefetchd.daemon.loop import EventLoop, LoopChannel
@@ -22,14 +22,13 @@ from prefetchd.daemon.templates import Templates
 from prefetchd.scheduling.allocator import Block
 from prefetchd.scheduling.remote import RemoteDispatcher, is_worth_sending
 from prefetchd.scheduling.scheduler import Scheduler
+from prefetchd.scheduling.state import Job, WorkerState
 from prefetchd.system.memory import rss_anon
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.address import cache_directory, child_environment
 from prefetchd_client.protocol.encoding import Message
 from prefetchd_client.protocol.messages import bridge
 from prefetchd_client.protocol.status import ClusterStatus
-
-log = logging.getLogger("prefetchd")
 
 COMPARE_EVERY = 30.0
 """Seconds between the batches of a dataset that remote workers compute again, as a check."""
@@ -41,9 +40,11 @@ _RESTART_AFTER, _WINDOW = 5.0, 10.0
 class _Comparison:
     """The task that a worker of the node was last asked to give a reference for."""
 
+    worker: WorkerState
+    job: Job
     task: m.Task
     export: io.BufferedRandom | None  # The file for the dataset, until the bridge has it.
-    due: float
+    due: float = 0.0  # When to ask again. A task that gave no reference is followed at once.
 
 
 class RemotePool:
@@ -52,16 +53,20 @@ class RemotePool:
     def __init__(
         self,
         address: str,
-        parts: tuple[EventLoop, ChildProcesses, ClientSockets, Scheduler, Templates],
+        loop: EventLoop,
+        children: ChildProcesses,
+        clients: ClientSockets,
+        scheduler: Scheduler,
+        templates: Templates,
+        accounts: LoaderAccounts,
         ring: io.FileIO,
         clock: Callable[[], float],
     ) -> None:
-        self._loop, self._children, self._clients, self._scheduler, self._templates = parts
+        self._loop, self._children, self._clients = loop, children, clients
+        self._scheduler, self._templates, self._accounts = scheduler, templates, accounts
         self._address, self._ring, self._clock = address, ring, clock
         self._dispatcher = RemoteDispatcher(self._scheduler)
         self._comparisons: dict[int, _Comparison] = {}  # By dataset.
-        # Is told the worker, the size and the time of each remote batch.
-        self.on_computed: Callable[[int, int, float], None] = lambda *_: None
         self._link: LoopChannel | None = None
         self._pid, self._start_at = 0, 0.0
         self._batches = self._bytes = 0
@@ -69,6 +74,7 @@ class RemotePool:
         self._problem, self._lacked_lanes_at = "", -math.inf
 
     def memory(self) -> int:
+        """Return the bridge's memory, which counts against the budget."""
         return rss_anon(self._pid) if self._pid else 0
 
     def status(self) -> ClusterStatus:
@@ -100,7 +106,7 @@ class RemotePool:
             self._lacked_lanes_at = now
 
     def kill(self, worker: int) -> None:
-        """Its bytes stay reserved until the bridge has said that it will not write to them."""
+        """Call a remote batch off. Its bytes stay reserved until the bridge has answered."""
         if (remote := self._dispatcher.workers.get(worker)) and remote.job:
             self._send(bridge.Recall(worker, self._dispatcher.is_late(remote.job, self._clock())))
 
@@ -115,28 +121,28 @@ class RemotePool:
     def with_reference(self, worker: int, task: m.Task, fds: list[int]) -> tuple[m.Task, list[int]]:
         """Return a local worker's task and descriptors, asking now and then for a `Reference`."""
         state = self._scheduler.workers.get(worker)
-        job = state and state.job
-        if not (job and self._pid and job.lane.may_move and is_worth_sending(job.client)):
+        if not (self._pid and state and (job := state.job)):
             return task, fds
-        now, last = self._clock(), self._comparisons.get(job.dataset)
-        if last and now < last.due:
+        last = self._comparisons.get(job.dataset)
+        is_due = not last or (last.worker.job is not last.job and self._clock() >= last.due)
+        if not (is_due and job.lane.may_move and is_worth_sending(job.client)):
             return task, fds
         export = None if last and not last.export else _unnamed_file()
-        self._comparisons[job.dataset] = _Comparison(task, export, now + COMPARE_EVERY)
+        self._comparisons[job.dataset] = _Comparison(state, job, task, export)
         if export:
             return replace(task, reference="export"), [*fds, export.fileno()]
         return replace(task, reference="digest"), fds
 
     def compare(self, dataset: int, reference: m.Reference) -> None:
+        """Pass on what a local worker has made of the task that `with_reference` marked."""
         comparison, template = self._comparisons.get(dataset), self._templates.by_id.get(dataset)
         if not (comparison and template):
             return
         if reference.why:
             comparison.due = math.inf
             self._say(f"{template.name} is computed on this node alone: {reference.why}.")
-        elif not reference.digest:  # That batch failed, so the next must do.
-            comparison.due = 0
-        else:
+        elif reference.digest:  # Otherwise that batch failed, and the next must do.
+            comparison.due = self._clock() + COMPARE_EVERY
             export, comparison.export = comparison.export, None
             with export or contextlib.nullcontext():
                 message = bridge.Compare(dataset, template.name, comparison.task, reference)
@@ -167,12 +173,14 @@ class RemotePool:
     def _received(self, message: Message) -> None:
         match message:
             case bridge.Capacity(threads):
+                if any(threads.values()) and not any(self._dispatcher.threads.values()):
+                    self._problem = ""
                 self._dispatcher.resize({int(dataset): count for dataset, count in threads.items()})
             case bridge.Computed(worker, size, samples, carried):
                 now = self._clock()
                 if not self._dispatcher.workers[worker].dying:
                     self._batches, self._bytes = self._batches + 1, self._bytes + size
-                    self.on_computed(worker, size, now)
+                    self._accounts.computed_remotely(worker, size, now)
                     self._recent.append((now, size))
                     while now - self._recent[0][0] > _WINDOW:
                         self._recent.popleft()
@@ -199,7 +207,7 @@ class RemotePool:
 
 
 def _unnamed_file() -> io.BufferedRandom:
-    """The cache folder comes first because the temporary one is often in memory."""
+    """Open a scratch file in the cache folder, since the temporary one is often in memory."""
     with contextlib.suppress(OSError):
         cache_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
         return tempfile.TemporaryFile(dir=cache_directory())

@@ -90,10 +90,12 @@ class Daemon:
         if settings.cluster:
             from prefetchd.daemon.remote import RemotePool
 
+            accounts = self._pool.accounts
             core = self._loop, self._children, self._clients, self._scheduler, self._templates
-            self._remote = RemotePool(settings.cluster, core, self._ring, lambda: self._now)
-            self._remote.on_computed = self._pool.accounts.computed_remotely
-            self._pool.accounts.read_cluster = self._remote.status
+            self._remote = RemotePool(
+                settings.cluster, *core, accounts, self._ring, lambda: self._now
+            )
+            accounts.read_cluster = self._remote.status
             self._pool.on_reference = self._remote.compare
             self._enforcer.bridge_memory = self._remote.memory
         os.chdir("/")  # Or a file in the working directory could pass for a template's module.
@@ -254,7 +256,7 @@ class Daemon:
             scheduler.wait(session.id, pull.waiting, self._now)
 
     def _widen_affinity(self, cpus: set[int]) -> None:
-        """A daemon that one rank started has that rank's CPUs, but works for all of them."""
+        """Add a client's CPUs to ours: a daemon that one rank started works for all ranks."""
         own = os.sched_getaffinity(0)
         if not cpus <= own:
             for pid in (0, *self._children.on_exit):
@@ -313,7 +315,7 @@ class Daemon:
         return m.Space(None, place.size), [self._spills[place.id].fileno()]
 
     def _open_spill(self, worker: int, place: fx.Place | None) -> bool:
-        """If the place is one. Returns False if the system refuses, which fails the batch."""
+        """Create the memory of a place that is a spill. If that fails, so does the batch."""
         if not isinstance(place, fx.Spill):
             return True
         try:
@@ -336,7 +338,7 @@ class Daemon:
         return True
 
     def _warn_if_cramped(self, size: int) -> None:
-        """A loop holds two batches for a moment, so prefetch needs a share of three."""
+        """Warn if a client's share cannot hold the two batches that a loop has, and one more."""
         placer = self._scheduler.placer
         if 3 * size > (share := placer.share) and placer.affordable >= placer.ring.size // 2:
             self._clients.announce(

@@ -17,6 +17,7 @@ from itertools import count
 from prefetchd.daemon.children import ChildProcesses, describe_exit
 from prefetchd.daemon.clients import ClientSession, ClientSockets
 from prefetchd.daemon.loop import EventLoop, LoopChannel
+from prefetchd.system.cpus import ONE_THREAD
 from prefetchd.system.page_sample import PageSample
 from prefetchd.system.processes import cpu_seconds
 from prefetchd_client.protocol import messages as m
@@ -29,18 +30,11 @@ log = logging.getLogger("prefetchd")
 
 MAX_HANDLES = 16
 MAX_FORKED = 256  # Each live iterator of a forked dataset has a template.
-# Parallelism comes from the pool, and threads do not survive a fork.
-_ONE_THREAD = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENCV_FOR_THREADS_NUM",
-)
-_IMPOSED = dict.fromkeys(_ONE_THREAD, "1") | {"PYTHONUNBUFFERED": "1", "CUDA_VISIBLE_DEVICES": ""}
+_IMPOSED = ONE_THREAD | {"PYTHONUNBUFFERED": "1", "CUDA_VISIBLE_DEVICES": ""}
 # Sets must iterate in the same order in a template that replaces a lost one.
 _DEFAULTS = {"PYTHONHASHSEED": "0"}
-# The daemon's variables that start so hold even in a template that has a rank's environment.
-_INHERITED = ("PREFETCHD_SEEK_POINTS", "_PREFETCHD_")
+# The daemon's variables with these prefixes hold even in a template with a rank's environment.
+_INHERITED = ("PREFETCHD_SEEK_POINTS", "PREFETCHD_KERNELS", "_PREFETCHD_")
 
 
 @dataclass(frozen=True)
@@ -74,6 +68,11 @@ class Template:
     members: dict[int, int] = field(default_factory=dict)  # The pid of each rank that opened it.
     forks: Counter[int] = field(default_factory=Counter)  # Workers so far, by their number.
     activity: tuple[float, float] | None = None  # While awaited: its CPU time, and since when.
+
+    @property
+    def short_name(self) -> str:
+        """The name, cut to a length that every report can carry."""
+        return self.name[:1000]
 
     @cached_property
     def pages(self) -> PageSample:
@@ -174,7 +173,7 @@ class Templates:
             )
 
     def check_deadlines(self, now: float, timeout: float) -> None:
-        """A load may take any time, so long as it is doing something."""
+        """Refuse the datasets whose loading has used no CPU for `timeout` seconds."""
         for template in list(self.by_id.values()):
             self._children.wake(template.pid)
             used = cpu_seconds(template.pid) if template.openings else -1

@@ -56,7 +56,6 @@ class WaitCase:
 
     def verdict(self) -> Verdict:
         causes = (
-            ("start", self._start),
             ("rank", self._rank),
             ("sample", self._sample),
             ("memory", self._memory),
@@ -68,21 +67,27 @@ class WaitCase:
             ("cpu", self._cpu),
         )
         cause, advice = next((cause, said) for cause, advise in causes if (said := advise()))
-        return Verdict(cause, " ".join(filter(None, [advice, self._persistence()])))
+        sentences = [advice, self._persistence()]
+        if self.later_waiting < FED or self._at_starts > self._waited / 2:
+            rest = advice if self.later_waiting >= FED else None
+            cause, sentences = "start", [self._start(), self._persistence(), rest]
+        return Verdict(cause, " ".join(filter(None, sentences)))
 
-    def _start(self) -> str | None:
+    @property
+    def later_waiting(self) -> float:
+        """The share of the time that ranks waited after each epoch's first batch."""
         starting = self._share(self._at_starts)
-        rest = (self._waiting - starting) / max(1e-9, 1 - starting)
-        if rest >= FED:
-            return None
+        return (self._waiting - starting) / max(1e-9, 1 - starting)
+
+    def _start(self) -> str:
         which = "each epoch's" if self._totals.starts > self._ranks else "the"
         return (
-            f"Most of the wait was for {which} first batch. After that, ranks waited {rest:.0%} "
-            "of the time."
+            f"Most of the wait was for {which} first batch. After that, ranks waited "
+            f"{self.later_waiting:.0%} of the time."
         )
 
     def _persistence(self) -> str | None:
-        """Persistent workers save a start's wait, but for the time that a batch takes anyway."""
+        """Advise persistent workers, if epochs start much later than one batch takes."""
         totals = self._totals
         if all(figures.templates <= 1 for figures in self._figures):
             return None
@@ -112,7 +117,7 @@ class WaitCase:
         return f"Ranks were held up by {culprits}. If mended: {_gain(self._share(lost))}."
 
     def _memory(self) -> str | None:
-        """A full ring means the same if the budget has no room for one of twice the size."""
+        """Blame memory, also for a full ring if the budget could not hold a larger one."""
         node, totals = self._node, self._totals
         ring_may_grow = node.memory + node.ring <= node.budget
         held = totals.no_memory_seconds + (0 if ring_may_grow else totals.no_room_seconds)
@@ -158,7 +163,7 @@ class WaitCase:
         return f"Other jobs took {taken:.0%} of the pool. Alone: {self._gain_from_saving(taken)}."
 
     def _workers(self) -> str | None:
-        """More workers help only if CPUs stood idle: then none of ours had to queue for one."""
+        """Advise more workers if CPUs stood idle, which shows in ours seldom queueing for one."""
         node = self._node
         if self._queued_share() > _NOTABLE:
             return None

@@ -6,7 +6,7 @@ import gc
 import tracemalloc
 from collections import Counter
 
-from prefetchd.profiling.steps import Origin, origin_of
+from prefetchd.profiling.steps import Authorship, authorship_of
 from prefetchd_client.protocol.figures import Allocation
 from prefetchd_client.text import one_line
 
@@ -38,9 +38,9 @@ class AllocationWindow:
         sizes, counts = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
         for change in self._snapshots[1].compare_to(self._snapshots[0], "traceback"):
             for frame in reversed(change.traceback):
-                if (origin := origin_of(frame.filename)) is Origin.PROFILER:
+                if (whose := authorship_of(frame.filename)) is Authorship.PROFILER:
                     break
-                if origin in (Origin.USER, Origin.PACKAGE):
+                if whose in (Authorship.USER, Authorship.PACKAGE):
                     sizes[frame.filename, frame.lineno] += change.size_diff
                     counts[frame.filename, frame.lineno] += change.count_diff
                     break

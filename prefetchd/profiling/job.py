@@ -30,6 +30,17 @@ class Fault(Struct):
     text: str
 
 
+class ClusterUse(Struct):
+    """What a cluster computed for one job."""
+
+    batches: int
+    share: float  # Of the job's batches.
+    batches_per_second: float
+    bytes: int
+    problem: str  # Why work last stayed on the node.
+    lacks_lanes: bool  # Whether the job waited, and a higher num_workers would use more of it.
+
+
 class JobReport(Struct):
     """All that `run` and `profile` say of a job. docs/profiling.md has the fields."""
 
@@ -42,7 +53,7 @@ class JobReport(Struct):
     memory_peak: int
     budget: int
     old_pages: int
-    cluster: str  # What a cluster did for it, in words, if the daemon has one.
+    cluster: ClusterUse | None  # None without --cluster.
 
 
 def report_on(job: Sequence[RankLoader]) -> JobReport:
@@ -55,10 +66,11 @@ def report_on(job: Sequence[RankLoader]) -> JobReport:
         verdict = Verdict("trainer", f"Ranks are {fed}" + " Nothing is wrong." * (not faults))
     else:
         name = max(groups, key=lambda name: sum(loader.wait_seconds for loader in groups[name]))
-        verdict = WaitCase(loaders[name], groups[name], job, worst).verdict()
+        case = WaitCase(loaders[name], groups[name], job, worst)
+        verdict = case.verdict()
         if len(groups) > 1:
             verdict.advice = f"Ranks waited most for {one_line(name)}. {verdict.advice}"
-        if verdict.cause == "start" and not faults:
+        if case.later_waiting < FED and not faults:
             verdict.advice += " Nothing is wrong."
     peak = max((loader.figures.node for loader in job), key=lambda node: node.memory)
     return JobReport(
@@ -71,19 +83,23 @@ def report_on(job: Sequence[RankLoader]) -> JobReport:
         memory_peak=peak.memory,
         budget=peak.budget,
         old_pages=max(loader.figures.node.old_pages for loader in job),
-        cluster=_cluster_note(job, worst >= FED),
+        cluster=_cluster_use(job, worst >= FED),
     )
 
 
-def _cluster_note(job: Sequence[RankLoader], waited: bool) -> str:
+def _cluster_use(job: Sequence[RankLoader], waited: bool) -> ClusterUse | None:
     if not (clusters := [c for loader in job if (c := loader.figures.node.cluster)]):
-        return ""
-    if not (totals := totals_of(job)).remote_batches:
-        return f"The cluster computed no batch. {one_line(clusters[-1].problem)}".strip()
-    share = totals.remote_batches / (totals.remote_batches + totals.batches)
-    note = f"The cluster computed {share:.0%} of the batches ({format_size(totals.remote_bytes)})."
-    lacks_lanes = waited and any(cluster.lacks_lanes for cluster in clusters)
-    return note + " Raise num_workers to use more of the cluster." * lacks_lanes
+        return None
+    totals = totals_of(job)
+    seconds = max(loader.figures.totals.seconds for loader in job)
+    return ClusterUse(
+        batches=totals.remote_batches,
+        share=totals.remote_batches / max(1, totals.remote_batches + totals.batches),
+        batches_per_second=totals.remote_batches / seconds if seconds else 0.0,
+        bytes=totals.remote_bytes,
+        problem=one_line(clusters[-1].problem),
+        lacks_lanes=waited and any(cluster.lacks_lanes for cluster in clusters),
+    )
 
 
 def _faults(loaders: list[LoaderSummary], ranks: list[RankSummary]) -> Iterator[Fault]:
@@ -120,7 +136,7 @@ def _worker_ends(loader: LoaderSummary) -> str:
 
 
 def describe_sample(sample: RankedSample) -> str:
-    file = f" ({one_line('/'.join(sample.file.split('/')[-2:]))})" if sample.file else ""
+    file = f" ({one_line('/'.join(sample.file.split('/')[-2:]))})" if sample.file else " took"
     return (
         f"sample {one_line(sample.index)}{file} {duration(sample.seconds)}, "
         f"{sample.times_median:,.0f}× the median"

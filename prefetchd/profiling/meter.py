@@ -114,7 +114,7 @@ class BatchMeter:
         return lap
 
     def _slowest(self, work: Work, is_first_batch: bool) -> SlowSample | None:
-        """A worker's first sample, and one that imports, pay for all the others."""
+        """Return the slowest sample, but not a worker's first or one that imported a module."""
         slots = [slot for slot in self._seconds if slot not in self._importing]
         if is_first_batch and slots and slots[0] == next(iter(self._seconds)):
             del slots[0]

@@ -32,7 +32,7 @@ class _Recorded:
         self._steps: dict[StepTime, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
 
     def add(self, batch: Profiled) -> None:
-        """A sampled batch stands for all the work since the one before it."""
+        """Add a batch. One that was sampled stands for all the work since the last such."""
         self.last = batch.figures
         if not (sampled := sum(step.computing + step.waiting for step in batch.cost.steps)):
             return
@@ -44,7 +44,7 @@ class _Recorded:
                 sums[place] += weight * seconds
 
     def loader(self) -> RankLoader:
-        """Of a loader that was under way already, only the totals since then count."""
+        """Return the loader's figures. Of one that was under way, they start with the profile."""
         figures = self.last
         if 1 < self.first.totals.batches < figures.totals.batches:
             pairs = zip(astuple(figures.totals), astuple(self.first.totals), strict=True)
@@ -54,7 +54,8 @@ class _Recorded:
             for step, (computing, waiting, decoding) in self._steps.items()
         ]
         totals = figures.totals
-        return RankLoader(figures, totals.batches, totals.seconds, totals.wait_seconds, steps)
+        batches = totals.batches + totals.remote_batches
+        return RankLoader(figures, batches, totals.seconds, totals.wait_seconds, steps)
 
 
 class ProfileRecording:

@@ -78,7 +78,7 @@ def split_jobs(loaders: Iterable[RankLoader]) -> list[list[RankLoader]]:
 
 
 def group_loaders(loaders: Iterable[RankLoader]) -> dict[str, list[RankLoader]]:
-    """Group those that are one loader on several ranks, under a name. The busiest comes first."""
+    """Group the ranks' copies of each loader under a name. The busiest comes first."""
     groups: dict[str, list[RankLoader]] = defaultdict(list)
     variants: dict[tuple[int, str], list[int]] = defaultdict(list)
     for loader in sorted(loaders, key=lambda loader: loader.figures.client):
@@ -106,7 +106,7 @@ def waiting_of(loaders: Sequence[RankLoader]) -> float:
 
 
 def summarise_ranks(loaders: Sequence[RankLoader]) -> list[RankSummary]:
-    """A rank's growth is judged by its busiest loader, since a rarer one sees it in jumps."""
+    """Sum up each rank. Its busiest loader gives its growth, as a rarer one sees only jumps."""
     summaries = []
     for rank in sorted({loader.figures.rank for loader in loaders}):
         of_rank = [loader for loader in loaders if loader.figures.rank == rank]
@@ -146,7 +146,7 @@ def summarise_loader(name: str, loaders: Sequence[RankLoader]) -> LoaderSummary:
 
 
 def _shares(times: list[StepTime]) -> list[StepShare]:
-    """The lines of one function are one step, and so are the calls on one line."""
+    """Merge times into steps, largest first. A function is one step, as are one line's calls."""
     steps: dict[object, list[StepTime]] = defaultdict(list)
     for time in times:
         steps[(time.file, time.line) if time.is_call else time.name].append(time)

@@ -19,7 +19,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 
-class Origin(enum.Enum):
+class Authorship(enum.Enum):
     """Whose code a file is."""
 
     USER = enum.auto()
@@ -42,7 +42,7 @@ class StepKey(NamedTuple):
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 _BASIC = re.compile(
     r"(torch|numpy|PIL|cv2|scipy|pandas|pyarrow|h5py|pycocotools|albucore|pydantic|wrapt"
-    r"|torchvision/(?!datasets|transforms)\w+)\b"
+    r"|cloudpickle|msgspec|torchvision/(?!datasets|transforms)\w+)\b"
 )
 _TRANSFORMS = re.compile(r"(torchvision/transforms|albumentations|kornia|imgaug)\b")
 _OURS = re.compile(r".*/prefetchd(?:_client)?/(.*)")
@@ -64,22 +64,26 @@ _OUR_PARTS = {
     "data/targets/": "targets",
     "data/": "planning the batch",
     "worker/sharing/": "watching the lane's state",
+    "worker/lanes/fingerprint": "watching the lane's state",
+    "worker/seeding": "seeding",
+    "worker/arena": "writing the batch",
+    "worker/gathering": "writing the batch",
     "pickling/": "writing the batch",
 }
 
 
 @functools.cache
-def origin_of(file: str) -> Origin:
+def authorship_of(file: str) -> Authorship:
     if file.startswith(os.path.join(_PACKAGE, "profiling", "")):
-        return Origin.PROFILER
+        return Authorship.PROFILER
     if file.startswith(os.path.join(_PACKAGE, "")) or "/prefetchd_client/" in file:
-        return Origin.PREFETCHD
+        return Authorship.PREFETCHD
     if installed := _INSTALLED.match(file):
         if _BASIC.match(installed[1]):
-            return Origin.BASIC
-        return Origin.TRANSFORMS if _TRANSFORMS.match(installed[1]) else Origin.PACKAGE
+            return Authorship.BASIC
+        return Authorship.TRANSFORMS if _TRANSFORMS.match(installed[1]) else Authorship.PACKAGE
     is_python = file.startswith((os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen ", "<@"))
-    return Origin.BASIC if is_python else Origin.USER
+    return Authorship.BASIC if is_python else Authorship.USER
 
 
 def step_of(
@@ -123,19 +127,22 @@ class _StackWalk:
     collating = False
 
     def enter(self, frame: FrameType) -> None:
-        name, origin = frame.f_code.co_name, origin_of(frame.f_code.co_filename)
-        if origin in (Origin.BASIC, Origin.PREFETCHD, Origin.PROFILER) or name in _UNNAMED:
-            self.collating |= origin is Origin.PREFETCHD and name == "collate"
+        name, whose = frame.f_code.co_name, authorship_of(frame.f_code.co_filename)
+        if (
+            whose in (Authorship.BASIC, Authorship.PREFETCHD, Authorship.PROFILER)
+            or name in _UNNAMED
+        ):
+            self.collating |= whose is Authorship.PREFETCHD and name == "collate"
             return
         owner = _class_of(frame)
         if owner and name in _CALLING:
             self.transform, self.outer, self.place = owner, None, frame
-        elif origin is Origin.TRANSFORMS:
+        elif whose is Authorship.TRANSFORMS:
             if owner and owner is self.transform and _is_in_module_of(frame, owner):
                 self.place = frame
         elif owner and (_is_dataset(owner) or not self.place):
             self.transform, self.outer, self.place = None, None, frame
-        elif origin is Origin.USER and not owner and self.transform and _is_librarys(self.place):
+        elif whose is Authorship.USER and not owner and self.transform and _is_librarys(self.place):
             self.transform, self.outer, self.place = None, frame, frame  # As under a Lambda.
         else:
             self.outer, self.place = self.outer or frame, frame
@@ -156,7 +163,7 @@ def _without_users_code(frames: list[FrameType], collating: bool) -> StepKey:
 
 @functools.cache
 def _our_part(file: str) -> str:
-    found = _OURS.match(file) if origin_of(file) is Origin.PREFETCHD else None
+    found = _OURS.match(file) if authorship_of(file) is Authorship.PREFETCHD else None
     inside = found[1] if found else ""
     return next((part for start, part in _OUR_PARTS.items() if inside.startswith(start)), "")
 
@@ -176,11 +183,11 @@ def _is_in_module_of(frame: FrameType, kind: type) -> bool:
 
 
 def _is_librarys(frame: FrameType | None) -> bool:
-    return frame is not None and origin_of(frame.f_code.co_filename) is not Origin.USER
+    return frame is not None and authorship_of(frame.f_code.co_filename) is not Authorship.USER
 
 
 def _is_dataset(kind: type) -> bool:
-    """Containers of boxes and the like have `__getitem__` too, but are not called datasets."""
+    """Tell a dataset by its classes' names, since containers of boxes have `__getitem__` too."""
     return any("dataset" in base.__name__.lower() for base in kind.__mro__)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from itertools import count
 from pathlib import Path
 
 from prefetchd_client.errors import PrefetchError
@@ -26,25 +27,17 @@ class TraceFile:
             raise PrefetchError(f"Cannot write {self._name}: {error.strerror}.") from None
         self._error: OSError | None = None
         self._separator = "[\n"
+        self._remote_ids = count()
         self._named: set[tuple[int, int]] = set()
         self._name_track("process_name", _SERVICE, _SERVICE, "prefetchd")
 
     def add(self, batch: Profiled) -> None:
         figures, cost = batch.figures, batch.cost
-        dataset, rank, loader = (
-            one_line(figures.dataset),
-            figures.pid,
-            _SERVICE + 1 + figures.client,
-        )
-        self._name_track("thread_name", _SERVICE, batch.worker, "Worker")
+        dataset, rank = one_line(figures.dataset), figures.pid
+        loader = _SERVICE + 1 + figures.client
         self._name_track("process_name", rank, rank, f"Rank {figures.rank}")
         self._name_track("thread_name", rank, loader, dataset)
-        about: dict[str, object] = {"rank": figures.rank, "samples": cost.samples}
-        about |= {"computing ms": 1000 * cost.computing, "blocked ms": 1000 * cost.blocked}
-        if slowest := cost.slowest:
-            about |= {"slowest sample": slowest.index, "its ms": 1000 * slowest.seconds}
-            about |= {"its file": slowest.file} if slowest.file else {}
-        self._slice(dataset, _SERVICE, batch.worker, batch.begun, batch.ended, about)
+        (self._add_local if batch.worker else self._add_remote)(dataset, batch)
         if batch.awaited is not None:
             self._slice("Waiting", rank, loader, batch.awaited, batch.ended, {"for": batch.worker})
         for name, pid, size in (
@@ -56,8 +49,25 @@ class TraceFile:
                 sizes = {"MiB": round(size / 2**20, 1)}
                 self._write(ph="C", name=name, pid=pid, ts=_microseconds(batch.ended), args=sizes)
 
+    def _add_local(self, name: str, batch: Profiled) -> None:
+        cost = batch.cost
+        about: dict[str, object] = {"rank": batch.figures.rank, "samples": cost.samples}
+        about |= {"computing ms": 1000 * cost.computing, "blocked ms": 1000 * cost.blocked}
+        if slowest := cost.slowest:
+            about |= {"slowest sample": slowest.index, "its ms": 1000 * slowest.seconds}
+            about |= {"its file": slowest.file} if slowest.file else {}
+        self._name_track("thread_name", _SERVICE, batch.worker, "Worker")
+        self._slice(name, _SERVICE, batch.worker, batch.begun, batch.ended, about)
+
+    def _add_remote(self, name: str, batch: Profiled) -> None:
+        """Write a cluster's batch as an asynchronous slice, since such batches overlap."""
+        event = {"name": f"{name} on the cluster", "cat": "cluster", "pid": _SERVICE}
+        event["id2"] = {"local": next(self._remote_ids)}
+        self._write(ph="b", ts=_microseconds(batch.begun), **event)
+        self._write(ph="e", ts=_microseconds(batch.ended), **event)
+
     def close(self) -> str:
-        """Return a sentence on how it went."""
+        """Finish the file, and return a sentence that says whether it is complete."""
         try:
             with self._file:
                 self._file.write("\n]\n")
@@ -79,7 +89,7 @@ class TraceFile:
         self._write(ph="X", name=name, pid=pid, tid=tid, ts=start, dur=end - start, args=args)
 
     def _write(self, **event: object) -> None:
-        """A full disk must not end the job that is being traced."""
+        """Write an event. An error is kept for `close`, since a full disk must not end the job."""
         if self._error:
             return
         try:

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from prefetchd.profiling.job import JobReport, counted, describe_sample, duration, place
+from prefetchd.profiling.job import ClusterUse, JobReport, counted, describe_sample, duration, place
 from prefetchd.profiling.report import LoaderSummary
 from prefetchd_client.protocol.figures import FED
 from prefetchd_client.text import format_size, one_line
@@ -30,13 +30,24 @@ def summary_lines(report: JobReport) -> Iterator[str]:
     if report.budget:
         yield f"Memory peaked at {format_size(report.memory_peak)} of {format_size(report.budget)}."
     if report.cluster:
-        yield report.cluster
+        yield _cluster_line(report.cluster)
     yield from (fault.text for fault in report.faults)
     worst = max(report.ranks, key=lambda rank: rank.waiting)
     stands_out = worst.waiting - report.waiting > FED or report.waiting < FED <= worst.waiting
     straggler = f", and rank {worst.rank} waited {worst.waiting:.0%}" * stands_out
     yield f"Ranks waited {report.waiting:.0%} of the time{straggler}."
     yield f"Bottleneck: {report.bottleneck.cause}. {report.bottleneck.advice}"
+
+
+def _cluster_line(use: ClusterUse) -> str:
+    if use.batches:
+        line = (
+            f"The cluster computed {use.share:.0%} of the batches: "
+            f"{use.batches_per_second:,.1f} a second, {format_size(use.bytes)} in all."
+        )
+    else:
+        line = f"The cluster computed no batch. {use.problem}".strip()
+    return line + " Raise num_workers to use more of the cluster." * use.lacks_lanes
 
 
 def profile_lines(report: JobReport) -> Iterator[str]:
@@ -64,12 +75,12 @@ def _table(loader: LoaderSummary) -> Iterator[str]:
     if sum(step.share for step in rest) >= _LEAST_SHARE:
         sums = sum(step.computing for step in rest), sum(step.waiting for step in rest)
         rows.append((*sums, counted(len(rest), "smaller step"), ""))
-    width = min(_LONGEST_NAME, max(len(row[2]) for row in rows))
-    yield "  Time  Computing  Waiting  Step"
+    width = min(_LONGEST_NAME, max((len(row[2]) for row in rows if row[3]), default=0))
+    yield "  Time   CPU  Wait  Step"
     for computing, waiting, name, where in rows:
-        name = name if len(name) <= width else f"{name[: width - 3]}..."
-        row = f"{computing + waiting:6.0%}{computing:11.0%}{waiting:9.0%}  {name:{width}}  "
-        room = _TABLE_WIDTH - len(row)
+        name = name if len(name) <= width or not where else f"{name[: width - 3]}..."
+        row = f"{computing + waiting:6.0%}{computing:6.0%}{waiting:6.0%}  {name:{width}}  "
+        room = max(0, _TABLE_WIDTH - len(row))
         yield (row + (where if len(where) <= room else f"...{where[3 - room :]}")).rstrip()
 
 

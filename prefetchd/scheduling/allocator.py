@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True, order=True)
 class Block:
+    """A range of the ring's bytes."""
+
     offset: int
     size: int
 

@@ -114,7 +114,7 @@ class Dispatcher:
         return None
 
     def _admit(self, job: Job, now: float) -> bool:
-        """Prefetch needs a place first, but for the jobs that find out how large batches are."""
+        """Return whether a prefetch may start. It needs a place first, unless no size is known."""
         size = job.size or job.client.estimate
         if size is None:
             # A worker keeps a lasting lane's batch that finds no room, so no work is wasted.
@@ -128,7 +128,7 @@ class Dispatcher:
         return False
 
     def _can_wait(self, job: Job) -> bool:
-        """A rank that is kept fed gets no batch that it can spare, nor workers beyond its share."""
+        """Return whether the rank can spare this batch, or is fed and has its share of workers."""
         client = job.client
         if self._is_spare(job):
             return True
@@ -137,7 +137,7 @@ class Dispatcher:
         return client.running >= self._fair_share and not self._staffing.has_idle(job.dataset)
 
     def _is_spare(self, job: Job) -> bool:
-        """A pinned lane that may read what the rank changes works as far ahead as it is asked."""
+        """Return whether the job is too far ahead. One that may see the rank's changes never is."""
         client = job.client
         if job.dataset in self.far_ahead and client.has_pinned_lane:
             return False

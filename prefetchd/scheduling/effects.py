@@ -20,13 +20,15 @@ Place = Block | Spill
 
 @dataclass(frozen=True, slots=True)
 class Spawn:
+    """Fork a worker for this dataset."""
+
     worker: int
     dataset: int
 
 
 @dataclass(frozen=True, slots=True)
 class Kill:
-    """The daemon reports `worker_exited` once it has seen the process dead."""
+    """Kill a worker. The daemon reports `worker_exited` once it has seen the process dead."""
 
     worker: int
 
@@ -53,6 +55,8 @@ class Grant:
 
 @dataclass(frozen=True, slots=True)
 class Deliver:
+    """Tell a client where its batch lies, and how many to keep requested."""
+
     client: int
     job: int
     place: Place
@@ -71,12 +75,16 @@ class Reject:
 
 @dataclass(frozen=True, slots=True)
 class TooLarge:
+    """Why a job failed: its batch fits neither in the ring nor in a spill."""
+
     size: int
     spill_room: int
 
 
 @dataclass(frozen=True, slots=True)
 class FreeSpill:
+    """Close a spill's memory."""
+
     id: int
 
 

@@ -30,7 +30,7 @@ class RemoteDispatcher:
     """Hands the scheduler's queued jobs to remote workers, and has late ones tried on the node."""
 
     def __init__(self, scheduler: Scheduler) -> None:
-        self.threads: dict[int, int] = {}  # That are trusted with each dataset.
+        self.threads: dict[int, int] = {}  # By dataset: the remote threads trusted with it.
         self.workers: dict[int, WorkerState] = {}
         self._scheduler = scheduler
         self._returned: deque[tuple[int, int]] = deque(maxlen=1024)  # By client and job.
@@ -91,5 +91,5 @@ class RemoteDispatcher:
 
 
 def _slots(threads: int) -> int:
-    """A few more batches than threads are under way, so that none waits for the network."""
+    """Return how many batches to keep under way: a few spare, so no thread awaits the network."""
     return threads + -(-threads // 4)

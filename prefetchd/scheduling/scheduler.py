@@ -57,7 +57,7 @@ class Scheduler:
         return self.staffing.slots
 
     def useful_slots(self) -> int:
-        """How far growing the pool could help: not at all, unless a client is waiting."""
+        """Return the largest pool that could help, which is 0 unless a client is waiting."""
         if not any(client.awaited for client in self.clients.values()):
             return 0
         return sum(c.most_workers or sys.maxsize for c in self.clients.values() if c.jobs)
@@ -267,7 +267,7 @@ class Scheduler:
     def worker_exited(
         self, worker: int, cause: object, where: object = None, blameless: bool = False
     ) -> None:
-        """It is dead, so its bytes may be reused. `cause` is what its job would fail of."""
+        """A worker is dead, so its bytes may be reused. If its job fails, `cause` says why."""
         dead = self.workers[worker]
         self.staffing.remove(dead)
         if (job := dead.job) and job.rival:

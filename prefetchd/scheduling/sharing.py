@@ -33,7 +33,7 @@ class Reservation:
 
 
 def reservations(active: Collection[ClientState], depth: int, now: float) -> Iterator[Reservation]:
-    """Shortest first. Each includes the workers of those before it."""
+    """Yield the reservations, shortest first. Each includes the workers of those before it."""
     wishes = []
     for client in active:
         if math.isfinite(client.batch_seconds):

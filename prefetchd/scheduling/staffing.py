@@ -130,7 +130,7 @@ class Staffing:
             self.retire(worker)
 
     def retire_unused(self, now: float) -> None:
-        """A dataset keeps as many workers as can run at once, if they may have filled caches."""
+        """Retire long-idle workers. A dataset keeps `slots` of those that may hold caches."""
         living = Counter(worker.dataset for worker in self._pooled() if not worker.dying)
         for worker in self._idle[:]:
             worker.idle_since = min(worker.idle_since, now)

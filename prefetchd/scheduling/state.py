@@ -129,11 +129,11 @@ class ClientState:
         return any(lane.worker and lane.worker.pinned for lane in self.lanes.values())
 
     def waited(self, now: float) -> float:
-        """Seconds in all."""
+        """Return the seconds that the client has waited for batches so far."""
         return self._waited + (now - self._counted_at if self.awaited else 0.0)
 
     def count_wait(self, now: float) -> None:
-        """Call it before `awaited` changes, or the time since the last call is lost."""
+        """Bring the time waited up to date. Call it before `awaited` changes."""
         self._waited, self._counted_at = self.waited(now), now
 
     def requested(self, now: float) -> None:
@@ -144,7 +144,7 @@ class ClientState:
         self.last_request, self._waited_by_request = now, self.waited(now)
 
     def step_seconds(self, now: float) -> float:
-        """The rank's own time between two requests. One long pause that is over does not count."""
+        """Return the rank's own time between requests. One long pause that is over is left out."""
         return max(self._usual_step, self._current_step(now))
 
     @property

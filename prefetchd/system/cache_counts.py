@@ -12,11 +12,11 @@ import struct
 from typing import NamedTuple
 
 COUNTS_BYTES = 128
-"""The size of that file when it holds no images."""
+"""The size of the cache's file when it holds no images."""
 
 
 class CacheCounts(NamedTuple):
-    """Those of decoded images, of reads from storage, and of the disk cache."""
+    """The counts of decoded images, of reads from storage, and of the disk cache."""
 
     hits: int = 0
     misses: int = 0
@@ -35,7 +35,7 @@ _PLACES = {name: place for place, name in enumerate(CacheCounts._fields)}
 
 
 class Counters:
-    """A worker's side. With no file, or an empty one, nobody else sees them."""
+    """Lets a worker change the counts. With no file, or an empty one, they are private."""
 
     def __init__(self, cache: io.FileIO | None = None) -> None:
         shared = cache and os.fstat(cache.fileno()).st_size

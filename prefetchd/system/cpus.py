@@ -8,6 +8,11 @@ import socket
 
 from prefetchd_client.system import peer_pid
 
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
+)
+"""The environment of a process that forks workers, since no thread survives a fork."""
+
 
 def share_cpus(daemon: socket.socket) -> None:
     """Put this worker on the CPUs that the daemon counts, and keep it from interrupting a rank.

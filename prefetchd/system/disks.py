@@ -7,11 +7,11 @@ import os
 from pathlib import Path
 
 LEFT_FREE = 2 * 2**30
-"""Or a tenth of a small disk: checkpoints and indexes need the space more."""
+"""The bytes that caches leave free for checkpoints, or a tenth of a small disk."""
 
 
 def make_private_folder(folder: Path) -> None:
-    """And its parent, if need be."""
+    """Create a folder that only this user can open, and its parent if need be."""
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
 
@@ -22,7 +22,7 @@ def has_room(where: Path | int) -> bool:
 
 
 def is_memory(folder: Path) -> bool:
-    """Whether its files are pages that the kernel cannot reclaim."""
+    """Return whether a folder's files lie in memory that the kernel cannot reclaim."""
     with contextlib.suppress(OSError):
         device = folder.stat().st_dev
         wanted = b"%d:%d" % (os.major(device), os.minor(device))

@@ -16,7 +16,7 @@ _SHARED_MAPPING = re.compile(rb" r..s (?!.* /dev/shm/sem\.)")
 
 
 def reopen_read_only_files() -> None:
-    """Forks share each file's offset, so one's `seek` would move another's `read`."""
+    """Give this fork its own offset in each file, or its `seek` would move another's `read`."""
     for fd, target in _open_files():
         with contextlib.suppress(OSError):
             flags = fcntl.fcntl(fd, fcntl.F_GETFL)
@@ -28,7 +28,7 @@ def reopen_read_only_files() -> None:
 
 
 def let_go_of_rings() -> None:
-    """Or a rank's fork would keep a ring allocated after its daemon has gone."""
+    """Unmap and close the rings, which a rank's fork would keep after their daemon has gone."""
     for line in read_proc(os.getpid(), "maps").decode(errors="replace").splitlines():
         if _OURS in line:
             start, end = (int(address, 16) for address in line.split()[0].split("-"))
@@ -57,7 +57,7 @@ def _open_files() -> list[tuple[int, str]]:
 
 
 def _replace(fd: int, path: str, flags: int) -> None:
-    """The number stays taken, since some Python object still holds it."""
+    """Point a descriptor at another file. Its number stays, since some object still holds it."""
     if (new := os.open(path, flags)) != fd:
         os.dup2(new, fd, os.get_inheritable(fd))
         os.close(new)

@@ -29,13 +29,13 @@ def _prctl(option: int, argument: object) -> None:
 
 
 def memory_file(name: str) -> io.FileIO:
-    """An empty file in memory, which goes with its last holder."""
+    """Create an empty file in memory, which is freed when its last holder closes it."""
     flags = _MFD_CLOEXEC | _MFD_ALLOW_SEALING
     return io.FileIO(_checked(_libc.memfd_create(name.encode(), flags)), "r+")
 
 
 def create_memory(name: str, size: int) -> io.FileIO:
-    """Sealed at its size, so that no holder can shrink it and fault the others."""
+    """Create a memory file that is sealed at its size, so no holder can fault the others."""
     file = memory_file(name)
     file.truncate(size)
     fcntl.fcntl(file, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
@@ -55,7 +55,7 @@ def die_with_parent(parent: int) -> None:
 
 
 def wake_with_parents_death() -> None:
-    """For a process that then has others to end, and sees the death as a socket's EOF."""
+    """Continue this process, if it is stopped, when its parent dies, so that it can clean up."""
     _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGCONT))
 
 
@@ -64,7 +64,7 @@ def adopt_orphans() -> None:
 
 
 def set_process_name(name: str) -> None:
-    """What `top` shows, up to 15 bytes."""
+    """Set the name that `top` shows, of up to 15 bytes."""
     _prctl(_PR_SET_NAME, name.encode())
 
 

@@ -14,8 +14,8 @@ from functools import cache, lru_cache
 
 from prefetchd.system.process_tree import processes
 from prefetchd.system.processes import ProcFile, page_faults, read_proc, start_time
+from prefetchd_client.system import PAGE
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 _LOOK_FOR_SUBPROCESSES = 0.1
 _FIELD = re.compile(rb"(\w+):\s+(\d+) kB")
 _MAPPING = re.compile(
@@ -36,9 +36,9 @@ def missing_readings() -> list[str]:
 
 
 def pss_anon(pid: int) -> int:
-    """A page shared by forks is split among them. Kernels before 5.3 do not split it.
+    """Return anonymous memory, with a shared page split among its forks from Linux 5.3 on.
 
-    Exact, but the kernel walks every page for it: 10 ms for each GiB.
+    It is exact, but the kernel walks every page for it: 10 ms for each GiB.
     """
     if missing_readings():
         return rss_anon(pid)
@@ -47,18 +47,18 @@ def pss_anon(pid: int) -> int:
 
 
 def shared_out(pid: int) -> int:
-    """The part of its anonymous memory that `pss_anon` counts in other processes."""
+    """Return the part of a process's anonymous memory that `pss_anon` counts in others."""
     fields = {} if missing_readings() else _sizes(pid, "smaps_rollup")
     return fields.get(b"Anonymous", 0) - fields.get(b"Pss_Anon", fields.get(b"Anonymous", 0))
 
 
 def rss_anon(pid: int) -> int:
-    """Cheap, and counts a page shared by forks in full."""
+    """Return anonymous memory cheaply. A page that forks share counts in full."""
     return _rss_anon(pid, read_proc(pid, "statm"))
 
 
 def rss_unreclaimable(pid: int) -> int:
-    """With shared memory too: for a template, which never touches the ring."""
+    """Return anonymous and shared memory. It suits a template, which never touches the ring."""
     if missing_readings():
         return sum(_coarse(pid, read_proc(pid, "statm")))
     fields = _sizes(pid, "status")
@@ -66,8 +66,8 @@ def rss_unreclaimable(pid: int) -> int:
 
 
 def page_tables(resident: int) -> int:
-    """The kernel's own eight bytes for each page that a process maps. A fork copies them all."""
-    return resident * 8 // _PAGE
+    """Return the size of the page tables for this much memory. Each fork has its own."""
+    return resident * 8 // PAGE
 
 
 def _sizes(pid: int, name: str) -> dict[bytes, int]:
@@ -78,18 +78,18 @@ def _rss_anon(pid: int, statm: bytes) -> int:
     if missing_readings():
         return _coarse(pid, statm)[0]
     _, resident, shared, *_ = statm.split() or (b"0",) * 3
-    return (int(resident) - int(shared)) * _PAGE
+    return (int(resident) - int(shared)) * PAGE
 
 
 def _coarse(pid: int, statm: bytes) -> tuple[int, int]:
-    """Anonymous and shared memory. `smaps` is long, so it is read only when it may have changed."""
-    resident = sum(map(int, statm.split()[1:2])) * _PAGE
+    """Return anonymous and shared memory from `smaps`, which is long and so is seldom reread."""
+    resident = sum(map(int, statm.split()[1:2])) * PAGE
     return _sum_smaps(pid, resident // 2**22, int(time.monotonic())) if resident else (0, 0)
 
 
 @lru_cache(maxsize=1024)
 def _sum_smaps(pid: int, *_version: int) -> tuple[int, int]:
-    """The file is read in pieces, and a mapping that grows between two of them is listed again."""
+    """Sum `smaps`. It is read in pieces, so a mapping that grows meanwhile is listed twice."""
     listed: list[tuple[int, int, int]] = []  # Each mapping's end, and its KiB of either kind.
     for start, end, kind, rss, anonymous in _MAPPING.findall(b"\n" + read_proc(pid, "smaps")):
         while listed and listed[-1][0] > int(start, 16):
@@ -118,7 +118,7 @@ class MemoryGauge:
 
     @property
     def inherited(self) -> int:
-        """What it still shares with its template, as far as is known."""
+        """The bytes that the worker still shares with its template, as far as is known."""
         return self._inherited
 
     def _beside(self, resident: int) -> int:
@@ -136,7 +136,7 @@ class MemoryGauge:
         resident = _rss_anon(self._pid, self._statm.read())
         self.size = max(0, resident - self._inherited) + self._beside(resident)
         if not missing_readings():
-            faulted = (page_faults(self._stat.read()) - self._faults) * _PAGE
+            faulted = (page_faults(self._stat.read()) - self._faults) * PAGE
             unexplained = faulted - max(0, resident - self._resident)
             self.doubt = min(self._earlier_doubt + max(0, unexplained), self._inherited)
 
@@ -147,7 +147,7 @@ class MemoryGauge:
         self.doubt = self._earlier_doubt = min(self.doubt, max(0, most - self.copied))
 
     def read_exactly(self, forks: int) -> None:
-        """Settles any doubt. `forks` counts the template's workers, which share its pages."""
+        """Settle any doubt. `forks` counts the template's workers, which share its pages."""
         self._faults = page_faults(self._stat.read())
         fields = _sizes(self._pid, "smaps_rollup")
         self._resident = fields.get(b"Anonymous", 0)

@@ -16,8 +16,8 @@ from collections.abc import Sequence
 
 from prefetchd.system.memory import rss_anon
 from prefetchd.system.processes import read_proc
+from prefetchd_client.system import PAGE
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 _LOOKS = 1024
 _WRITABLE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw.p", re.MULTILINE)
 # Bits of an entry in /proc/PID/pagemap.
@@ -30,10 +30,10 @@ class PageSample:
     def __init__(self, template: int) -> None:
         self._size = rss_anon(template)
         found = _WRITABLE.findall(read_proc(template, "maps"))
-        spans = [range(int(start, 16) // _PAGE, int(end, 16) // _PAGE) for start, end in found]
+        spans = [range(int(start, 16) // PAGE, int(end, 16) // PAGE) for start, end in found]
         total = sum(map(len, spans))
         # Much of the address space may be untouched, and then needs more looks for as many pages.
-        stride = max(1, self._size // _PAGE // _LOOKS, total // (16 * _LOOKS))
+        stride = max(1, self._size // PAGE // _LOOKS, total // (16 * _LOOKS))
         pages = [
             page
             for span in spans

@@ -17,7 +17,7 @@ from prefetchd.system.processes import parent_of
 
 
 class ProcessTree:
-    """Who is whose child, as of the last look."""
+    """The parent of every process on the machine, as of the last look at /proc."""
 
     def __init__(self) -> None:
         self._parents: dict[tuple[int, int], int] = {}  # By pid and inode, since pids are reused.
@@ -26,7 +26,7 @@ class ProcessTree:
         self._newest = b""
 
     def descendants(self, pid: int, max_age: float = 0.0) -> list[int]:
-        """With `max_age`, the answer may be that old, and may name processes that have ended."""
+        """Return all processes below this one. The answer may be `max_age` seconds old."""
         if time.monotonic() - self._looked_at >= max_age:
             newest, self._newest = self._newest, _newest_pid()
             if not (max_age and newest and newest == self._newest):
@@ -34,12 +34,12 @@ class ProcessTree:
         return self._below(pid)
 
     def own_children(self) -> list[int]:
-        """With the orphans that this process has adopted."""
+        """Return this process's children, with the orphans that it has adopted."""
         self._look(set(self._below(os.getpid())))
         return self._children[os.getpid()][:]
 
     def kill_strays(self, keep: Collection[int]) -> list[int]:
-        """End this process's other children, with all that they started. Returns those children."""
+        """Kill and return this process's other children. All that they started goes too."""
         strays = [child for child in self.own_children() if child not in keep]
         for pid in [pid for stray in strays for pid in (stray, *self._below(stray))]:
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -74,11 +74,11 @@ def _newest_pid() -> bytes:
 
 
 processes = ProcessTree()
-"""One for each process, so that all its callers share a look."""
+"""This process's one tree, so that all callers share each look at /proc."""
 
 
 def kill_group(pid: int) -> None:
-    """A process, and the group that it leads."""
+    """Kill a process and the group that it leads."""
     for send in (os.kill, os.killpg):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             send(pid, signal.SIGKILL)

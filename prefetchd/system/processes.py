@@ -38,7 +38,7 @@ def read_proc(pid: int, name: str) -> bytes:
 
 
 def cpu_seconds(pid: int) -> float:
-    """With those of its threads, and of the children that it has waited for."""
+    """Return a process's CPU time, with that of its threads and its reaped children."""
     return sum(map(int, _stat(pid)[11:15])) / _TICKS
 
 
@@ -47,12 +47,12 @@ def parent_of(pid: int) -> int:
 
 
 def start_time(pid: int) -> int:
-    """Tells a process from an earlier one of the same pid."""
+    """Return when a process started, which tells it from an earlier one of the same pid."""
     return sum(map(int, _stat(pid)[19:20]))
 
 
 def is_runnable(pid: int) -> bool:
-    """On a CPU or in line for one, and so not asleep on a read."""
+    """Return whether a process is on a CPU or in line for one, and so not asleep."""
     return _stat(pid)[:1] == [b"R"]
 
 
@@ -61,7 +61,7 @@ def is_stopped(pid: int) -> bool:
 
 
 def exit_status(pid: int, started: int) -> int | None:
-    """None while any of its threads may live. Once it has been reaped, it counts as killed.
+    """Return a wait status, or None while any thread may live. A reaped one counts as killed.
 
     `started` is 0 if its start time could not be read.
     """
@@ -83,5 +83,5 @@ def _stat(pid: int) -> list[bytes]:
 
 
 def _fields(stat: bytes) -> list[bytes]:
-    """Those after the process's name, which may hold spaces."""
+    """Return the fields that follow the process's name, which may hold spaces."""
     return stat.rpartition(b")")[2].split()

@@ -33,7 +33,7 @@ def create_status_file() -> io.FileIO:
 
 
 class WorkerStatus:
-    """The worker's side."""
+    """Lets a worker write its note."""
 
     def __init__(self, file: io.FileIO) -> None:
         self.slot: int | None = None
@@ -58,6 +58,8 @@ class WorkerStatus:
 
 @dataclass(frozen=True)
 class StatusSnapshot:
+    """A worker's note, as the daemon has read it."""
+
     slot: int | None
     file: str | None
     stacks: str

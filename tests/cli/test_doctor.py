@@ -52,6 +52,12 @@ def test_a_check_that_raises_fails_alone_and_its_text_stays_text(monkeypatch):
     assert "\x1b" not in result.stdout
 
 
+def test_its_lines_fit_the_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = "\n".join(map(str, examine({"Versions": machine.versions}))).splitlines()
+    assert max(map(len, lines)) <= 80
+
+
 def test_a_cache_folder_on_the_network_is_amiss(monkeypatch, tmp_path):
     mounts = [SimpleNamespace(mountpoint="/", fstype="ext4")]
     mounts += [SimpleNamespace(mountpoint=str(tmp_path), fstype="nfs4")]

@@ -53,6 +53,7 @@ def loader(waited=40.0, computing=790.0, steps=(), **more):
         ({"no_room_seconds": 30, "node": BY_DEFAULT}, "memory", "Free some"),
         ({"waited": 28, "start_seconds": 27, "batches": 20, "computing": 20}, "start", "waited 1%"),
         ({"start_seconds": 39, "starts": 10, "templates": 10}, "start", "persistent_workers=True"),
+        ({"start_seconds": 32, "wait_seconds": 33}, "start", "12% of the time. Batches were ready"),
     ],
 )
 def test_the_cause_and_its_cure(figures, cause, advice):
@@ -92,12 +93,17 @@ def test_loaders_of_one_class_and_jobs_on_one_daemon_stay_apart():
 def test_a_cluster_is_credited_with_this_jobs_batches():
     node = replace(NODE, cluster=ClusterStatus("", 4, 9999, 0.9, 0, 0, 0, "", lacks_lanes=True))
     report = report_on([loader(node=node, remote_batches=250, remote_bytes=GIB)])
-    assert report.cluster.startswith("The cluster computed 20% of the batches (1.0 GiB). Raise")
+    said = "The cluster computed 20% of the batches: 2.5 a second, 1.0 GiB in all. Raise num_w"
+    assert any(line.startswith(said) for line in summary_lines(report))
+    unused = summary_lines(report_on([loader(node=node)]))
+    assert "The cluster computed no batch. Raise num_workers to use more of the cluster." in unused
 
 
 def test_the_table_fits_80_columns():
     step = StepTime("Long" * 30, "/a/" + "deep" * 30 + ".py", 12345, 1.0, 0.0, 0.0)
     assert max(map(len, profile_lines(report_on([loader(steps=[step])])))) == 80
+    step = StepTime("RandomPhotometricDistortion", "/a/_type_conversion.py", 1234, 1.0, 0.0, 0.0)
+    assert "  _type_conversion.py:1234" in [*profile_lines(report_on([loader(steps=[step])]))][2]
 
 
 @pytest.mark.parametrize(

@@ -36,17 +36,7 @@ class Cluster:
             self._ip("netns", "add", namespace)
             self._stack.callback(self._ip, "netns", "delete", namespace)
         self._ip(
-            "-n",
-            self._node,
-            "link",
-            "add",
-            "wire",
-            "type",
-            "veth",
-            "peer",
-            "wire",
-            "netns",
-            self._cluster,
+            *f"-n {self._node} link add wire type veth peer wire netns {self._cluster}".split()
         )
         for namespace, host in ((self._node, NODE), (self._cluster, CLUSTER)):
             self._ip("-n", namespace, "address", "add", f"{host}/30", "dev", "wire")
@@ -69,26 +59,11 @@ class Cluster:
         )
 
     def _dask(self, *arguments):
-        listeners = [
-            "--host",
-            CLUSTER,
-            "--protocol",
-            "tls",
-            "--no-dashboard",
-            "--dashboard-address",
-            f"{CLUSTER}:0",
-        ]
-        command = [
-            "ip",
-            "netns",
-            "exec",
-            self._cluster,
-            sys.executable,
-            "-m",
-            "dask",
-            *arguments,
-            *listeners,
-        ]
+        listeners = (
+            f"--host {CLUSTER} --protocol tls --no-dashboard --dashboard-address {CLUSTER}:0"
+        )
+        command = ["ip", "netns", "exec", self._cluster, sys.executable, "-m", "dask"]
+        command += [*arguments, *listeners.split()]
         with (self._folder / "dask.log").open("a") as log:
             process = subprocess.Popen(
                 command, env=os.environ | self.variables, stderr=log, cwd=self._folder
@@ -101,12 +76,9 @@ class Cluster:
 
 
 def kill(process):
-    """With all that it has started, as when its machine is lost."""
+    """Kill a process and all that it has started, as when its machine is lost."""
     with contextlib.suppress(psutil.NoSuchProcess):
-        for victim in (
-            [*psutil.Process(process.pid).children(recursive=True), process]
-            if process.poll() is None
-            else ()
-        ):
+        children = psutil.Process(process.pid).children(True) if process.poll() is None else []
+        for victim in (*children, process):
             victim.kill()
     process.wait()

@@ -1,15 +1,22 @@
 """Remote workers give the node's own bytes, and losing them costs only time."""
 
+import inspect
+import io
 import itertools
 import os
+import re
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from PIL import Image
+from rich.console import Console
 
 from prefetchd import ImageData, Lazy, PrefetchClient, recipes
+from prefetchd.cli._status_view import as_screen
+from prefetchd.daemon.telemetry.metrics import Metrics
 from tests.slow.cluster import ADDRESS, Cluster, kill
 from tests.slow.launching import PROGRAMS, launch
 from tests.support import PREFETCHD, RunningDaemon, digest, wait_until
@@ -49,7 +56,7 @@ def test_a_job_ends_with_dataloaders_weights_through_lost_workers_schedulers_and
         goes_on(lambda: daemon.status().counters["batches"] - remote_batches(daemon))
 
     with ThreadPoolExecutor() as thread:
-        run = *PREFETCHD, "--socket", daemon.directory, "run", "--strict"
+        run = *PREFETCHD, "--socket", daemon.directory, "run", "--strict", "--trace", "trace.json"
         job = thread.submit(launch, tmp_path / "served", *run, *program)
         try:
             uses_the_cluster()
@@ -65,15 +72,39 @@ def test_a_job_ends_with_dataloaders_weights_through_lost_workers_schedulers_and
             goes_on_alone()
             cluster.start_scheduler(), cluster.start_worker()
             uses_the_cluster()
+            status = daemon.status()
         finally:
             (tmp_path / "served/stop").touch()
-    (served,), _ = job.result()
+    (served,), summary = job.result()
     assert launch(tmp_path / "plain", *program, served["steps"])[0] == [served]
+
+    assert status.cluster.problem == ""
+    assert re.search(r"cluster computed [1-9]\d?% of the batches: [\d.]+ a second, \d", summary)
+    assert "Slow on the cluster" in (tmp_path / "served/trace.json").read_text()
+    (console := Console(file=io.StringIO())).print(as_screen(status))
+    assert f"{status.cluster.share:.0%} of all batches" in console.file.getvalue()
+    metrics = {m.name: m.samples[0].value for m in Metrics(lambda: status).collect() if m.samples}
+    for name in ("share", "batches", "bytes"):
+        assert metrics[f"prefetchd_cluster_{name}"] == getattr(status.cluster, name) > 0
 
 
 def slowly(image, target):
     time.sleep(0.05)
     return image, target
+
+
+def is_accelerated(_):
+    time.sleep(0.1)
+    return not inspect.ismethoddescriptor(type(Image.new("L", (1, 1)).im).resize)
+
+
+def test_remote_workers_are_accelerated_too(cluster):
+    daemon, seen = cluster.daemon, set()
+    with PrefetchClient(Computed(9999, is_accelerated), None, socket=daemon.directory) as loader:
+        batches = iter(loader)
+        wait_until(lambda: seen.add(next(batches)) or remote_batches(daemon) > 8, timeout=200)
+        seen.update(itertools.islice(batches, 16))
+    assert seen == {True}
 
 
 def test_what_goes_to_the_cluster_gives_the_same_bytes_and_what_cannot_says_why(
@@ -84,12 +115,8 @@ def test_what_goes_to_the_cluster_gives_the_same_bytes_and_what_cannot_says_why(
     def until(done, loader, show=lambda batch: batch):
         batches = itertools.chain.from_iterable(itertools.repeat(loader))
         deadline = time.monotonic() + 120
-        seen = list(
-            map(
-                show,
-                itertools.takewhile(lambda _: not done() and time.monotonic() < deadline, batches),
-            )
-        )
+        wanted = itertools.takewhile(lambda _: not done() and time.monotonic() < deadline, batches)
+        seen = list(map(show, wanted))
         assert done(), daemon.log
         loader.close()
         return seen

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -23,8 +24,10 @@ class Fact:
 
     def __str__(self) -> str:
         start = f"{self.verdict:<7}{self.topic:<14}"
-        advice = textwrap.wrap(self.advice, 100 - len(start))
-        return f"\n{' ' * len(start)}".join([start + self.text, *advice])
+        width = max(40, shutil.get_terminal_size().columns - len(start))
+        wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+        lines = *wrapper.wrap(self.text), *wrapper.wrap(self.advice)
+        return start + f"\n{' ' * len(start)}".join(lines)
 
 
 Check = Callable[[], Iterable[Fact]]

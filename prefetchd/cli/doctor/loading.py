@@ -69,7 +69,7 @@ def _client(dataset: Patterns, **options: Any) -> PrefetchClient:
 
 
 def _checked_under_load(what: str, where: torch.device, /, **options: Any) -> Fact:
-    """The host runs ahead of the GPU, which reads each batch only long after it was let go."""
+    """Compare batches that a busy GPU reads only long after the loop has let them go."""
     matrix, kept = torch.ones(MATRIX_SIDE, MATRIX_SIDE).to(where), []
     with _client(dataset := Patterns(STEPS // 2), **options) as loader:
         for batch in loader:

@@ -22,7 +22,7 @@ from prefetchd.kernels import library
 from prefetchd.kernels.build import PLAIN
 from prefetchd.system import disks, linux
 from prefetchd.system.cache_counts import COUNTS_BYTES
-from prefetchd.system.limits import memory_limit, usable_cpus
+from prefetchd.system.limits import FreeMemory, memory_limit, usable_cpus
 from prefetchd.system.memory import missing_readings
 from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.protocol.sides import release
@@ -72,12 +72,12 @@ def cpus() -> Iterator[Fact]:
 
 
 def memory() -> Iterator[Fact]:
-    limit = memory_limit()
+    free, sizes = FreeMemory().read(), (memory_limit(), psutil.virtual_memory().total)
     yield advise(
-        f"{format_size(limit)} usable of {format_size(psutil.virtual_memory().total)}",
-        limit < _ENOUGH_MEMORY,
-        "The daemon's default budget is half of that, which holds few workers. Raise the job's "
-        "memory: Slurm's --mem, or Docker's --memory.",
+        f"{' usable of '.join(map(format_size, sizes))}, {format_size(free)} free",
+        free < _ENOUGH_MEMORY,
+        "Workers get what the ranks leave of the free part, so few will run. End other jobs, or "
+        "raise this one's memory: Slurm's --mem, or Docker's --memory.",
     )
 
 
@@ -116,7 +116,7 @@ def instructions() -> Iterator[Fact]:
 
 def acceleration() -> Iterator[Fact]:
     """Compare the faster calls with the installed libraries, as a template does."""
-    if library.is_off("PREFETCHD_ACCELERATE"):
+    if os.environ.get("PREFETCHD_ACCELERATE") == "0":
         yield Fact("off", "Unset PREFETCHD_ACCELERATE.", "amiss")
         return
     found = []

@@ -85,7 +85,7 @@ def diagnose(seen: Evidence) -> Bottleneck:
 
 
 def _figures(seen: Evidence) -> str:
-    """Only built-in data's reads are counted."""
+    """Word the speed of storage and the hit rates, which only built-in data has."""
     if not (storage := seen.storage) or not storage.bytes_per_second:
         return ""
     parts = [storage.speed()]

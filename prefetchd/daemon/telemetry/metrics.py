@@ -21,6 +21,8 @@ Values = float | Mapping[str, float]
 
 
 class Metrics(Collector):
+    """The pages of `--metrics`, made from the status that `read` gives."""
+
     def __init__(self, read: Callable[[], Status]) -> None:
         self._read = read
         self._page, self._fresh_until = Page(_CONTENT_TYPE, b""), 0.0
@@ -63,6 +65,7 @@ class Metrics(Collector):
         yield _counter("storage_read_seconds", "Their times, summed.", storage.read_seconds)
         if cluster := status.cluster:
             yield _gauge("cluster_threads", "Remote threads in use.", cluster.threads)
+            yield _gauge("cluster_share", "The remote part of all batches.", cluster.share)
             yield _counter("cluster_batches", "Batches computed remotely.", cluster.batches)
             yield _counter("cluster_bytes", "The bytes of those batches.", cluster.bytes)
         yield _counter("worker_seconds", "The pool's time.", status.worker_seconds, "state")

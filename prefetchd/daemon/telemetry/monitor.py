@@ -84,20 +84,20 @@ class ActivityMonitor:
         return now - self._marks[0].time
 
     def workers_by_state(self) -> dict[str, float]:
-        """How many were in each, on average."""
+        """Return how many workers were in each state, on average over the window."""
         first = self._marks[0]
         seconds = max(self._looked_at - first.time, _LOOK_EVERY / 2)
         return {s: (self.worker_seconds[s] - first.worker_seconds[s]) / seconds for s in STATES}
 
     def rates(self, client: int, now: float) -> tuple[float, float]:
-        """Its samples a second, and the part of the time that it waited."""
+        """Return a client's samples a second, and the share of the time that it waited."""
         begun, (samples, waited) = self._marks[0].time, self._marks[0].clients.get(client, (0, 0))
         state = self._scheduler.clients[client]
         seconds = max(now - max(begun, state.first_request or 0.0), _LOOK_EVERY)
         return (state.samples - samples) / seconds, min(1.0, (state.waited(now) - waited) / seconds)
 
     def reading(self, counts: CacheCounts, now: float) -> tuple[float, float]:
-        """The bytes a second that came from storage, and the seconds that a read took."""
+        """Return the bytes a second that came from storage, and the seconds that a read took."""
         before = self._marks[0].counts
         size = max(0, counts.read_bytes - before.read_bytes)
         seconds = max(0, counts.read_nanoseconds - before.read_nanoseconds) / 1e9
@@ -109,7 +109,7 @@ class ActivityMonitor:
         return _Mark(now, dict(self.worker_seconds), clients, read_counts(self._cache))
 
     def _cpus_used(self, seconds: float, blocked: float) -> float:
-        """A worker that seems blocked may be waiting for its own threads or subprocesses."""
+        """Return the CPUs that workers use. A blocked one may wait for its own busy threads."""
         pids = [p.pid for p in self._pool.processes.values() if p.pid] if blocked else []
         before = self._cpu_seconds
         self._cpu_seconds = after = {pid: cpu_seconds(pid) for pid in pids[:_MOST_LOOKED_AT]}

@@ -25,8 +25,6 @@ from prefetchd_client.protocol.sides import release
 from prefetchd_client.protocol.status import CacheStatus, RankStatus, StorageStatus
 from prefetchd_client.text import printable
 
-_MAX_NAME = 1000
-
 
 @dataclass(frozen=True)
 class StatusReporter:
@@ -45,18 +43,23 @@ class StatusReporter:
         self.pool.accounts.read_node = self._node_use
 
     def _node_use(self) -> NodeUse:
-        """It takes no new reading of any process."""
+        """Return the node's figures as they were last read, which costs no reading."""
         settings = self.settings
         return NodeUse(
             cpus=self.enforcer.capacity.cpus,
             fixed_workers=settings.workers or 0,
             follows_free=settings.follows_free,
-            budget=self.enforcer.budget,
+            budget=self._budget(),
             ring=settings.ring,
             cache=settings.cache or settings.on_disk.cache,
             memory=self.enforcer.in_use() + sum(self._shared_memory().values()),
             old_pages=self.enforcer.ranks_old_pages(),
         )
+
+    def _budget(self) -> int:
+        """Return the whole budget. One that follows free memory is reckoned without the cache."""
+        cache = self._shared_memory()["cache"] if self.settings.follows_free else 0
+        return self.enforcer.budget + cache
 
     def _shared_memory(self) -> dict[str, int]:
         return {
@@ -66,11 +69,8 @@ class StatusReporter:
         }
 
     def status(self, sessions: Collection[ClientSession], now: float) -> Status:
-        settings, scheduler, templates = (
-            self.settings,
-            self.scheduler,
-            self.templates.by_id.values(),
-        )
+        settings, scheduler = self.settings, self.scheduler
+        templates = self.templates.by_id.values()
         ranks = [self._rank(s, now) for s in sorted(sessions, key=lambda s: (s.rank, s.id))]
         ranks = [rank for rank in ranks if rank.datasets or rank.samples]  # `run` loads nothing.
         asking = (rank for rank in ranks if rank.samples_per_second or rank.waiting)
@@ -98,7 +98,7 @@ class StatusReporter:
             options={name: printable(value) for name, value in settings.given.items()},
             window=self.monitor.window(now),
             bottleneck=diagnose(evidence),
-            budget=self.enforcer.budget,
+            budget=self._budget(),
             memory=self.enforcer.memory(now) | self._shared_memory(),
             old_pages=self.enforcer.ranks_old_pages(),
             ring=settings.ring,
@@ -134,7 +134,7 @@ class StatusReporter:
             session.rank,
             session.id,
             session.pid,
-            [template.name[:_MAX_NAME] for template in self.templates.opened_by(session)],
+            [template.short_name for template in self.templates.opened_by(session)],
             client.samples,
             client.waited(now),
             *self.monitor.rates(session.id, now),
@@ -146,6 +146,7 @@ class StatusReporter:
 def explain(
     scheduler: Scheduler, pool: WorkerPool, client: int, job: int | None, now: float
 ) -> str:
+    """Say why a client's batch is not ready, or with no `job` why its dataset is not open."""
     if job is None:
         return "the daemon is still loading it."
     waited = scheduler.clients[client].jobs.get(job)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +10,8 @@ import typer
 
 from prefetchd.cli._lean import call_lean
 from prefetchd.cli._options import daemon_options, daemon_variables
+from prefetchd.cli._running.supervisor import supervise
 from prefetchd.integrations.environment import InstallOptions
-from prefetchd_client.errors import DaemonUnavailable
 
 PARSING = {"allow_interspersed_args": False}  # The command's own options are not ours.
 
@@ -51,34 +50,4 @@ def run(
     if not accelerate:
         os.environ["PREFETCHD_ACCELERATE"] = "0"
     installed = InstallOptions(strict, all_loaders, skip_bad_samples)
-    call_lean(_run, command, installed, daemon_options(context), profile, trace, as_json)
-
-
-def _run(
-    command: list[str],
-    installed: InstallOptions,
-    given: dict[str, str],
-    profile: bool,
-    trace: Path | None,
-    as_json: bool,
-) -> None:
-    from prefetchd.cli.run.command import GuardedCommand, exit_like
-    from prefetchd.cli.run.watch import RunWatch
-
-    variables = installed.variables(os.environ)
-    try:
-        watch = RunWatch(given, profile or bool(trace), trace)
-    except DaemonUnavailable as error:
-        if installed.strict or (given and "socket" not in given):  # Those options may be the cause.
-            raise
-        print(f"prefetchd: {error} Loaders keep torch's workers meanwhile.", file=sys.stderr)
-        exit_like(GuardedCommand(command, os.environ | variables).wait())
-    running = GuardedCommand(command, os.environ | variables | watch.variables)
-    while not running.has_ended():
-        watch.look(until=running.fileno())
-    status, notes = running.wait(), watch.finish()
-    if running.started:
-        from prefetchd.cli.run.summary import print_summary
-
-        print_summary(watch.reports.values(), watch.profiled(), notes, as_json)
-    exit_like(status)
+    call_lean(supervise, command, installed, daemon_options(context), profile, trace, as_json)

@@ -1,0 +1,1 @@
+"""What `prefetchd run` does once its arguments are parsed."""
