@@ -10,7 +10,8 @@ Three lines of defence, mildest first:
    killing a pooled one would not help.
 
 Without --memory the limit leaves the ranks a margin of free memory. That margin is `overdraft`: it
-is used up before a batch fails, a lane loses its state or a dataset is refused.
+is used up before a batch fails, a lane loses its state or a dataset is refused. But lanes that keep
+growing do not get it: they would soon take that too, and leave the ranks nothing.
 """
 
 from __future__ import annotations
@@ -219,7 +220,9 @@ class Budget:
         lanes = [worker for worker, usage in workers.items() if usage.lane]
         # A fresh worker that computes the only batch would need just as much on its next try.
         last_try = [w for w, u in workers.items() if busy == 1 and u.busy and u.settled is None]
-        spared = () if self.headroom + self.overdraft < 0 else (*lanes, *last_try)
+        growth = sum(u.size - (u.settled or u.size) for u in workers.values() if u.lane)
+        spared = [*last_try, *lanes] if growth <= self.overdraft else last_try
+        spared = spared if self.headroom + self.overdraft >= 0 else []
         worker = max((w for w in workers if w not in spared), key=self._expendability, default=None)
         if worker in last_try and worker not in lanes and not is_loading:
             usage, of_lanes = workers[worker], sum(workers[lane].size for lane in lanes)

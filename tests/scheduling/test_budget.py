@@ -104,6 +104,15 @@ def test_the_ranks_margin_is_used_up_before_a_lane_or_a_dataset_is_lost():
     assert budget.relieve({}, 0) == Evict(0, alone=False)
 
 
+def test_a_lane_that_leaks_leaves_the_ranks_their_margin():
+    budget = budget_with(200)
+    budget.resize(1064 * MIB, overdraft=500 * MIB)
+    budget.holds(0, lane=True, can_restart=True)
+    budget.ended(0, 1)
+    budget.read(0, 1001 * MIB)
+    assert budget.relieve({}, 0) == Evict(0, alone=False)
+
+
 def test_a_batch_that_idle_lanes_crowd_out_is_not_tried_for_ever():
     budget = budget_with(200, 250, 200, 400)
     for worker in range(3):
