@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+import types
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from prefetchd_client.protocol.ordering import Asked
-from prefetchd_client.text import brief
+from prefetchd_client.text import brief, means_off
 
 # Frameworks' worker_init_fns that only seed the global generators, by package and name.
 _SEEDERS = {
@@ -78,7 +79,7 @@ class Options:
     @property
     def accelerates(self) -> bool:
         """Whether workers may speed up a Dataset's library calls. The variable can only say no."""
-        return self.accelerate and os.environ.get("PREFETCHD_ACCELERATE") != "0"
+        return self.accelerate and not means_off(os.environ.get("PREFETCHD_ACCELERATE", ""))
 
     @property
     def asked(self) -> Asked:
@@ -150,15 +151,17 @@ def overrides(arguments: object, method: str) -> bool:
     return getattr(type(arguments), method) is not getattr(DataLoader, method)
 
 
-def own_collate(arguments: Arguments) -> Any:
+def users_collate(arguments: Arguments) -> Any:
     """Return the user's collate_fn, or None for the default that a DataLoader fills in."""
     function = arguments.collate_fn
     default = "default_collate" if is_batched(arguments) else "default_convert"
-    name = getattr(function, "__module__", None), getattr(function, "__name__", None)
+    if not isinstance(function, types.FunctionType):
+        return function
+    name = function.__globals__.get("__name__"), function.__code__.co_name  # `wraps` leaves these.
     return None if name == ("torch.utils.data._utils.collate", default) else function
 
 
-def own_worker_init(arguments: Arguments) -> Any:
+def users_worker_init(arguments: Arguments) -> Any:
     """Return the user's worker_init_fn, or None for a framework's that only seeds."""
     function = arguments.worker_init_fn
     while isinstance(function, functools.partial):

@@ -8,13 +8,14 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from prefetchd_client.arguments import Arguments, Options, is_batched, overrides, own_worker_init
+from prefetchd_client.arguments import Arguments, Options, is_batched, overrides, users_worker_init
 from prefetchd_client.datasets.current import CurrentDataset
 from prefetchd_client.errors import SampleError
 from prefetchd_client.iteration.iterator import EpochIterator
 from prefetchd_client.iteration.parts import LoaderParts
 from prefetchd_client.iteration.wrapping import check_wrappable, iterate_subclass
 from prefetchd_client.order.choice import choose_order
+from prefetchd_client.protocol.figures import no_figures
 
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 # The client never reads these after it is made. A subclass or a wrapped loader may have its own.
@@ -37,7 +38,8 @@ class PrefetchClient:
         batch_sampler: Gives each batch's list of indices.
         num_workers: For a stream, its lanes: how many iterators read it side by side. Otherwise
             the daemon's pool decides, but with `persistent_workers` it grows past the CPUs only
-            to this many. 0 does not mean `in_process`.
+            to this many. With a `worker_init_fn`, or code that calls `get_worker_info()`, there
+            are never more workers than this. 0 does not mean `in_process`.
         collate_fn: Makes a batch of a list of samples, in a worker.
         pin_memory: Whether a thread pins each batch ahead, if there is an accelerator.
         drop_last: Whether to leave out a short last batch.
@@ -269,12 +271,17 @@ class PrefetchClient:
         Returns:
             Its `batches`, `samples` and `replaced` samples; `seconds` from each epoch's first
             `next()` on; `wait_seconds` inside `next()`; `samples_per_second`; and `waiting`, the
-            share of the time that it waited.
+            share of the time that it waited. From the daemon, and 0 until it has sent any: a
+            sample's mean `sample_seconds`, of which `blocked_seconds` were spent asleep; its
+            `median_seconds` and `slowest_seconds`; `worker_growth` in bytes a sample and
+            `rank_growth` in bytes a batch; and the counts of `replaced_workers`, `lost_workers`
+            and `evicted_workers`.
 
         Example:
             >>> line = f"The GPU waited {loader.stats()['waiting']:.0%} of the time"
         """
-        return self._parts.stats.totals() | {"replaced": len(self.replaced)}
+        figures = (self._dataset.session.figures or no_figures()).for_loggers()
+        return self._parts.stats.totals() | {"replaced": len(self.replaced)} | figures
 
     @property
     def replaced(self) -> list[SampleError]:
@@ -323,7 +330,7 @@ class PrefetchClient:
         if name.startswith("_") or not hasattr(vars(self).get("_arguments"), name):
             super().__setattr__(name, value)
         else:
-            before = self._arguments.collate_fn, own_worker_init(self._arguments)
+            before = self._arguments.collate_fn, users_worker_init(self._arguments)
             setattr(self._arguments, name, value)
-            if before != (self._arguments.collate_fn, own_worker_init(self._arguments)):
+            if before != (self._arguments.collate_fn, users_worker_init(self._arguments)):
                 self._dataset.forget()

@@ -53,3 +53,8 @@ def parse_size(text: str) -> int:
     if not match:
         raise ValueError(f"{brief(text)} is not a size. Write it like 512M or 8G.")
     return int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
+
+
+def means_off(setting: str) -> bool:
+    """Return whether an environment variable's text turns something off."""
+    return setting.strip().lower() in ("0", "off", "no", "false")

@@ -14,7 +14,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from prefetchd.integrations.environment import InstallOptions
 from prefetchd.integrations.reporting import LoaderReporter
-from prefetchd_client.arguments import Arguments, Options, own_worker_init
+from prefetchd_client.arguments import Arguments, Options, users_worker_init
 from prefetchd_client.datasets.builtin import BuiltIn
 from prefetchd_client.datasets.current import CurrentDataset, SessionOwner
 from prefetchd_client.errors import PrefetchError
@@ -124,5 +124,5 @@ def _order_of(
         setup = replace(setup, first_process=numbers[0])
     if dataset.is_stream():
         return BorrowedStreamOrder(arguments, options, dataset, setup)
-    plan = LanePlan(setup, arguments.persistent_workers, bool(own_worker_init(arguments)), strict)
+    plan = LanePlan(setup, arguments.persistent_workers, bool(users_worker_init(arguments)), strict)
     return BorrowedOrder(arguments, options, dataset, plan if arguments.num_workers else None)

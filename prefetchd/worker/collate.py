@@ -13,30 +13,34 @@ from torch.utils.data._utils import collate as torch_collate
 from prefetchd.worker.collate_outputs import collate_in_ring
 from prefetchd_client.pickling.objects import Stack, is_ordinary
 
-_torchs_own = torch_collate.collate_tensor_fn
-
 
 def keep_out_of_dev_shm() -> None:
-    """In a worker, `default_collate` stacks into /dev/shm, which may be tiny and is no use here."""
-    torch_collate.default_collate_fn_map[Tensor] = _stack_now
+    """Stop `default_collate` from stacking into /dev/shm, which may be tiny and is no use here."""
+    if torch_collate.default_collate_fn_map[Tensor] is torch_collate.collate_tensor_fn:
+        torch_collate.default_collate_fn_map[Tensor] = _stack_now
+
+
+def stacks_tensors() -> bool:
+    """Return whether `default_collate` stacks tensors, as it does unless the user changed that."""
+    return torch_collate.default_collate_fn_map[Tensor] is _stack_now
 
 
 def batched(collate_fn: Callable[[Any], Any] | None, samples: Sequence[Any]) -> Any:
     """Collate samples with the user's function, or else as torch does by default."""
-    return collate_in_ring(collate_fn, samples) if collate_fn else into_ring(samples)
+    return collate_in_ring(collate_fn, samples) if collate_fn is not None else into_ring(samples)
 
 
 def into_ring(samples: Sequence[Any]) -> Any:
-    """Leaves a `Stack` in each tensor's place, unless a container might look at what it holds."""
+    """Collate as torch does, but leave large tensors to be stacked when the batch is written."""
     functions = torch_collate.default_collate_fn_map
-    if functions[Tensor] is _stack_now and _is_plain(samples[0]):
+    if stacks_tensors() and _is_plain(samples[0]):
         functions = functions | {Tensor: _stack_later}
     return torch_collate.collate(samples, collate_fn_map=functions)
 
 
 def _stack_now(tensors: Sequence[Tensor], **options: Any) -> Any:
     if tensors[0].is_nested or tensors[0].layout is not torch.strided:
-        return _torchs_own(tensors, **options)  # It explains why not.
+        return torch_collate.collate_tensor_fn(tensors, **options)  # It explains why not.
     if len({getattr(tensor, "dtype", None) for tensor in tensors}) > 1:  # The first one's holds.
         return torch.stack(list(tensors), out=tensors[0].new_empty(0))
     return torch.stack(list(tensors)).contiguous()

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from prefetchd.worker.arena import SMALLEST_REGION, Arena
-from prefetchd_client.pickling.objects import is_ordinary
+from prefetchd_client.pickling.objects import is_ordinary, tensor_on
 
 _JOINING = {torch.stack, torch.cat, torch.concat}
 # Functions that allocate and fill, with the number of arguments that come before the shape.
@@ -87,7 +87,7 @@ class _OutputsInRing(TorchFunctionMode):
         self._outputs += 1
         if (start := self._arena.lend(self._outputs, size)) is None:
             return None
-        return torch.frombuffer(self._arena.view(start, size), dtype=dtype).view(tuple(shape))
+        return tensor_on(self._arena.view(start, size), dtype, tuple(shape), None)
 
     def _must_leave(self, tensor: Tensor, wanted: Any) -> bool:
         """Return whether a tensor in the ring is about to grow, which it cannot do there."""

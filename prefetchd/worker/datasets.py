@@ -37,7 +37,7 @@ class DatasetProducer(UserProducer):
         write_batch(self.codec, self._batch(work, sink), sink.reserve)
 
     def _batch(self, work: Work, sink: TaskSink) -> Any:
-        indices, dataset = self.codec.unpack_indices(work.indices), self.code.dataset
+        indices = self.codec.unpack_indices(work.indices)
         (batch_seed,) = seeds_at(work.seeds[0] if work.seeds else 0, [0])
         batch_seeds = batch_seed, _held_seed(work, indices)
         if self.fetches_batches:
@@ -48,17 +48,17 @@ class DatasetProducer(UserProducer):
             def fetch(slot: int) -> Any:
                 index, seed = seeded[slot]
                 seeds = seed, _held_seed(work, [index])
-                return self._fetch(sink, slot, dataset.__getitem__, index, seeds)
+                return self._fetch(sink, slot, self.get_sample, index, seeds)
 
             samples = gather(self.code, fetch, len(seeded))
-            if self.code.collate_fn:
+            if self.code.collate_fn is not None:
                 self.generators.seed(*batch_seeds)
         sink.note(None)
         self._counters.look()
         return self.collate(samples)
 
     def _initialise(self, base_seed: int, sink: TaskSink) -> None:
-        """A replacement gets a new seed, or a generator that is seeded from it would repeat."""
+        """Run `worker_init_fn`. A replacement worker gets a new seed, so that no draws repeat."""
         order = sink.order
         count = self.code.num_workers or order.count
         seed = base_seed + order.number + (order.predecessors << 32)

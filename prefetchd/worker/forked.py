@@ -81,13 +81,13 @@ def _serve(code: UserCode, codec: ObjectCodec, control: Channel) -> None:
         with contextlib.closing(daemon), contextlib.suppress(EOFError):
             uplink.connect(daemon)
             _, (ring, cache) = daemon.receive()
-            try:
-                producer = producer or producer_for(code, codec)
-                producer.prepare(cache)
-            except Exception as error:
-                uplink.send(m.Failed(Failure.of(error, "data")))
-                continue
-            uplink.send(m.Loaded(producer.info, {}, producer.most_workers, sees_rank))
-            linux.trim_heap()  # Or workers would copy the rank's free pages only to overwrite them.
-            with ring:
+            with ring, cache:
+                try:
+                    producer = producer or producer_for(code, codec)
+                    producer.prepare(cache)
+                except Exception as error:
+                    uplink.send(m.Failed(Failure.of(error, "data")))
+                    continue
+                uplink.send(m.Loaded(producer.info, {}, producer.most_workers, sees_rank))
+                linux.trim_heap()  # Or workers would copy the rank's free pages to overwrite them.
                 WorkerForker(producer, uplink, control).serve(ring, LEAVING_TAKES)

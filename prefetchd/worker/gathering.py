@@ -23,7 +23,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from prefetchd.system import linux
 from prefetchd.system.memory import rss_anon
 from prefetchd.worker.arena import SAMPLES, SMALLEST_REGION, Arena
-from prefetchd_client.pickling.objects import is_ordinary
+from prefetchd.worker.collate import stacks_tensors
+from prefetchd_client.pickling.objects import is_ordinary, tensor_on
 from prefetchd_client.protocol.datasets import UserCode
 
 Path = tuple[object, ...]
@@ -36,7 +37,8 @@ def gather(code: UserCode, fetch: Callable[[int], Any], count: int) -> list[Any]
     """Return `fetch(0)` to `fetch(count - 1)`, the samples of one batch of this code."""
     if not (Arena.active and Arena.active.is_useful):
         return [fetch(slot) for slot in range(count)]
-    mover = _SampleMover(Arena.active, count, is_stacked=code.batched and not code.collate_fn)
+    is_stacked = code.batched and code.collate_fn is None and stacks_tensors()
+    mover = _SampleMover(Arena.active, count, is_stacked)
     for slot in range(count):
         mover.samples.append(fetch(slot))
         mover.move_last()
@@ -61,12 +63,7 @@ class _Moved:
         if self.kind is np.ndarray:
             return np.ndarray(self.shape, self.dtype, place)
         if (tensor := self.original) is None:
-            flat, shape, strides = (
-                torch.frombuffer(place, dtype=self.dtype),
-                self.shape,
-                self.strides,
-            )
-            tensor = flat.view(shape) if strides is None else flat.as_strided(shape, strides)
+            tensor = tensor_on(place, self.dtype, self.shape, self.strides)
         if self.kind is not Tensor:
             tensor = Tensor._make_subclass(self.kind, tensor)
         vars(tensor).update(self.attributes)

@@ -29,10 +29,10 @@ from prefetchd_client.protocol.datasets import UserCode
 
 
 class WorkerSpawner:
-    """The processes of one iterator. Those that replace lost ones get the dataset as it is then."""
+    """Spawns one iterator's workers. A replacement gets the dataset as it is by then."""
 
     def __init__(self, code: UserCode, context: Any) -> None:
-        self._code, self._context, self._info = code, context, describe_dataset(code.dataset)
+        self._code, self._context, self._info = code, context, describe_dataset(code)
         self._processes: list[BaseProcess] = []
         self._waiting = deque(self._start() for _ in range(code.num_workers))
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import io
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +40,11 @@ def built(code: UserCode) -> UserCode:
     return dataclasses.replace(code, dataset=dataset, lazy=False, factory=code.dataset)
 
 
-def describe_dataset(dataset: Any) -> bytes:
+def describe_dataset(code: UserCode) -> bytes:
+    """Return the `DatasetInfo`. DataLoader's workers find `__len__` uncalled, so lanes do too."""
+    dataset = code.dataset
+    if code.in_lanes:
+        return encode(DatasetInfo(None, "", is_stream(dataset)))
     return encode(DatasetInfo(size_of(dataset), identity_of(dataset), is_stream(dataset)))
 
 
@@ -55,7 +61,8 @@ class UserProducer:
     ) -> None:
         self.code, self.codec, self.fresh = code, codec, fresh
         self.generators = Generators(code.roots())
-        self.info = describe_dataset(code.dataset)
+        self.info = describe_dataset(code)
+        self.get_sample = functools.partial(operator.getitem, code.dataset)
         self._indices: dict[int | None, Any] = {}  # Of the batch in hand, by their places.
 
     def prepare(self, cache: io.FileIO) -> None:
@@ -64,7 +71,7 @@ class UserProducer:
             self._accelerator = Accelerator(cache)
 
     def start_worker(self, number: int, count: int) -> None:
-        """A thread pool that was used before the fork would hang after it."""
+        """Limit libraries to one thread: a pool that was used before the fork would hang."""
         torch.set_num_threads(1)
         if cv2 := sys.modules.get("cv2"):
             cv2.setNumThreads(0)
@@ -110,4 +117,5 @@ class UserProducer:
     def collate(self, samples: list[Any]) -> Any:
         if self.code.batched:
             return collate.batched(self.code.collate_fn, samples)
-        return (self.code.collate_fn or default_convert)(samples[0])
+        convert = default_convert if self.code.collate_fn is None else self.code.collate_fn
+        return convert(samples[0])

@@ -7,6 +7,7 @@ import torch
 from torchvision import tv_tensors
 
 from prefetchd import ImageData, PrefetchClient, SampleError, recipes
+from prefetchd_client.batches.bundles import copied_together
 from prefetchd_client.batches.device import DeviceMover
 from tests.client.fake_gpu import wait_until_prepared
 from tests.data.drawn import marked
@@ -144,3 +145,14 @@ def test_a_loader_goes_on_outside_inference_mode(device):
     with torch.inference_mode():
         assert [mover.send(torch.ones(2))().tolist() for _ in range(2)] == [[1, 1]] * 2
     assert mover.send(torch.zeros(2))().tolist() == [0, 0]
+
+
+def test_tensors_that_were_copied_together_are_apart_to_autograd(device):
+    tensors = [torch.ones(2), torch.ones(2)]
+    inputs, labels = copied_together(
+        lambda change: list(map(change, tensors)), lambda flat: flat.to(device, copy=True)
+    )
+    loss = (inputs * (weight := torch.ones(2, requires_grad=True, device=device))).sum()
+    labels -= 1
+    loss.backward()
+    assert weight.grad.tolist() == [1, 1]

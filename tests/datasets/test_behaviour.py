@@ -318,8 +318,9 @@ def test_wrap_with_shard_splits_a_plain_shuffled_loader():
     assert sorted(torch.cat([b for rank in ranks for b in rank]).tolist()) == list(range(10))
     ranks[0].sampler.set_epoch(4)
     assert list(ranks[0].sampler) == torch.cat(list(copy.deepcopy(ranks[0]))).tolist()
-    with pytest.raises(ValueError, match="DistributedSampler"):
-        PrefetchClient(loader.dataset, sampler=[0], shard=True)
+    sampler = data.DistributedSampler(loader.dataset, 2, 0)
+    with pytest.raises(ValueError, match="shards by itself"):
+        PrefetchClient(loader.dataset, sampler=sampler, shard=True)
 
 
 def test_samplers_are_drawn_on_the_calling_thread_only():

@@ -270,14 +270,13 @@ def test_a_lane_that_raises_or_stalls_is_named(start_daemon):
         next(batches)
 
 
-def test_lanes_that_give_the_same_samples_bring_one_warning():
+def test_lanes_that_give_the_same_samples_bring_one_warning(caplog):
     class Unsharded(IterableDataset):
         def __iter__(self):
             return iter(range(6))
 
-    with pytest.warns(match="Lanes 0 and 1 begin Unsharded with the same") as caught:
-        list(epochs(PrefetchClient(Unsharded(), 2, num_workers=2)))
-    assert len(caught) == 1
+    list(epochs(PrefetchClient(Unsharded(), 2, num_workers=2)))
+    assert caplog.text.count("Lanes 0 and 1 begin Unsharded with the same") == 1
 
 
 @pytest.mark.parametrize("name", ["shuffle", "shard", "sampler"])

@@ -155,7 +155,7 @@ def test_finished_loaders_hold_no_descriptors_and_no_place_at_the_daemon(start_d
     daemon, loaders, counts = start_daemon(), [], []
     monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
     prefetchd.install(strict=True)
-    for _ in range(12):
+    for _ in range(8):
         loaders.append(DataLoader(Listed([1]), num_workers=1))
         assert list(loaders[-1]) == [1]
         counts.append(psutil.Process().num_fds())

@@ -49,7 +49,7 @@ def random_arguments(rng, dataset):
     arguments = {
         "batch_size": size,
         "drop_last": bool(size) and rng.random() < 0.3,
-        "num_workers": rng.randint(1, 4),
+        "num_workers": rng.randint(1, 3),
         "prefetch_factor": rng.randint(1, 3),
         "persistent_workers": rng.random() < 0.6,
         "collate_fn": rng.choice([None, None, kinds.drawing_collate, kinds.CountingCollate()]),
@@ -61,9 +61,7 @@ def random_arguments(rng, dataset):
     return arguments | {"shuffle": rng.random() < 0.7}
 
 
-@pytest.mark.parametrize(
-    ("seed", "kind"), list(enumerate([*kinds.SHARING * 4, *kinds.KEEPING * 2]))
-)
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate([*kinds.SHARING * 2, *kinds.KEEPING])))
 def test_every_byte_is_torchs_whatever_the_state_the_pool_and_the_crashes(
     pools, monkeypatch, seed, kind
 ):

@@ -1,9 +1,13 @@
 """Lanes share processes where that is shown safe, and only there."""
 
+import contextlib
 import json
 import os
+import pickle
 import random
 import threading
+import warnings
+from types import SimpleNamespace
 
 import albumentations
 import cv2
@@ -100,6 +104,28 @@ def test_four_ranks_of_eight_lanes_use_no_more_workers_than_ranks_and_cpus(
 def test_long_annotations_are_shared_by_code_that_only_reads_them():
     records = [{"id": number, "box": [number, 0, 1, 1]} for number in range(50_000)]
     assert Audit({"dataset": Listed(records)}).watch.first_change() is None
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in kinds.SHARING + kinds.KEEPING if kind is not kinds.KnowsItsWorker]
+)
+def test_each_kind_of_state_is_doubted_or_seen_to_change(kind, monkeypatch):
+    monkeypatch.setattr("torch.utils.data._utils.worker._worker_info", SimpleNamespace(seed=0))
+    dataset, is_shared = kind(), False
+    with contextlib.suppress(Doubt):
+        watch = Audit({"dataset": dataset}).watch
+        dataset[20]
+        pickle.dumps(kinds.Draws())  # As a batch is, which fills a class's cache.
+        is_shared = watch.first_change() is None
+    assert is_shared == (kind in kinds.SHARING)
+
+
+def test_a_warning_is_no_change_of_state():
+    dataset = Computed(1, lambda _: warnings.warn("odd", stacklevel=1))
+    watch = Audit({"dataset": dataset}).watch
+    with pytest.warns(match="odd"):
+        dataset[0]
+    assert watch.first_change() is None
 
 
 def sets_affinity(worker):

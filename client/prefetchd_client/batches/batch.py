@@ -46,7 +46,9 @@ class Batch:
         images: [B, 3, H, W], uint8 RGB unless the recipe's `Output` says otherwise.
         labels: For classes, int64 [B], or float32 [B, classes] if the recipe mixes samples.
             For several labels an image, or numbers to regress, float32 [B, classes], and [B] for
-            a single number. Otherwise None.
+            a single number. Otherwise None. The class -1 means that an image has no label.
+        label_maps: For semantic segmentation, int64 [B, H, W] class numbers. Otherwise None.
+        views: The images of each of the recipe's views. The first are `images`.
         targets: For objects, a dict for each image: `boxes` (float32 pixel xyxy), `labels`,
             `iscrowd` and `area`, and on request `masks` (uint8 [n, H, W]), `keypoints` (float32
             [n, K, 3]) and `oriented_boxes` (float32 [n, 5]), and the objects' extras.

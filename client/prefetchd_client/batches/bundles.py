@@ -43,7 +43,9 @@ class Bundles:
         views = {}
         for given, dense, number, offset in self._places:
             copy = copies[number]
-            view = copy.as_strided(dense.shape, dense.stride(), int(copy.storage_offset()) + offset)
+            # With `.data`, a change to one tensor does not count for autograd as a change to all.
+            start = int(copy.storage_offset()) + offset
+            view = copy.as_strided(dense.shape, dense.stride(), start).data
             if type(given) is not Tensor:
                 view = view.as_subclass(type(given))
             vars(view).update(vars(given))

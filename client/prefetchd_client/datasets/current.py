@@ -10,9 +10,9 @@ from prefetchd_client.arguments import (
     Options,
     asks_for_spawn,
     is_batched,
-    own_collate,
-    own_worker_init,
     torchs_context,
+    users_collate,
+    users_worker_init,
 )
 from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, describe, local_ordering
 from prefetchd_client.datasets.lazy import Lazy
@@ -140,7 +140,7 @@ class CurrentDataset:
     def is_stream(self) -> bool:
         if isinstance(self.dataset, Lazy) and not self._streams and _says_stream(self.opened()):
             self._streams = True
-            if self._arguments.worker_init_fn is not own_worker_init(self._arguments):
+            if self._arguments.worker_init_fn is not users_worker_init(self._arguments):
                 self.forget()
         return self._streams or is_stream(self.dataset)
 
@@ -181,7 +181,7 @@ class CurrentDataset:
         """An ImageData that needs the user's code is served as the plain dataset that it is too."""
         given, (dataset, _) = self._arguments, beneath_subsets(dataset)
         plain = isinstance(dataset, BuiltIn) and dataset._is_plain() and is_batched(given)
-        return plain and not own_collate(given) and not own_worker_init(given)
+        return plain and not users_collate(given) and not users_worker_init(given)
 
     def _serve(self, dataset: Any) -> Served:
         if self._is_built_in(dataset):
@@ -190,12 +190,12 @@ class CurrentDataset:
         name, sent = (repr(dataset), dataset.build) if lazy else (type(dataset).__name__, dataset)
         # A lane's generators are seeded once, so a framework's seeder does count there.
         seeded_once = self._in_lanes or self._streams or is_stream(dataset)
-        init = given.worker_init_fn if seeded_once else own_worker_init(given)
+        init = given.worker_init_fn if seeded_once else users_worker_init(given)
         code = UserCode(
             name,
             sent,
             lazy,
-            own_collate(given),
+            users_collate(given),
             init,
             is_batched(given),
             given.num_workers,

@@ -13,7 +13,9 @@ import math
 import os
 import signal
 import socket
+import sys
 import threading
+import types
 import warnings
 import weakref
 
@@ -37,7 +39,9 @@ class ForkedDataset(ServedObjects):
     """Forks a template when the daemon first needs one, and again only if that one is killed."""
 
     def __init__(self, code: UserCode) -> None:
-        super().__init__(all_subclasses(object))  # A fork has each of them, under the same number.
+        script = vars(sys.modules["__main__"]).values()
+        functions = [value for value in list(script) if type(value) is types.FunctionType]
+        super().__init__([*all_subclasses(object), *functions])  # A fork has the same numbers.
         self.code = code
         self.spec = m.Spec("forked", code.name, os.urandom(16))
         self._control: Channel | None = None
@@ -62,7 +66,7 @@ class ForkedDataset(ServedObjects):
         return self._connect()[0].detach()  # If it has died already, the daemon will say so.
 
     def close(self) -> None:
-        """The template leaves once its daemon has let it go too."""
+        """Hang up on the template, which leaves once its daemon has let it go too."""
         if self._control:
             self._control.close()
             self._control = None
@@ -71,7 +75,7 @@ class ForkedDataset(ServedObjects):
                 self._reaper = reaper
 
     def join(self) -> None:
-        """Until the template has gone, it and its workers hold the files that the rank had open."""
+        """Wait for the template to end, since it and its workers hold the rank's open files."""
         if self._reaper:
             self._reaper.join(LEAVING_TAKES + 1)
 
@@ -128,7 +132,7 @@ class ForkedDataset(ServedObjects):
 
 
 def _await_start(pid: int, control: Channel) -> None:
-    """No daemon knows the template yet, so the rank must wake it if it is stopped."""
+    """Wait for the template's first message, and wake it if it is stopped: no daemon can yet."""
     control.socket.settimeout(_WAKE_EVERY)
     for _ in range(math.ceil(FORK_PATIENCE / _WAKE_EVERY)):
         with contextlib.suppress(TimeoutError):
@@ -142,7 +146,7 @@ def _await_start(pid: int, control: Channel) -> None:
 
 
 def _reap(pid: int) -> None:
-    """The daemon has let it go, so a stopped one would keep its memory as long as the rank."""
+    """Wait for a closed template to exit, and wake it if it is stopped."""
     with contextlib.suppress(ChildProcessError):
         while os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1]):
             os.kill(pid, signal.SIGCONT)

@@ -16,8 +16,8 @@ from prefetchd_client.session.launch import Target
 class Lazy:
     """A dataset that is built once, in the daemon, and not in each rank.
 
-    Ranks with equal ones share that single copy. It is built with the global generators seeded
-    to 0, so a random split inside it is the same on every node.
+    The ranks of one job that have equal ones share that single copy. It is built with the global
+    generators seeded to 0, so a random split inside it is the same on every node.
 
     Args:
         factory: The dataset's class, or any function that returns the dataset.

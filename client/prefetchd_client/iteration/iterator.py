@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import time
 import weakref
 from collections.abc import Callable
@@ -14,8 +15,10 @@ from prefetchd_client.iteration.parts import LoaderParts
 from prefetchd_client.iteration.queue import PrefetchQueue
 from prefetchd_client.order.ranks import current_world
 from prefetchd_client.order.steps import Cursor, Step
-from prefetchd_client.protocol.failure import Failure
+from prefetchd_client.protocol.failure import Failure, summary_of
 from prefetchd_client.protocol.layout import Parts
+
+log = logging.getLogger("prefetchd")
 
 
 class EpochIterator:
@@ -154,6 +157,9 @@ class EpochIterator:
         tries: dict[int, int] = {}  # By place in the batch.
         while isinstance(answer := queue.take(self._timeout), Failure):
             slot, error = answer.slot, answer.error(current_world()[0], step.indices)
+            if answer.is_stop and self._order.obeys_stop:
+                log.warning("%s That ends the loop, as under DataLoader.", summary_of(error))
+                raise StopIteration
             if slot is None or not replacements.allowed or not isinstance(error, SampleError):
                 raise error
             if not (pool := self._order.stand_ins(asked, slot)):

@@ -15,7 +15,7 @@ from prefetchd_client.iteration.replacement import Replacements
 from prefetchd_client.iteration.stats import LaneEvents
 from prefetchd_client.order.borrowed import LanePlan
 from prefetchd_client.order.steps import Cursor, Epoch, Step
-from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, encode
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.lanes import (
     IndexedNote,
@@ -23,6 +23,7 @@ from prefetchd_client.protocol.lanes import (
     Portion,
     Resume,
     decode_indexed_note,
+    store_portion,
 )
 from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.protocol.messages import Work
@@ -32,7 +33,10 @@ from prefetchd_client.session.requests import DaemonSession
 LONGEST_REPLAY = 60.0
 """Seconds of work, beyond which a lane that has lost its worker starts afresh."""
 
-_MOST_REPLAYED = 500_000  # Samples, whose indices must fit in one message.
+_MOST_BYTES = (
+    MAX_MESSAGE_BYTES // 4
+)  # Of one batch's indices, and of a history: both go in a message.
+_NO_STEP = Step([], [], Cursor(0))  # For a lane that only starts.
 
 
 @dataclass(eq=False)
@@ -49,7 +53,7 @@ class _Lane:
     carried: bytes = b""  # Its generators, when they were last its whole state.
     history: list[Portion] | None = field(default_factory=list)  # Since then. None if too long.
     seconds: float = 0.0  # That this history took.
-    samples: int = 0
+    size: int = 0  # Of this history, in bytes.
     marks: tuple[int, int] = (0, 0)
 
     def start_afresh(self) -> None:
@@ -57,21 +61,21 @@ class _Lane:
         self.rebase(b"")
 
     def rebase(self, carried: bytes) -> None:
-        self.carried, self.history, self.seconds, self.samples = carried, [], 0.0, 0
+        self.carried, self.history, self.seconds, self.size = carried, [], 0.0, 0
 
     def remember(self, portion: Portion, note: IndexedNote) -> None:
         if not note.pinned:
             self.rebase(note.carried)
             return
-        self.seconds, self.samples = self.seconds + note.seconds, self.samples + portion.samples
+        self.seconds, self.size = self.seconds + note.seconds, self.size + len(encode(portion))
         self.marks = note.marks
-        if self.seconds > LONGEST_REPLAY or self.samples > _MOST_REPLAYED:
+        if self.seconds > LONGEST_REPLAY or self.size > _MOST_BYTES or portion.file:
             self.history = None
         if self.history is not None:
             self.history.append(portion)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class _Dealt(Requested):
     lane: _Lane
     portion: Portion
@@ -100,11 +104,20 @@ class LaneQueue(PrefetchQueue):
         self.epoch, self._dealt, self.broken = epoch, 0, False
         return True
 
-    def end(self) -> Cursor:
-        """DataLoader runs `worker_init_fn` even in workers that get no batch."""
-        for lane in self._lanes if self._plan.initialises else ():
+    def fill(self, depth: int) -> int:
+        """DataLoader runs `worker_init_fn` at once even in workers that will get no batch."""
+        spare = super().fill(depth)
+        for lane in self._lanes if spare and self._plan.initialises else ():
             if not lane.requested:
-                self._requested.append(self._deal(Step([], [], Cursor(0)), lane, Portion(None, 0)))
+                self._requested.append(self._deal(_NO_STEP, lane, Portion(None, 0)))
+        return spare
+
+    @property
+    def head(self) -> Step | None:
+        step = super().head
+        return None if step is _NO_STEP else step
+
+    def end(self) -> Cursor:
         self.settle(None)
         return super().end()
 
@@ -142,7 +155,14 @@ class LaneQueue(PrefetchQueue):
         return self._deal(step, lane, Portion(indices, len(step.indices), stand_ins))
 
     def _deal(self, step: Step, lane: _Lane, portion: Portion) -> _Dealt:
-        return _Dealt(step, self._ask(step, lane, portion), lane, portion)
+        file = None
+        if len(encoded := encode(portion)) > _MOST_BYTES and self.dataset.served.spec.from_rank:
+            file, place = store_portion(encoded)
+            portion = Portion(None, portion.samples, file=place)
+        dealt = _Dealt(step, self._ask(step, lane, portion), lane, portion)
+        if file:
+            weakref.finalize(dealt, file.close)
+        return dealt
 
     def _ask(self, step: Step, lane: _Lane, portion: Portion) -> BatchRequest:
         resume = Resume(lane.born, lane.carried, lane.history or []) if lane.must_resume else None

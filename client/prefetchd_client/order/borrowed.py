@@ -37,6 +37,7 @@ class BorrowedOrder(Order):
     """
 
     indices: Iterator[Any]
+    obeys_stop = True
 
     def __init__(
         self, arguments: Arguments, options: Options, dataset: OrderedDataset, plan: LanePlan | None

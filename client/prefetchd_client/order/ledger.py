@@ -18,7 +18,6 @@ import time
 from collections import Counter
 
 from prefetchd_client.errors import Stalled
-from prefetchd_client.order.advice import Advisor
 from prefetchd_client.order.ranks import JobStore, current_world, has_process_group
 
 log = logging.getLogger("prefetchd")
@@ -37,7 +36,7 @@ class RankLedger:
     def __init__(self, name: str, end_together: bool) -> None:
         _made[name] += 1
         self.end_together, self._name, self._number = end_together, name, _made[name]
-        self._epochs, self._noted, self._advisor = 0, -1, Advisor()
+        self._epochs, self._noted, self._said_twins = 0, -1, False
         self._over = True  # Whether this rank is done with the epoch's keys.
 
     def begin(self) -> None:
@@ -59,12 +58,14 @@ class RankLedger:
                 who = f"Ranks {min(alike[:2])} and {max(alike[:2])}"
             elif notes.rank or len(alike) > 1:
                 who = ""
-        if who:
-            self._advisor.warn(
-                "twins",
-                f"{who} begin {self._name} with the same samples, so it seems not to shard, and "
+        if who and not self._said_twins:
+            self._said_twins = True
+            log.warning(
+                "%s begin %s with the same samples, so it seems not to shard, and "
                 "each epoch will repeat them. In __iter__, split it by get_worker_info() and by "
                 "torch.distributed's rank.",
+                who,
+                self._name,
             )
 
     def may_take(self, step: int, has_batch: bool) -> bool:

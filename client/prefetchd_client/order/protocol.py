@@ -46,6 +46,9 @@ class Order(ABC):
     lookahead: int | None = None
     """How many steps to draw before they are due, if that is not the daemon's to choose."""
 
+    obeys_stop = False
+    """Whether a StopIteration from the user's code ends the loop, as it does under DataLoader."""
+
     def __init__(self, arguments: Arguments, options: Options, dataset: OrderedDataset) -> None:
         self._arguments, self._options, self._dataset = arguments, options, dataset
         self._seed = None if options.seed is None else operator.index(options.seed)

@@ -19,20 +19,31 @@ def current_world() -> tuple[int, int]:
     if has_process_group():
         dist = sys.modules["torch.distributed"]
         return dist.get_rank(), dist.get_world_size()
+    return _launchers_world() or (0, 1)
+
+
+def _launchers_world() -> tuple[int, int] | None:
+    """Return what RANK and WORLD_SIZE say, unless they name no rank, as RANK=-1 does not."""
+    rank, world = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    is_rank = rank.isdecimal() and world.isdecimal() and int(rank) < int(world)
+    return (int(rank), int(world)) if is_rank else None
+
+
+def _check_launcher() -> None:
+    """Raise ValueError if the variables speak of a job, and do not say which rank this is."""
     rank, world = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    if not rank or not world:
-        return 0, 1
-    if not (rank.isdecimal() and world.isdecimal() and int(rank) < int(world)):
+    if rank and world and not _launchers_world():
         raise ValueError(
             f"RANK={brief(rank)} and WORLD_SIZE={brief(world)} do not name a rank of a world. "
             "Unset them, or set RANK from 0 to one less than WORLD_SIZE."
         )
-    return int(rank), int(world)
 
 
 def sharding_world(shard: bool | tuple[int, int]) -> tuple[int, int]:
     """Return the (rank, world size) that the `shard` argument asks for."""
     if isinstance(shard, bool):
+        if shard and not has_process_group():
+            _check_launcher()
         rank, world = current_world() if shard else (0, 1)
         if shard and world == 1 and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
             raise ValueError(

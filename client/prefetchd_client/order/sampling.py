@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import copy
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -167,7 +168,11 @@ def copied(given: Any, batched: bool) -> _Draw:
     """Return a step's `indices` and `given`. It copies, since a sampler may refill its list."""
     if not batched:
         return [given], None
-    return list(given), None if isinstance(given, list | Iterator) else given
+    if not (isinstance(given, Iterable) or hasattr(given, "__getitem__")):
+        return [given], given  # Such as a slice, which only `__getitems__` can take.
+    if type(given) is list or isinstance(given, Iterator):
+        return list(given), None
+    return list(given), copy.copy(given) if isinstance(given, list) else given
 
 
 def _inner(sampler: Any) -> Any:

@@ -188,7 +188,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             first if side_by_side else 0,
             is_stack=True,
         )
-        return _tensor, (buffer, dtype, shape, None)
+        return tensor_on, (buffer, dtype, shape, None)
 
     def _tensor(self, tensor: Tensor) -> Any:
         """Only the bytes that it spans travel, not the whole storage of which it may be a view."""
@@ -202,7 +202,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             buffer = self._buffer(len(flat), lambda out: np.copyto(out, flat), plain.data_ptr())
         arguments = buffer, plain.dtype, tuple(plain.shape), plain.stride()
         if type(tensor) is Tensor and not tensor.requires_grad and not vars(tensor):
-            return _tensor, arguments
+            return tensor_on, arguments
         return _dressed_tensor, (type(tensor), tensor.requires_grad, vars(tensor), *arguments)
 
 
@@ -225,19 +225,20 @@ def _span(tensor: Tensor) -> int:
     return 1 + sum((size - 1) * stride for size, stride in steps)
 
 
-def _tensor(
+def tensor_on(
     buffer: Bytes | None, dtype: torch.dtype, shape: tuple[int, ...], stride: tuple[int, ...] | None
 ) -> Tensor:
+    """Return a tensor on these bytes. To autograd it is no view, since DataLoader's are none."""
     if buffer is None:
         return torch.empty_strided(shape, stride or (), dtype=dtype, device="cpu")
     flat = torch.frombuffer(buffer, dtype=dtype)
-    return flat.view(shape) if stride is None else flat.as_strided(shape, stride)
+    return (flat.view(shape) if stride is None else flat.as_strided(shape, stride)).data
 
 
 def _dressed_tensor(
     kind: type[Tensor], requires_grad: bool, attributes: dict[str, Any], *arguments: Any
 ) -> Tensor:
-    tensor = Tensor._make_subclass(kind, _tensor(*arguments), requires_grad)
+    tensor = Tensor._make_subclass(kind, tensor_on(*arguments), requires_grad)
     vars(tensor).update(attributes)
     return tensor
 

@@ -31,6 +31,7 @@ class Failure(Struct, frozen=True, array_like=True):
     file: str | None = None
     trace: str = ""
     types: tuple[str, ...] = ()  # The error's class and its bases, by name.
+    is_stop: bool = False  # Whether it was a StopIteration.
 
     @classmethod
     def of(
@@ -47,7 +48,8 @@ class Failure(Struct, frozen=True, array_like=True):
         # A StopIteration would end the rank's loop without a word.
         bases = (k for k in type(error).__mro__ if not issubclass(k, StopIteration | PrefetchError))
         types = tuple(_name(k) for k in bases if issubclass(k, Exception) and k is not Exception)
-        return cls(kind, message[:_MAX_TEXT], slot, file, trace[-_MAX_TEXT:], types)
+        is_stop = isinstance(error, StopIteration)
+        return cls(kind, message[:_MAX_TEXT], slot, file, trace[-_MAX_TEXT:], types, is_stop)
 
     def error(self, rank: int, indices: Sequence[object] = (), where: str = "") -> PrefetchError:
         """`where` names the place in a stream, whose samples have positions and no indices."""

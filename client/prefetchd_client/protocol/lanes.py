@@ -8,6 +8,9 @@ map-style dataset's from a `Resume`.
 
 from __future__ import annotations
 
+import io
+import os
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct, field
@@ -57,6 +60,9 @@ class Portion(Record, frozen=True):
     samples: int
     stand_ins: list[int] | bytes | None = None  # Further indices, if bad samples may be replaced.
     avoided: tuple[int, ...] = ()  # The places, among all those, of samples that kill their worker.
+    file: tuple[str, str] | None = (
+        None  # If too large for a message: its path, and its link's text.
+    )
 
 
 class Resume(Record, frozen=True):
@@ -131,3 +137,20 @@ decode_indexed_work: Decoder[IndexedWork] = Decoder(IndexedWork)
 decode_indexed_note: Decoder[IndexedNote] = Decoder(IndexedNote)
 decode_stream_work: Decoder[StreamWork] = Decoder(StreamWork)
 decode_stream_note: Decoder[StreamNote] = Decoder(StreamNote)
+_decode_portion: Decoder[Portion] = Decoder(Portion)
+
+
+def store_portion(encoded: bytes) -> tuple[io.FileIO, tuple[str, str]]:
+    """Put a large portion in a file in memory. Return the file, and `Portion.file` for it."""
+    file = io.FileIO(os.memfd_create(f"prefetchd-indices-{os.urandom(8).hex()}"), "r+")
+    path = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+    path.write_bytes(encoded)
+    return file, (str(path), os.readlink(path))
+
+
+def read_portion(file: tuple[str, str]) -> Portion:
+    """Read what `store_portion` wrote. The path may by now, or on another machine, be another's."""
+    path, target = file
+    if os.readlink(path) != target:
+        raise FileNotFoundError("The batch's indices are too large to reach this worker.")
+    return _decode_portion(Path(path).read_bytes())

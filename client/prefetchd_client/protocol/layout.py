@@ -30,6 +30,19 @@ def aligned(offset: int) -> int:
     return -(-offset // _ALIGN) * _ALIGN
 
 
+def aligned_empty(size: int) -> Bytes:
+    """Allocate bytes that are aligned as torch's are. Math libraries' sums can depend on that."""
+    memory = np.empty(size + _ALIGN, np.uint8)
+    start = -memory.ctypes.data % _ALIGN
+    return memory[start : start + size]
+
+
+def aligned_copy(buffer: Bytes) -> Bytes:
+    copy = aligned_empty(len(buffer))
+    copy[:] = buffer
+    return copy
+
+
 def _offsets(sizes: Sequence[int]) -> list[int]:
     """Where each part starts, and then where the block ends."""
     offsets = []
@@ -60,7 +73,8 @@ class HeapBlock:
         pass
 
     def reserve(self, header: bytes, sizes: Sequence[int]) -> list[Bytes]:
-        self.block = np.zeros(block_size(header, sizes), np.uint8)
+        self.block = aligned_empty(block_size(header, sizes))
+        self.block.fill(0)
         return lay_out(self.block, header, sizes)
 
 

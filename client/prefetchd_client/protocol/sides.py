@@ -29,7 +29,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 def release() -> str:
     """Return this code's version. Asking `importlib.metadata` would cost each process 2 MiB."""
-    return "0.1.0"
+    return "0.2.0"
 
 
 def python_version() -> str:

@@ -13,12 +13,13 @@ from prefetchd_client.session.handles import BatchRequest, DatasetHandle, LaneHa
 from prefetchd_client.session.launch import Target
 from prefetchd_client.session.progress import LoadingBar
 from prefetchd_client.session.requests import DaemonSession
+from prefetchd_client.text import means_off
 
 
 def new_session(target: Target, in_process: bool | None = None) -> DaemonSession:
     if in_process is None:
-        given = os.environ.get("PREFETCHD_IN_PROCESS", "").strip().lower()
-        in_process = given not in ("", "0", "off", "no", "false")
+        given = os.environ.get("PREFETCHD_IN_PROCESS", "").strip()
+        in_process = bool(given) and not means_off(given)
     return (InProcessSession if in_process else DaemonSession)(target)
 
 

@@ -62,13 +62,13 @@ class Leases:
         self._viewed.add(job)
         lease = job, offset, size, layout.is_transient(block)
         if not (few and MIN_VIEW_BYTES <= size <= len(self._ring) / MAX_VIEWED):
-            copies = [buffer.copy() for buffer in buffers]
+            copies = [layout.aligned_copy(buffer) for buffer in buffers]
             self._end(*lease)
             return header, copies
         weakref.finalize(block, self._end, *lease).atexit = False
         with _forking:
             _blocks[id(block)] = block
-        return header, [b if len(b) >= MIN_VIEW_BYTES else b.copy() for b in buffers]
+        return header, [b if len(b) >= MIN_VIEW_BYTES else layout.aligned_copy(b) for b in buffers]
 
     def _end(self, job: int, offset: int, size: int, is_transient: bool) -> None:
         """End a lease. It runs on any thread at any moment, and in forks, which hold no lease."""
@@ -85,7 +85,7 @@ class Leases:
 def read_spill(file: io.FileIO, size: int) -> Parts:
     """A spill is always copied, so that the room kept for spills comes straight back."""
     header, buffers = layout.read(np.ndarray(size, np.uint8, map_memory(file)))
-    return header, [buffer.copy() for buffer in buffers]
+    return header, [layout.aligned_copy(buffer) for buffer in buffers]
 
 
 # A forked child holds no lease, so the batches that it inherits become its private copies.

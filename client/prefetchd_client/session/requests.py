@@ -269,6 +269,8 @@ class DaemonSession:
 
     def _check_open(self) -> None:
         if self._closed:
+            if threading.current_thread().daemon and not threading.main_thread().is_alive():
+                raise SystemExit  # Python is exiting, and this ends the thread without a traceback.
             raise PrefetchError("This PrefetchClient is closed. Make a new one to go on.")
 
     def _connect(self) -> tuple[Connection, Leases]:

@@ -98,8 +98,8 @@ class TrainingSet:
 
 def _count(fraction: Any, size: int) -> int:
     """A whole number above 1 counts images, and a list has one value for each split."""
-    own = fraction[0] if isinstance(fraction, list) else fraction
-    return own if isinstance(own, int) and own > 1 else max(1, round(size * own))
+    amount = fraction[0] if isinstance(fraction, list) else fraction
+    return amount if isinstance(amount, int) and amount > 1 else max(1, round(size * amount))
 
 
 def _resolved_config(path: Any, data: Mapping[str, Any], single_cls: bool) -> Path:
@@ -121,8 +121,8 @@ def _resolved(place: Any) -> str:
     lines = [line for _, line in read_lines(DataPath(file)) if line[0] != "#"]
     if all(line.startswith(("./", "/")) for line in lines):
         return str(file)
-    paths = (os.path.abspath(file.parent / own if own.startswith("./") else own) for own in lines)
-    return str(_kept("train.txt", "\n".join(paths)))
+    places = (file.parent / line if line.startswith("./") else line for line in lines)
+    return str(_kept("train.txt", "\n".join(map(os.path.abspath, places))))
 
 
 def _kept(name: str, text: str) -> Path:

@@ -31,6 +31,7 @@ from prefetchd_client.protocol.lanes import (
     Portion,
     Resume,
     decode_indexed_work,
+    read_portion,
 )
 from prefetchd_client.protocol.messages import Work
 from prefetchd_client.protocol.seeds import hash_of
@@ -164,7 +165,7 @@ class IndexedLaneProducer(LaneProducer):
         self.enter_lane(asked.setup, asked.lane, self._base_seed(asked))
 
     def _base_seed(self, asked: IndexedWork) -> int:
-        """A lane that starts afresh gets another, or it would repeat its random numbers."""
+        """Return DataLoader's base seed, or a new one for a lane that has started afresh."""
         return hash_of(asked.setup.seed, self._born) >> 2 if self._born else asked.setup.seed
 
     def _states(self) -> list[Any]:
@@ -197,6 +198,8 @@ class IndexedLaneProducer(LaneProducer):
         """Return the samples and their batch. Those that were replaced go into `skipped`."""
         if self._unfit:
             raise _BatchFailed(self._unfit)
+        if portion.file:
+            portion = replace(read_portion(portion.file), avoided=portion.avoided)
         if portion.indices is None:
             return (), None
         indices, samples = self.codec.unpack_indices(portion.indices), None
@@ -215,7 +218,7 @@ class IndexedLaneProducer(LaneProducer):
     ) -> list[Any]:
         """A bad sample is replaced, if that is allowed, by the next good one of the indices."""
         if portion.stand_ins is None:
-            get = self.code.dataset.__getitem__
+            get = self.get_sample
             return gather(
                 self.code, lambda slot: self._run(sink, slot, get, indices[slot]), len(indices)
             )

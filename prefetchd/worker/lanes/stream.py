@@ -83,7 +83,10 @@ class LiveStream:
             return StreamNote("lost"), None
         state = self._state() if self._number else b""
         samples = self._next_samples()
-        batch = self._producer.collate(samples) if samples else None
+        try:
+            batch = self._producer.collate(samples) if samples else None
+        except StopIteration:  # DataLoader takes it for the stream's end.
+            samples = []
         began_with, self._began_with = self._began_with, b""
         if samples:
             return StreamNote(
@@ -93,7 +96,7 @@ class LiveStream:
         return StreamNote("end", 0, self._trace, began_with, self._generators(), dataset), None
 
     def return_to(self, place: LanePlace, asked: StreamWork) -> str | None:
-        """None if the lane is then at that place, and else what is known of the reason."""
+        """Bring the lane to a place. Return None if that worked, and else any known reason."""
         try:
             if asked.method == "state":
                 self._load(place)
@@ -142,7 +145,7 @@ class LiveStream:
             graph_settings.apply_random_seed(self._dataset, shared)
 
     def _next_samples(self) -> list[Any]:
-        """The next batch's, or none at the end. One that raises is over too, as in DataLoader."""
+        """Return the next batch's samples, or none at the end. An error uses the batch up."""
         size = self._setup.batch_size or 1
         first, self._number = self._number * size, self._number + 1
         samples = []
@@ -157,8 +160,9 @@ class LiveStream:
         self._sink.note(None)
         if self._setup.drop_last and len(samples) < size:
             return []
+        reads_images = not self._producer.code.in_lanes  # DataLoader leaves them as they are.
         for sample in samples:
-            self._trace = fingerprint(sample, self._trace)
+            self._trace = fingerprint(sample, self._trace, reads_images)
         return samples
 
     def _replay(self, batches: int, trace: int | None) -> str | None:
@@ -168,7 +172,7 @@ class LiveStream:
             try:
                 if not (samples := self._next_samples()):
                     return why
-                if self._producer.code.collate_fn:  # It may draw from a generator.
+                if self._producer.code.collate_fn is not None:  # It may draw from a generator.
                     with on_the_heap():
                         self._producer.collate(samples)
             except Exception as error:  # If it raised the first time too, the trace will agree.
@@ -213,7 +217,7 @@ class LiveStream:
         self._loaded = True
 
     def _forget_loaded_state(self) -> None:
-        """Hugging Face's streams begin every pass from it, until their epoch is changed."""
+        """Keep a Hugging Face stream from beginning every later pass at the loaded state."""
         for _, part in walk({"dataset": self._dataset}) if self._loaded else ():
             if attributes(part).get("_starting_state_dict") is not None:
                 vars(part)["_starting_state_dict"] = None

@@ -47,6 +47,7 @@ _TRANSPARENT = {
 _ONLY_FOR_NEW_OBJECTS = {"__init__", "__new__", "__post_init__", "__setstate__", "__getstate__"}
 _NEVER_CALLED = {"__init_subclass__", "__class_getitem__", "__annotate_func__", "__repr__"}
 _BY_ANY_NAME = {"getattr", "__getattribute__", "attrgetter", "methodcaller", "vars", "__dict__"}
+_USES_SEED_SEQUENCE = {"spawn", "seed_seq", "_seed_seq"}  # Its count is not in a generator's state.
 
 
 class Doubt(Exception):
@@ -78,6 +79,9 @@ class Audit:
                 self._visit(*self._todo.popleft())
             self._follow_names()
         self._watch_what_code_may_write()
+        if any(isinstance(generator, np.random.BitGenerator) for generator in self.generators):
+            for name in sorted(self._use.names & _USES_SEED_SEQUENCE):
+                raise Doubt(f"it may use a NumPy generator's {name}, whose state cannot be moved")
 
     def _add(self, path: str, value: object) -> None:
         if id(value) not in self._seen and not issubclass(type(value), _STATELESS):
@@ -94,6 +98,8 @@ class Audit:
         if (generator := generator_in(value)) is not None:
             self.generators += [] if any(generator is g for g in self.generators) else [generator]
         elif issubclass(kind, type):
+            if trusted.is_trusted(value.__module__) and trusted.sets_the_process(value.__name__):
+                raise Doubt(f"it calls {path}")
             self._visit_class(value, is_called=True)
         elif issubclass(kind, types.ModuleType):
             self._visit_module(value)
@@ -140,6 +146,7 @@ class Audit:
         self._use.names |= use.names
         self._use.stored |= use.stored
         self._use.writes |= use.writes
+        function.__globals__.setdefault("__warningregistry__", {})  # Or a warning would add it.
         self._watch_namespace(str(module), function.__globals__)
         built_in = vars(sys.modules["builtins"])
         for used, *dotted in sorted(use.globals):
@@ -148,9 +155,11 @@ class Audit:
                 self._watch_module(value)
                 used, value = f"{used}.{dotted[0]}", vars(value)[dotted.pop(0)]
             self._add(used, value)
-        for imported in sorted(use.imports):
-            if imported not in sys.modules and not trusted.is_trusted(imported):
-                raise Doubt(f"{name} imports {imported} as it runs")
+        for imported, member in sorted(use.imports):
+            if imported not in sys.modules or (
+                member and member not in vars(sys.modules[imported])
+            ):
+                raise Doubt(f"{name} imports {member or imported} as it runs")
             self._add(imported, sys.modules.get(imported))
             self._add(imported, sys.modules.get(imported.partition(".")[0]))
 
@@ -160,6 +169,8 @@ class Audit:
         if owner is not None and not re.match("module|PyCapsule|pybind11", type(owner).__name__):
             self._add(path, owner)
             return
+        if hasattr(type(function), "cache_info"):  # It has the name of the function that it wraps.
+            raise Doubt(f"it calls {path}, which has a cache")
         home = getattr(function, "__objclass__", function if name else type(function))
         in_opencv = vars(sys.modules.get("cv2", os)).get(name) is function
         module = "cv2" if in_opencv else getattr(home, "__module__", None)
@@ -300,12 +311,14 @@ class Audit:
             self.watch.add_namespace(path, members)
 
     def _watch_what_code_may_write(self) -> None:
-        """Long data cannot be read after each batch, so the code must never write."""
-        stored = sorted(self._use.stored)
-        for module in self._libraries.values():
-            setting = f"a setting of {module.__name__}"
-            self.watch.add_references(setting, functools.partial(map, vars(module).get, stored))
+        """Watch the libraries' settings, and doubt any long data that the code may change."""
+        stored = sorted(self._use.names if "setattr" in self._use.names else self._use.stored)
+        classes = (kind for kind in self._classes if trusted.is_trusted(kind.__module__))
+        for owner in (*self._libraries.values(), *classes) if stored else ():
+            setting = f"a setting of {owner.__name__}"
+            self.watch.add_references(setting, functools.partial(map, vars(owner).get, stored))
         for path, container, plain in self._long:
+            self.watch.add_value(path, container.__len__)  # A defaultdict grows when it is read.
             if plain.is_frozen or not self._use.writes:
                 continue
             if not (plain.is_flat and type(container) is list):

@@ -23,7 +23,8 @@ class CodeUse:
     names: set[str] = field(default_factory=set)  # Attributes, globals, and strings that could be.
     globals: set[tuple[str, ...]] = field(default_factory=set)  # Each with its dotted attributes.
     stored: set[str] = field(default_factory=set)  # Attributes that it assigns.
-    imports: set[str] = field(default_factory=set)  # A relative one starts with a dot.
+    # Modules, each with "" or a name that is imported from it. A relative one starts with a dot.
+    imports: set[tuple[str, str]] = field(default_factory=set)
     writes: bool = False  # Whether it may change a list, dict or set in place.
 
 
@@ -41,8 +42,8 @@ def use_of(code: CodeType, use: CodeUse | None = None) -> CodeUse:
         elif step.opname in ("STORE_ATTR", "DELETE_ATTR"):
             use.stored.add(step.argval)
         elif step.opname == "IMPORT_NAME":
-            is_relative = steps[number - 2].argval != 0
-            use.imports.add("." * is_relative + step.argval)
+            level, members = steps[number - 2].argval, steps[number - 1].argval
+            use.imports.update(("." * level + step.argval, name) for name in members or [""])
         in_place = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
         use.writes |= in_place or step.opname.startswith(_WRITING)
     for constant in code.co_consts:

@@ -20,7 +20,7 @@ _STATEFUL_MODULES = re.compile(
 _SETS_THE_PROCESS = re.compile(
     r"set(?!attr|state|default|diff1d|xor1d|_state|_rng_state)._?\w+|sched_set\w+|use_\w+|register\w*"
     r"|chdir|fchdir|putenv|unsetenv|nice|umask|dup2|fork|signal|alarm|filterwarnings|simplefilter"
-    r"|eval|exec|globals|__import__"
+    r"|lseek|read|eval|exec|globals|__import__"
 )
 # OpenCV has a generator that cannot be read, so its functions are named one by one.
 _PURE_OPENCV = re.compile(
@@ -65,4 +65,9 @@ def keeps_no_state(module: object, name: str) -> bool:
         return bool(_PURE_OPENCV.fullmatch(name))
     if (package_of(module), name) in SEEDERS:
         return True
-    return is_trusted(module) and not _SETS_THE_PROCESS.fullmatch(name)
+    return is_trusted(module) and not sets_the_process(name)
+
+
+def sets_the_process(name: str) -> bool:
+    """Return whether a library's function or class of this name may change its whole process."""
+    return bool(_SETS_THE_PROCESS.fullmatch(name))

@@ -198,7 +198,7 @@ class Profiled(Message, frozen=True):
 
     figures: LoaderFigures
     cost: BatchCost
-    worker: int  # Its pid.
+    worker: int  # Its pid, or 0 for a batch from a cluster.
     begun: float
     awaited: float | None  # Since when its rank had been waiting for it.
     ended: float
