@@ -53,6 +53,7 @@ def test_spellings_of_one_box_agree(tmp_path, content):
         (f"{CLEAN}b.jpg,cat,40,5,30,60,50", "line 3: it has 7 values for 6 columns"),
         (f"{CLEAN}b.jpg,cat,40,x,60,50", "line 3: 'x' is not a number"),
         (f'{CLEAN}b.jpg,cat,"1,234",3,60,50', "thousands"),
+        (CLEAN.replace(",", ";") + "b.jpg;cat;0,5;3;1.060;50", "line 3: '1.060' could have"),
         (f"{CLEAN}b.jpg,,40,30,60,50", "line 3: the box has no class"),
         (f"{CLEAN},cat,40,30,60,50", "line 3: it names no image"),
         (f'{CLEAN}"b.jpg,cat,40,30,60,50', "line 3: unexpected end"),
@@ -179,7 +180,7 @@ def test_a_failed_export_leaves_no_image_unlabelled(tmp_path, content):
 
 @pytest.mark.parametrize(
     "cells",
-    [("1234,5", "1,125"), ("1.234,5", "1.125"), ("1,234.5", "1.125"), ("1\xa0234,5", "1,125")],
+    [("1234,5", "1,125"), ("1.234,5", "1,125"), ("1,234.5", "1.125"), ("1\xa0234,5", "1,125")],
 )
 def test_numbers_are_read_as_any_country_writes_them(tmp_path, cells):
     path = table(tmp_path, "Score;Tags;Path\n{};a|b;a.jpg\n{};b;b.jpg".format(*cells))

@@ -45,6 +45,8 @@ class TableReader(NamedTuple):
             chunk = TableChunk(table, numbers, dict(zip(roles, cells, strict=True)))
             if not table.types:
                 chunk.refuse_undecoded()
+            if noting and table.has_decimal_commas:
+                chunk.refuse_thousands_points()
             if "confidence" in roles:  # Open Images gives 0 to a class that the image lacks.
                 keep = [whole(cell.strip()) != 0 for cell in chunk.cells["confidence"]]
                 for row in (row for row, kept in enumerate(keep) if noting and not kept):
@@ -109,7 +111,7 @@ class TableReader(NamedTuple):
 
         def objects(noting: bool) -> Iterator[_Objects]:
             for chunk in self.chunks(builder, "Reading the boxes of"):
-                owners, boxed = np.array(owners_of(chunk)), np.array(chunk.boxed())
+                owners, boxed = np.array(owners_of(chunk), int), np.array(chunk.boxed(), bool)
                 for row in np.flatnonzero((owners >= 0) & ~boxed).tolist() if noting else ():
                     name = chunk.cells["label"][row].strip()
                     if name in builder.names.met and name not in ("", _UNNAMED):
@@ -124,7 +126,8 @@ class TableReader(NamedTuple):
         fractions = False if form == "xywh" and form not in (builder.origin.columns or ()) else None
         final = np.array(builder.names.settle()[2], np.int64)
         for chunk, owners, boxes in objects(True):
-            labels = np.array(list(map(builder.label_of, chunk.cells["label"])))
+            met = {cell: builder.label_of(cell) for cell in set(chunk.cells["label"])}
+            labels = np.fromiter(map(met.__getitem__, chunk.cells["label"]), np.int64)
             if (classless := final[labels] < 0).any():
                 raise chunk.wrong(int(classless.argmax()), "the box has no class. Fill it in")
             if self.table.types and (absent := np.isnan(boxes).any(axis=1)).any():

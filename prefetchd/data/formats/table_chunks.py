@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,9 @@ from prefetchd_client.text import brief
 
 NO_BOX = frozenset(("", "0", "0.0", "NA", "N/A", "#N/A", "nan", "NaN", "null", "NULL", "None"))
 BOX = "first", "second", "third", "fourth"  # The roles of a box's four numbers.
+_NUMERIC = *BOX, "width", "height"
+_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
+_THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")  # An id such as 007 is text.
 _DECIMAL = re.compile(
@@ -56,10 +59,18 @@ class TableChunk(NamedTuple):
 
     def refuse_undecoded(self) -> None:
         """Refuse bytes that are not UTF-8. Those in columns that are not read do no harm."""
-        for cells in self.cells.values():
+        for cells in (self.cells[role] for role in self.cells if role not in _NUMERIC):
             if not (joined := "".join(cells)).isascii() and _UNDECODED.search(joined):
                 row = next(row for row, cell in enumerate(cells) if _UNDECODED.search(cell))
                 raise self.wrong(row, f"{brief(cells[row])} is not UTF-8. Save it as UTF-8")
+
+    def refuse_thousands_points(self) -> None:
+        """Refuse a number such as 1.500, where others have a decimal comma."""
+        columns = [self.cells[role] for role in self.cells if role not in ("image", "label")]
+        for cells in columns if any(map(_DECIMAL_COMMA.fullmatch, chain(*columns))) else ():
+            if cell := next(filter(_THOUSANDS_POINT.fullmatch, cells), None):
+                problem = f"{cell!r} could have a decimal point or a thousands separator"
+                raise self.wrong(cells.index(cell), f"{problem}. Write it as the other numbers")
 
     def values(self, role: str) -> NDArray[np.float64]:
         """An empty cell is NaN."""
@@ -83,7 +94,7 @@ class ExtraColumns:
     ) -> None:
         self.roles = [f"extra {at}" for at in places]
         self._typed = bool(table.types)
-        self._commas = getattr(table, "syntax", "") == ";"  # Then they are decimal commas.
+        self._commas = table.has_decimal_commas
         self._types = {names[at]: table.types[at] if table.types else "int" for at in places}
         self._large: set[str] = set()
         refuse_reserved(self._types if of_objects else (), table.name)

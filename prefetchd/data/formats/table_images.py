@@ -67,11 +67,14 @@ def _read_boxes(
         builder.note(Kind.NO_LABELS, builder.add_image(file, file, measured=builder.measure(file)))
 
     def owners_of(chunk: TableChunk) -> list[int]:
-        rows = list(chunk.of("image", "split"))
-        ours = {
-            row: positions.get(row[0].strip(), -1) for row in set(rows) if split_of(row[1]) == split
-        }
-        return [ours.get(row, -1) for row in rows]
+        names = chunk.cells["image"]
+        found = {name: positions.get(name.strip(), -1) for name in set(names)}
+        owners = list(map(found.__getitem__, names))
+        if "split" not in chunk.cells:
+            return owners
+        ours = {cell for cell in set(chunk.cells["split"]) if split_of(cell) == split}
+        rows = zip(owners, chunk.cells["split"], strict=True)
+        return [owner if cell in ours else -1 for owner, cell in rows]
 
     reader.add_boxes(builder, owners_of, of_objects if of_objects.roles else None)
 

@@ -36,6 +36,11 @@ class RowSource:
     """If the source has them, each column's: "int", "float" or "text", or with cells of JSON,
     "floats" for lists of those, "list" for other lists, and "json" for anything else."""
 
+    @property
+    def has_decimal_commas(self) -> bool:
+        """Whether it is written as spreadsheets write tables where the comma is decimal."""
+        return False
+
     def rows(self, report: Callable[[float], None] = lambda _: None) -> Rows:
         raise NotImplementedError
 
@@ -73,6 +78,10 @@ class TextTable(RowSource):
     header: tuple[str, ...]
     first: int = 0
 
+    @property
+    def has_decimal_commas(self) -> bool:
+        return self.syntax == ";"
+
     def rows(self, report: Callable[[float], None] = lambda _: None) -> Rows:
         def blocks() -> Iterator[list[str]]:
             while block := content.read(2**16) + content.readline(_MAX_LINE):
@@ -92,7 +101,7 @@ class TextTable(RowSource):
         header, width, number = list(self.header), len(self.header), 0
         with text.Blame(self.name) as blame:
             try:
-                for number, row in self._split(lines):
+                for row, number in self._split(lines):
                     if number < self.first or not any(row) or row == header:
                         continue
                     if len(row) != width and width:
@@ -111,20 +120,21 @@ class TextTable(RowSource):
             finally:
                 blame.place = f"line {number + 1}"
 
-    def _split(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    def _split(self, lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
         if len(self.syntax) > 1:
             return self._records(lines)
         reader = csv.reader(lines, delimiter=self.syntax, skipinitialspace=True, strict=True)
-        return ((reader.line_num, row) for row in reader)
+        numbers = map(operator.attrgetter("line_num"), itertools.repeat(reader))
+        return zip(reader, numbers, strict=False)  # A generator here would slow indexing.
 
-    def _records(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    def _records(self, lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
         for number, line in enumerate(map(str.strip, lines), 1):
             if not line or line.startswith(("#", "//", _FENCE)):
-                yield number, []
+                yield [], number
             elif self.syntax == "json":
-                yield from ((number, row) for row in cells_of(json.loads(line), self.header))
+                yield from ((row, number) for row in cells_of(json.loads(line), self.header))
             else:
-                yield from ((number, row) for row in _of_list(line, len(self.header)))
+                yield from ((row, number) for row in _of_list(line, len(self.header)))
 
 
 class RecordTable(RowSource):

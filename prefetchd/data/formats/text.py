@@ -26,6 +26,7 @@ IMAGE_SUFFIXES = (
 )
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([,. '])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_LAST_MARK = re.compile(r"([.,])\d+\s*$")
 _NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*)")
 _WORDS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 _WORDS |= dict.fromkeys(("", "none", "null", "unknown", "unspecified"), math.nan)
@@ -123,11 +124,10 @@ def number(text: str) -> float:
 
 
 def with_decimal_points(column: Sequence[str]) -> Sequence[str]:
-    """In a column with no points, 1,234 has a decimal comma if another cell plainly has one."""
-    plain = (cell for cell in column if not _GROUPED.fullmatch(cell.strip()))
-    if any("," in cell for cell in plain) and not any("." in cell for cell in column):
-        return [cell.replace(",", ".") for cell in column]
-    return column
+    """Take 1,234 for a fraction if the column's other cells have decimal commas."""
+    marks = {m[1] for c in column if not _THOUSANDS.fullmatch(c) and (m := _LAST_MARK.search(c))}
+    settled = marks == {","} and all(cell.count(",") < 2 for cell in column)
+    return [c.replace(",", ".") if settled and _THOUSANDS.fullmatch(c) else c for c in column]
 
 
 def numbers(texts: list[str]) -> list[float]:
