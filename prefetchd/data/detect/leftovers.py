@@ -57,7 +57,7 @@ class Leftovers:
             if by_name and file.suffix.lower() in _TABLES:
                 if self._builder is not None:
                     self._builder.watch(file)  # A table that is being filled in may become one.
-                named = named or bool(_NO_ROWS.fullmatch(head))  # As a failed export leaves it.
+                named = named or _NO_ROWS.fullmatch(head)  # As a failed export leaves it.
             tied = self._is_of_split(file.name) and (named or self._names_an_image(head))
             if (tied or self.is_named_after_image(file)) and not _CAPTION.match(head[:4096]):
                 found.append(file)

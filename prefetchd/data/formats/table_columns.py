@@ -146,8 +146,8 @@ def columns_of(
     if len(box) not in (0, 1, 4):
         raise ValueError("a box has four columns, or one")
     form = _BOXES.get(tuple(names[at] for at in box), "box") if form in ("", "box") else form
-    others = _OTHERS | (_OF_BOXES if box else {})
-    roles = {role: at for role, options in others.items() for at in take(options, role)}
+    known_roles = _OTHERS | (_OF_BOXES if box else {})
+    roles = {role: at for role, options in known_roles.items() for at in take(options, role)}
     if "area" in roles and any(cell[:2].isalpha() for cell in values[roles["area"]][:1]):
         del roles["area"]  # It names a region.
     if len(box) == 4 and "width" in roles and _is_width_of_box(roles["width"], box, rows):

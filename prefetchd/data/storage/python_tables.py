@@ -115,7 +115,7 @@ def _from_columns(columns: Mapping[Any, Any], name: str, schema: Any = None) -> 
         key for key, c in columns.items() if isinstance(c, str) or not hasattr(c, "__len__")
     ]:
         raise TypeError(f"A dict is a table of columns, and its {brief(stray[0])} is no list.")
-    arrays, refusals, features = {}, {}, {}
+    arrays, refusals, features = {}, {}, dict[str, object]()
     for key, column in columns.items():
         try:
             arrays[str(key)], names = _storable(_array(column, key, name), key, name)
