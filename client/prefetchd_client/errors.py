@@ -54,7 +54,7 @@ class SampleError(PrefetchError):
 
     @classmethod
     def of_types(cls, kinds: list[type], *arguments: Any) -> SampleError:
-        """One that is also of the first of these types that allows it."""
+        """Return a SampleError that is also an instance of the first of `kinds` that allows it."""
         for kind in kinds:
             with contextlib.suppress(TypeError):
                 built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")

@@ -76,7 +76,7 @@ def namespace(kind: Literal["mnt", "pid"]) -> int:
 
 
 def flush_output() -> None:
-    """A fork would write a buffer's text again, and a worker's SIGKILL would lose it."""
+    """Flush stdout and stderr, whose text a fork would repeat and a SIGKILL would lose."""
     for stream in (sys.stdout, sys.stderr):
         try:  # noqa: SIM105 - contextlib.suppress is slow, and this runs for every batch
             stream.flush()

@@ -68,7 +68,7 @@ class LoaderReporter:
         self._session = parts.dataset.session
 
     def report(self) -> None:
-        """A forked rank leaves without running finalizers, so an epoch's end is reported too."""
+        """Report if it is time to, or if an epoch has ended: a forked rank runs no finalizers."""
         if figures := self._session.figures:
             self._figures[self._session.connections] = figures
         ended, self._batches = self._stats.batches == self._batches, self._stats.batches

@@ -105,7 +105,7 @@ class ServedIterator(_BaseDataLoaderIter):
 
 
 def _arguments_of(loader: Any) -> Arguments:
-    """A copy, since an iterator that referred to its loader would outlive it until a collection."""
+    """Copy a loader's arguments. A reference to the loader would make a cycle."""
     names = (field.name for field in dataclasses.fields(Arguments))
     arguments = Arguments(**{name: getattr(loader, name, None) for name in names})  # type: ignore[arg-type]
     if isinstance(beneath_subsets(loader.dataset)[0], BuiltIn):  # It must give no `Batch` here.

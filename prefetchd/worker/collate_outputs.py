@@ -65,7 +65,7 @@ class _OutputsInRing(TorchFunctionMode):
         return None if output is None else function(*arguments, **options, out=output)
 
     def _fill(self, function: Any, arguments: Any, options: dict[str, Any]) -> Tensor | None:
-        """A call for one element tells the dtype, the device and the value."""
+        """Do what `torch.zeros` or its like would, in the ring. Return None if unsure."""
         before, rest = arguments[: _FILLING[function]], arguments[_FILLING[function] :]
         shape, after = (rest[0], rest[1:]) if rest and isinstance(rest[0], Sequence) else (rest, ())
         if options.keys() - {"dtype", "device", "fill_value"}:

@@ -123,7 +123,7 @@ class _Digester(pickle.Pickler):
 
 
 def _without_credentials(description: bytes) -> bytes:
-    """A remote worker reaches a bucket with its own machine's settings."""
+    """Remove the storage settings. A remote worker uses those of its own machine."""
     from prefetchd.data.recipe import ImageRequest
 
     request: ImageRequest = Decoder[ImageRequest](ImageRequest)(description)

@@ -45,7 +45,7 @@ class WorkerForker:
         signal.signal(signal.SIGCHLD, lambda *_: self._wake_stopped())
 
     def serve(self, ring: io.FileIO, grace: float) -> None:
-        """Until the daemon's EOF. Busy workers then have `grace` seconds to end by themselves."""
+        """Fork workers until the daemon hangs up. Busy ones then have `grace` seconds to end."""
         try:
             while True:
                 message, files = self._uplink.channel.receive()
@@ -113,7 +113,7 @@ class WorkerForker:
             time.sleep(0.002)
 
     def _wake_stopped(self) -> None:
-        """A stopped worker would hold up its rank."""
+        """Continue any stopped worker, which would hold up its rank."""
         with contextlib.suppress(ChildProcessError, ProcessLookupError):
             while found := os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG):
                 os.kill(found.si_pid, signal.SIGCONT)

@@ -59,7 +59,7 @@ class ImageProducer:
         self._composer = Composer(self._samples, recipe, read, seed)
 
     def fresh(self) -> bool:
-        """Workers look in the disk cache for the versions that were listed when it was opened."""
+        """Return whether the data, the versions of its files and the user's code are unchanged."""
         with _opening(now := Reader(self._files)):
             fresh = self._samples.catalog.fresh(now) and now.agrees_with(self._reader)
         return fresh and (not self._inputs or self._inputs.unchanged())
@@ -77,7 +77,7 @@ class ImageProducer:
 
 @contextlib.contextmanager
 def _opening(reader: Reader) -> Iterator[None]:
-    """A visit that leaves a template with no thread and no child, ready to fork."""
+    """Read inside this, and the template is left with no thread and no child, ready to fork."""
     try:
         with reader.visit(rest=True):
             yield

@@ -103,7 +103,7 @@ class _InProcessWorker(layout.HeapBlock):
 
 @contextlib.contextmanager
 def _apart(generators: Generators) -> Iterator[None]:
-    """A worker's settings hold inside, since threads can change a sum. The rank's are put back."""
+    """Apply a worker's settings, such as its one thread, and then restore the rank's."""
     states, threads, info = generators.states(), torch.get_num_threads(), torch_worker._worker_info
     stackers, path, argv = dict(torch_collate.default_collate_fn_map), sys.path[:], sys.argv[:]
     process = vars(multiprocessing.current_process())

@@ -14,7 +14,7 @@ from prefetchd_client.protocol.seeds import hash_of, seeds_at
 
 
 def seed_all(seed: int) -> None:
-    """NumPy and torch run the same generator on 32 bits, so they get different halves."""
+    """Seed the global generators. NumPy and torch would draw alike, so each gets other bits."""
     random.seed(seed)
     np.random.seed(seed >> 32)
     if torch := sys.modules.get("torch"):  # A recipe's functions may do without it.

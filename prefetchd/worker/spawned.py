@@ -75,7 +75,7 @@ class WorkerSpawner:
                         file.close()
 
     def _hand_over(self, order: m.Fork, files: Files) -> None:
-        """If this fails, the worker's socket closes, and the daemon counts the worker as lost."""
+        """Give a process its descriptors. If that fails, the daemon counts the worker as lost."""
         with contextlib.suppress(Exception):
             worker = self._waiting.popleft() if self._waiting else self._start()
             with contextlib.closing(worker):
@@ -101,7 +101,7 @@ def _work(code: UserCode, rank: socket.socket) -> None:
 
 
 def _end_with_the_rank() -> None:
-    """The kernel's signal for a parent's death would come when the spawning thread ends."""
+    """Die with the rank. The kernel's signal for that would come when its thread ends."""
     if rank := multiprocessing.parent_process():
         rank.join()
         os.killpg(0, signal.SIGKILL)

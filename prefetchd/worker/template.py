@@ -54,7 +54,7 @@ def main(daemon: int) -> None:
 
 
 def _check_python(runtime: m.Runtime | None) -> None:
-    """A pickle holds bytecode, which may crash another version."""
+    """Refuse a rank of another Python version, whose pickled bytecode could crash this one."""
     if runtime and runtime.python != python_version():
         raise DataError(
             f"{runtime.executable} is Python {runtime.python} for the rank, but Python "

@@ -45,7 +45,7 @@ class Uplink:
         )
 
     def divert_output(self) -> None:
-        """For a process that the daemon started, whose own output is the daemon's log."""
+        """Send prints to the rank, since this process's own output is the daemon's log."""
         sys.stdout, sys.stderr = (
             io.TextIOWrapper(_Forwarded(self, fd), "utf-8", "backslashreplace", line_buffering=True)
             for fd in (1, 2)

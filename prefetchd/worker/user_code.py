@@ -78,7 +78,7 @@ class UserProducer:
         collate.keep_out_of_dev_shm()
 
     def produce(self, work: Work, sink: TaskSink) -> Outcome | None:
-        """A batch that a worker has died on is computed by the libraries alone."""
+        """Compute one batch, without acceleration if a worker has died on it before."""
         self._indices.clear()
         if self._accelerator:
             self._accelerator.enabled = not sink.task.again
@@ -117,5 +117,5 @@ class UserProducer:
     def collate(self, samples: list[Any]) -> Any:
         if self.code.batched:
             return collate.batched(self.code.collate_fn, samples)
-        convert = default_convert if self.code.collate_fn is None else self.code.collate_fn
+        convert: Any = default_convert if self.code.collate_fn is None else self.code.collate_fn
         return convert(samples[0])

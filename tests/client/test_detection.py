@@ -14,6 +14,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Subset
 
 from prefetchd import DataError, ImageData, PrefetchClient, SampleError, ops, recipes
+from prefetchd_client.batches.coco import results_of
 from tests.data.drawn import marked, write_coco
 from tests.support import digest, make_coco, python
 
@@ -192,3 +193,8 @@ def test_numpy_output_needs_no_torch(tmp_path):
         marked(tmp_path),
     )
     assert trainer.communicate()[0] == "{'ndarray'} set()\n"
+
+
+def test_a_region_to_ignore_is_no_coco_result():
+    found = {"boxes": torch.ones(2, 4), "labels": torch.tensor([-1, 0]), "iscrowd": [1, 0]}
+    assert [result["category_id"] for result in results_of(found, 1, [7])] == [7]

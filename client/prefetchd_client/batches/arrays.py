@@ -24,7 +24,7 @@ def like(values: Any, other: Array, dtype: str) -> Array:
 
 
 def filled(shape: tuple[int, ...], value: float, other: Array, dtype: str) -> Array:
-    """On the CPU, zeros cost nothing until they are touched."""
+    """Return a filled array of the same kind as `other`. On the CPU, untouched zeros are free."""
     if isinstance(other, np.ndarray) or other.is_cpu:
         array = np.full(shape, value, dtype) if value else np.zeros(shape, dtype)
         return like(array, other, dtype)

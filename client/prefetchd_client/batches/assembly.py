@@ -116,7 +116,7 @@ def _normalised(pixels: Array, output: Output) -> Array:
 
 @functools.lru_cache(maxsize=32)
 def _coefficients(output: Output, device: Any) -> Array:
-    """Kept, since copying them from pageable memory would wait for the device."""
+    """Return the gains and biases on a device. They are cached, since the copy would block."""
     import torch
 
     return torch.tensor(output.gains_and_biases(), dtype=torch.float32, device=device)

@@ -24,6 +24,8 @@ def results_of(
     columns = {name: _listed(found[name]) for name in names}
     results = []
     for row, (x0, y0, x1, y1, *_) in enumerate(found["boxes"].tolist()):
+        if columns["labels"][row] == -1 and "iscrowd" in columns and columns["iscrowd"][row]:
+            continue  # A region to ignore has no category.
         if not 0 <= (label := int(columns["labels"][row])) < len(category_ids):
             raise ValueError(f"The label {label} is not among the data's {len(category_ids)}.")
         if category_ids[label] == -1:

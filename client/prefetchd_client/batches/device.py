@@ -73,7 +73,7 @@ class _StagingBuffer:
             self.memory = self._allocate(size + size // 8)
 
     def _allocate(self, size: int) -> Tensor:
-        """Torch's pinned allocator rounds up to a power of two, and keeps what is outgrown."""
+        """Return pinned memory. Torch's allocator would round it up, and keep what is outgrown."""
         if self._kind not in ("cpu", "cuda"):  # Only CUDA lets torch pin memory that exists.
             return torch.empty(size, dtype=torch.uint8, device="cpu").pin_memory()
         self._unpin()
@@ -166,7 +166,7 @@ class DeviceMover:
         return receive
 
     def _on_device(self) -> contextlib.AbstractContextManager[Any]:
-        """Or leaving a stream's context would make a context on the current GPU, often 0."""
+        """Make the device current. Otherwise leaving a stream would make a context on GPU 0."""
         return contextlib.nullcontext() if self._on_cpu else self._backend.device(self.device)
 
     def _new_buffer(self) -> _StagingBuffer:
@@ -199,7 +199,7 @@ class DeviceMover:
 
 
 def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    """Through containers, dataclasses and objects with a `to` method. It may change them."""
+    """Apply `change` to each tensor in containers, dataclasses and objects with `to`, in place."""
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, tuple | list):

@@ -91,7 +91,7 @@ class CurrentDataset:
             return self._open
 
     def for_epoch(self) -> OpenDataset:
-        """A fork that the next epoch cannot use ends with this epoch, as DataLoader's do."""
+        """Return the open dataset for an epoch. Unless workers persist, a fork ends with it."""
         opened = self.opened()
         if (opened.served.spec.from_rank or self._in_lanes) and not self.fixed:
             self._open, opened.for_one_epoch = None, True
@@ -115,7 +115,7 @@ class CurrentDataset:
             self._open.renew_workers()
 
     def switch(self, dataset: Any) -> None:
-        """If the new dataset cannot be opened, the old one stays."""
+        """Serve another dataset. If that cannot be opened, the old one stays."""
         if (
             self.is_stream()
             or is_stream(dataset)
@@ -178,7 +178,7 @@ class CurrentDataset:
         return dataset
 
     def _is_built_in(self, dataset: Any) -> bool:
-        """An ImageData that needs the user's code is served as the plain dataset that it is too."""
+        """Return whether this is an `ImageData` that needs none of the user's code to be served."""
         given, (dataset, _) = self._arguments, beneath_subsets(dataset)
         plain = isinstance(dataset, BuiltIn) and dataset._is_plain() and is_batched(given)
         return plain and not users_collate(given) and not users_worker_init(given)

@@ -41,13 +41,13 @@ def surroundings(digest: bytes = b"") -> Surroundings:
 
 
 def import_path() -> list[str]:
-    """Less the scratch folder that torch.distributed makes for itself in each process."""
+    """Return `sys.path`, without the scratch folder that torch.distributed adds to it."""
     scratch = getattr(sys.modules.get("torch.distributed.nn.jit.instantiator"), "_TEMP_DIR", None)
     paths = dict.fromkeys(os.path.abspath(path) for path in sys.path)
     return [path for path in paths if path != getattr(scratch, "name", None)]
 
 
 def arguments() -> list[str]:
-    """For modules that parse the command line as they are imported."""
+    """Return `sys.argv` without the rank's flag, for modules that parse it when imported."""
     script, *rest = sys.argv or [""]
     return [os.path.abspath(script), *(a for a in rest if not _RANK_FLAG.fullmatch(a))]

@@ -153,7 +153,7 @@ def _reap(pid: int) -> None:
 
 
 def _forget_in_child() -> None:
-    """Another child's copy of the socket would hide the rank's death from the template."""
+    """Close a fork's copies of the templates' sockets, which would hide the rank's death."""
     for dataset in _templates:
         if dataset._control:
             dataset._control.close()

@@ -44,7 +44,7 @@ class Lazy:
         return f"Lazy({getattr(self.factory, '__name__', type(self.factory).__name__)})"
 
     def __len__(self) -> int:
-        """Before any client has opened it, this has the node's daemon build it just to ask."""
+        """Return the length. If no client has opened the dataset yet, the daemon builds it."""
         if self._size is None:
             with contextlib.closing(new_session(Target.of(None))) as session, session.lock:
                 served = serve_code(UserCode(repr(self), self.build, lazy=True), session)

@@ -19,7 +19,7 @@ class ServedObjects(ObjectCodec):
 
     @property
     def sent(self) -> Sendable:
-        """Not an attribute: that cycle would keep each epoch's until a full collection."""
+        """This object itself. An attribute would be a cycle, which only a collection frees."""
         return cast(Sendable, self)
 
     def opened(self, info: bytes) -> None:

@@ -48,11 +48,11 @@ class PickledDataset(ServedObjects):
         self.file.close()
 
     def join(self) -> None:
-        """Its processes are the daemon's."""
+        """Do nothing, since the rank has started no process for this dataset."""
 
 
 def _save(payload: Payload, name: str) -> tuple[io.FileIO, bytes, list[object]]:
-    """The cache folder comes first because the temporary one is often in memory."""
+    """Pickle to an unnamed file. The temporary folder comes last, since it is often in memory."""
     problems = []
     for folder in (cache_directory(), tempfile.gettempdir()):
         try:

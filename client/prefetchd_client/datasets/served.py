@@ -55,6 +55,6 @@ class OpenDataset:
         self._renewals = 0
 
     def renew_workers(self) -> None:
-        """As DataLoader does for each epoch, so that what they changed in the dataset is gone."""
+        """Replace the workers, as DataLoader does each epoch, so that their changes are gone."""
         self._renewals += 1
         self.session.post(Renew(self.handle.id, self._renewals))

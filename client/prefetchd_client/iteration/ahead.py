@@ -122,7 +122,7 @@ class AheadThread:
         return None, is_owed
 
     def _prepare(self, served: Served, parts: Parts, prepared: PreparedParts) -> None:
-        """A lane's answer may hold no batch. Its note then says so, and nobody reads the error."""
+        """Prepare one batch, and hand its result or its error to whoever calls `receive`."""
         try:
             prepared.outcome.put(self._courier.prepare(served, parts))
         except BaseException as error:

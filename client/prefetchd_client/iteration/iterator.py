@@ -143,7 +143,7 @@ class EpochIterator:
         raise StopIteration
 
     def _deliver(self, queue: PrefetchQueue, parts: Parts) -> Any:
-        """A batch that the loop has had to wait for is pinned or moved here, not on the thread."""
+        """Return the batch, pinned or moved here if the thread has not yet done that."""
         served, courier = queue.dataset.served, self._parts.courier
         if isinstance(parts, PreparedParts):
             return parts.receive()

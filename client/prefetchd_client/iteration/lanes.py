@@ -96,7 +96,7 @@ class LaneQueue(PrefetchQueue):
         self._on_close(weakref.finalize(self, _end_lanes, session, self._lanes))
 
     def settle(self, timeout: float | None) -> None:
-        """DataLoader's persistent workers compute all that they were sent, used or not."""
+        """Finish the batches that were requested, as DataLoader's persistent workers do."""
         while self._requested:
             self.take(timeout)
 
@@ -105,7 +105,7 @@ class LaneQueue(PrefetchQueue):
         return True
 
     def fill(self, depth: int) -> int:
-        """DataLoader runs `worker_init_fn` at once even in workers that will get no batch."""
+        """Request steps, and start the lanes that will get none, as DataLoader starts them all."""
         spare = super().fill(depth)
         for lane in self._lanes if spare and self._plan.initialises else ():
             if not lane.requested:

@@ -36,7 +36,7 @@ class Replacements:
     def replace(
         self, step: Step, slot: int, error: SampleError, name: str, pool: Sequence[Any], draw: int
     ) -> Step:
-        """The choice depends only on the sample's seed and on how many stand-ins have failed."""
+        """Return the step with a stand-in, which follows from the sample's seed and `draw`."""
         self.record(error, name)
         if draw >= MAX_DRAWS:
             raise _gave_up(error, f"{MAX_DRAWS} stand-ins in a row were bad too")

@@ -57,7 +57,7 @@ class StreamQueue(PrefetchQueue):
         self._begin(epoch)
 
     def settle(self, timeout: float | None) -> None:
-        """DataLoader's persistent workers compute all that they were sent, used or not."""
+        """Finish the batches that were requested, as DataLoader's persistent workers do."""
         if self._plan.steps:
             return
         self._ready = None

@@ -28,7 +28,7 @@ class Advisor:
         self._said: set[str] = set()
 
     def check_sharded(self, shuffle: bool, samplers: Sequence[object]) -> None:
-        """For a client without `shard`."""
+        """Warn if each of several ranks is about to read the whole dataset."""
         world, framework = current_world()[1], _framework()
         if world == 1 or shards_itself(samplers):
             return
@@ -42,7 +42,7 @@ class Advisor:
             )
 
     def check_padding(self, plan: Plan) -> None:
-        """Accelerate, and so Hugging Face's Trainer, drops the padding of its own loaders alone."""
+        """Warn of padding that Accelerate would count, since it drops only its own loaders'."""
         extra = -plan.size % plan.world if plan.even and not plan.drop_last else 0
         if extra and not plan.shuffle and "accelerate" in sys.modules:
             self.warn(
@@ -55,7 +55,7 @@ class Advisor:
             )
 
     def check_locality(self, ordering: Ordering, sequential: bool) -> None:
-        """For an order that is not shuffled by row groups. A Subset may scatter any."""
+        """Warn if this order jumps between Parquet's row groups."""
         if (blocks := ordering.blocks()) is None:
             return
         if not sequential or np.count_nonzero(np.diff(blocks)) > 4 * len(np.unique(blocks)):

@@ -55,7 +55,7 @@ class BorrowedOrder(Order):
         return Epoch(start, self._steps(self.indices, start.epoch), self._plan or object())
 
     def stand_ins(self, step: Step, slot: int) -> list[Any]:
-        """A lane replaces its bad samples itself."""
+        """Return nearby indices, or none for a lane, which replaces its bad samples itself."""
         others = [*step.indices[:slot], *step.indices[slot + 1 :], *(step.nearby or ())]
         return [] if self._plan else others
 

@@ -43,7 +43,7 @@ class StreamPlace(Struct, frozen=True):
     lanes: tuple[LanePlace, ...]
 
     def next_pass(self) -> StreamPlace:
-        """For workers that go on to a new `iter(dataset)`."""
+        """Return the place at which the same workers begin a new `iter(dataset)`."""
         lanes = tuple(
             LanePlace(
                 (*lane.earlier, lane.number + lane.ended),

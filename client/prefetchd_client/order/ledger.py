@@ -123,7 +123,7 @@ class RankLedger:
                 atexit.unregister(stop)
 
         def stop() -> None:
-            """A thread that comes back from the store while Python exits aborts the process."""
+            """End the thread. If it left the store while Python exits, the process would abort."""
             exiting.set()
             thread.join(_LAST_LOOK_TAKES)
 

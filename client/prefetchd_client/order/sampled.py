@@ -80,7 +80,7 @@ class SamplerOrder(Order):
         return replace(super().state(), sampler=sampler)
 
     def _restore(self, saved: State, present: State) -> Cursor:
-        """Ranks step together, so another rank's state serves too, but its checksum does not."""
+        """Restore the sampler. Another rank's state serves too, but without its checksum."""
         assert saved.sampler is not None
         start = SamplerStart(saved.sampler.epoch, saved.sampler.generator, saved.sampler.ended)
         self._reader.restore(start)
@@ -89,7 +89,7 @@ class SamplerOrder(Order):
         return Cursor(saved.epoch, saved.position, saved.last, trace, start)
 
     def _epoch_from(self, start: Cursor) -> Epoch:
-        """The sampler starts before the dataset is looked at, since it may change the dataset."""
+        """Start the sampler, and only then look at the dataset, which the sampler may change."""
         steps: Iterator[Step] = iter(())
         self.cursor = start
         if not start.last:

@@ -85,7 +85,7 @@ class SplitSamplerOrder(PlannedOrder):
         return super().begin()
 
     def upcoming(self, epoch: Epoch) -> None:
-        """The user may change the sampler between epochs."""
+        """Foresee no epoch, since the user may change the sampler before it."""
 
     def check_new_dataset(self, old: Any) -> None:
         self._reader.check_size(len(self._dataset), old, self._arguments.dataset)

@@ -31,7 +31,7 @@ _STORAGES = {
 
 
 def without_pickles(lane: LanePlace) -> LanePlace:
-    """A state that holds anything but plain data is dropped, and the lane resumes by replay."""
+    """Convert a lane's pickles. Any that is not plain data is dropped, and the lane replays."""
     return replace(lane, generators=_converted(lane.generators), state=_converted(lane.state))
 
 

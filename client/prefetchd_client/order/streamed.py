@@ -81,7 +81,7 @@ class StreamOrder(Order):
         return Epoch(start, iter(()), plan)
 
     def set_epoch(self, epoch: int) -> None:
-        """Workers are told too, so it reaches persistent ones and a `Lazy` dataset."""
+        """Choose the next epoch, and tell the dataset, here and in the workers."""
         if hasattr(self._arguments.dataset, "set_epoch"):
             self._arguments.dataset.set_epoch(epoch)
         self._told = epoch

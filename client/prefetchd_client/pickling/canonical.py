@@ -52,7 +52,7 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._storages: dict[tuple[int, int], np.ndarray[Any, Any]] = {}
 
     def persistent_id(self, value: Any) -> object:
-        """The only hook that sees sets, whose order differs from one process to the next."""
+        """Sort a set, whose order differs between processes. No other hook sees sets."""
         if type(value) is not set and type(value) is not frozenset:
             return None
         if id(value) not in self._sets:
@@ -103,7 +103,7 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
     def _storage(self, storage: Any) -> Any:
-        """Torch's own pickle names a storage by its address, and repeats it for each view."""
+        """Reduce a storage to its bytes, once. Torch's own pickle would hold its address."""
         import torch
 
         typed = isinstance(storage, torch.TypedStorage)
@@ -165,7 +165,7 @@ def _cached(function: Any, parameters: dict[str, Any]) -> object:
 
 
 def _forwards_attributes(kind: Any) -> bool:
-    """Such a wrapper recurses without end when pickle looks for `__setstate__` on an empty one."""
+    """Return whether a class's `__getattr__` would recurse when pickle asks for `__setstate__`."""
     plain = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
     special = issubclass(kind, type | types.ModuleType) or hasattr(kind, "__setstate__")
     return plain and not special and hasattr(kind, "__getattr__")
@@ -185,7 +185,7 @@ def _storage(data: np.ndarray[Any, Any], dtype: Any) -> object:
 
 
 def _by_path(array: np.ndarray[Any, Any]) -> Any:
-    """A memory map, or a view of one, travels as its file's name and not as its contents."""
+    """Reduce a memory map, or a view of one, to its file's name and its place in the file."""
     root: Any = array
     while isinstance(root.base, np.ndarray):
         root = root.base

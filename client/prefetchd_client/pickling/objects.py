@@ -191,7 +191,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return tensor_on, (buffer, dtype, shape, None)
 
     def _tensor(self, tensor: Tensor) -> Any:
-        """Only the bytes that it spans travel, not the whole storage of which it may be a view."""
+        """Reduce a tensor to the bytes that it spans, without the rest of its storage."""
         with torch._C.DisableTorchFunctionSubclass():
             plain = tensor.detach().resolve_conj().resolve_neg()
         if _span(plain) * plain.element_size() > max(4 * plain.nbytes, _SPARSE_VIEW_BYTES):
@@ -244,7 +244,7 @@ def _dressed_tensor(
 
 
 def _known(number: int) -> object:
-    """Only its name is pickled: the reader puts a look-up in its place."""
+    """Stand in a pickle for the look-up of a known class, which the reader puts in its place."""
     raise pickle.UnpicklingError("This pickle needs the list of known classes.")
 
 

@@ -175,7 +175,7 @@ def _follow(holder: Any, step: str | Item) -> Any:
 
 
 def _assign(holder: Any, step: str | Item, value: Any) -> None:
-    """A container is changed in place, since other modules may have imported it by name."""
+    """Set one value. A container changes in place, since other modules may have imported it."""
     try:
         present = _follow(holder, step)
     except LookupError:

@@ -44,7 +44,7 @@ def users_functions(roots: Mapping[str, object]) -> list[types.FunctionType]:
 
 
 def attributes(value: object) -> Mapping[str, object]:
-    """Without running the object's own code, which may load things or make attributes up."""
+    """Return an object's `__dict__` without running any of its code."""
     try:
         found = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):

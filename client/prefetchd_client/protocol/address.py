@@ -87,7 +87,7 @@ class Address:
         self.control = f"/proc/self/fd/{self._fd}/control.sock"
 
     def try_lock(self, name: str) -> io.FileIO | None:
-        """Held until the file is closed or its process dies. None if someone else holds it."""
+        """Lock a file until it is closed, and return it. Return None if another process has it."""
         fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=self._fd)
         file = io.FileIO(fd, "r+")
         try:

@@ -79,7 +79,7 @@ class HeapBlock:
 
 
 def write(file: BinaryIO, header: bytes, buffers: Sequence[Bytes]) -> None:
-    """The same layout, written to an empty file."""
+    """Write a header and buffers to an empty file, laid out as in a block."""
     file.write(_opening(header, [len(buffer) for buffer in buffers]))
     for buffer in buffers:
         file.write(bytes(-file.tell() % _ALIGN))

@@ -35,7 +35,7 @@ def unpack_plain(data: bytes) -> Any:
 
 
 def plain_array(dtype: str, shape: Any, data: bytes) -> np.ndarray[Any, Any]:
-    """NumPy refuses to make objects from a buffer, so this builds numbers and text only."""
+    """Build an array from bytes. It holds no objects, which NumPy refuses to make from bytes."""
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 

@@ -33,7 +33,7 @@ def release() -> str:
 
 
 def python_version() -> str:
-    """As far as it decides whether one side can run the other's bytecode."""
+    """Return the major and minor version, which decide whose bytecode this process can run."""
     return "{}.{}".format(*sys.version_info)
 
 
@@ -48,7 +48,7 @@ def imported_code() -> Fingerprints:
 
 
 def check_same_code(theirs: Fingerprints, spec: Spec) -> None:
-    """A file that only the daemon has is no conflict: libraries generate some as they load."""
+    """Raise DataError if a file that both sides have differs between them."""
     if paths := [path for path, mark in theirs.items() if _fingerprint(path) not in (mark, None)]:
         others = f", as one of {len(paths)} files that do" if len(paths) > 1 else ""
         raise DataError(
@@ -58,7 +58,7 @@ def check_same_code(theirs: Fingerprints, spec: Spec) -> None:
 
 
 def with_advice(failure: Failure, spec: Spec) -> Failure:
-    """For a dataset that a daemon in another container could not load."""
+    """Add advice to the failure of a daemon in another container to load a dataset."""
     if failure.kind == "budget":
         return failure
     advice = _SAME_IMAGE if spec.runtime else _SAME_PATHS
@@ -66,7 +66,7 @@ def with_advice(failure: Failure, spec: Spec) -> Failure:
 
 
 def _fingerprint(path: str) -> int | None:
-    """Libraries go by their sizes: there are thousands of files, and a release changes many."""
+    """Return a checksum of a user's file, or the size of a library's, which is cheaper."""
     try:
         if "-packages/" in path or path.startswith(_STANDARD_LIBRARY) or path.endswith(".so"):
             return os.stat(path).st_size

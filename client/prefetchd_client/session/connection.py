@@ -46,7 +46,7 @@ _lifelines: weakref.WeakSet[Lifeline] = weakref.WeakSet()
 
 
 def _close_in_child() -> None:
-    """A forked child's copy would hide its parent's death from the daemon."""
+    """Close a fork's copies of the lifelines, which would hide its parent's death."""
     for lifeline in _lifelines:
         lifeline.channel.close()
 
@@ -160,7 +160,7 @@ class Connection:
         return received
 
     def close(self, keep: Sequence[int] = ()) -> None:
-        """The daemon forgets all but the leases in `keep`, whose views hold on to the lifeline."""
+        """Leave the daemon, which forgets everything but the leases in `keep`."""
         if not self.inherited:
             self.tell(m.Bye(list(keep)))
         self._dealer.close()

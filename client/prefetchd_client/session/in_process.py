@@ -31,7 +31,7 @@ class InProcessSession(DaemonSession):
         self._datasets: dict[int, LocalDataset] = {}
 
     def can_fork(self) -> bool:
-        """The dataset is used as it is, like a fork's."""
+        """Return True, since the dataset is used as it is, with no pickle."""
         return True
 
     def open(self, spec: m.Spec, sent: Sendable | None) -> DatasetHandle:

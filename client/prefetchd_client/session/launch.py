@@ -65,7 +65,7 @@ class _Unsuitable(DaemonUnavailable):
 
 
 def _first_choice() -> Path:
-    """A job stays with its spare daemon while that lives, or it would get its limits twice."""
+    """Return this job's spare daemon's directory while that lives, and else the default one."""
     spare = limits.spare_directory()
     return spare if os.path.exists(spare / "lifeline.sock") else default_directory()
 

@@ -83,7 +83,7 @@ class Leases:
 
 
 def read_spill(file: io.FileIO, size: int) -> Parts:
-    """A spill is always copied, so that the room kept for spills comes straight back."""
+    """Copy a batch out of a spill file, so that the room for spills comes straight back."""
     header, buffers = layout.read(np.ndarray(size, np.uint8, map_memory(file)))
     return header, [layout.aligned_copy(buffer) for buffer in buffers]
 

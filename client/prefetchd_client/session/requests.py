@@ -135,7 +135,7 @@ class DaemonSession:
         name: Naming,
         lane: LaneHandle | None = None,
     ) -> BatchRequest:
-        """The request leaves with the next `flush` or `collect`."""
+        """Queue a request for a batch. The next `flush` or `collect` sends it."""
         if len(work) > MAX_MESSAGE_BYTES - 1024:
             raise too_large(len(work))
         request = BatchRequest(next(self._ids), handle, work, samples, name, lane)
@@ -422,7 +422,7 @@ _sessions: weakref.WeakSet[DaemonSession] = weakref.WeakSet()
 
 
 def _unlock_in_child() -> None:
-    """The thread that held a lock at the fork does not exist in the child."""
+    """Give a fork new locks, since the threads that held the old ones are not in it."""
     for session in _sessions:
         session.lock = threading.RLock()
 

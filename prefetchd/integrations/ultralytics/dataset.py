@@ -97,7 +97,7 @@ class TrainingSet:
 
 
 def _count(fraction: Any, size: int) -> int:
-    """A whole number above 1 counts images, and a list has one value for each split."""
+    """Return how many images `fraction` keeps: a share, a count, or a list for each split."""
     amount = fraction[0] if isinstance(fraction, list) else fraction
     return amount if isinstance(amount, int) and amount > 1 else max(1, round(size * amount))
 
@@ -114,7 +114,7 @@ def _resolved_config(path: Any, data: Mapping[str, Any], single_cls: bool) -> Pa
 
 
 def _resolved(place: Any) -> str:
-    """In a list of images, Ultralytics starts ./ at the list, and other paths where it runs."""
+    """Return an absolute path, with a list's entries resolved as Ultralytics resolves them."""
     file = Path(os.path.abspath(place))
     if not file.is_file():
         return str(file)
@@ -126,7 +126,7 @@ def _resolved(place: Any) -> str:
 
 
 def _kept(name: str, text: str) -> Path:
-    """A file that goes by its content and is never rewritten, so ranks and runs share one index."""
+    """Return a file with this text, named after it, so that ranks and runs share one index."""
     content = text.encode()
     file = cache_directory() / "ultralytics" / hashlib.sha256(content).hexdigest()[:16] / name
     if not file.exists():

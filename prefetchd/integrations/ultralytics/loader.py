@@ -25,7 +25,7 @@ class EpochShare:
         return self._samples
 
     def set_epoch(self, epoch: int) -> None:
-        """The loader asks the trainer instead, which only calls this on several ranks."""
+        """Do nothing: the loader reads the trainer's epoch, since only some runs call this."""
 
 
 class TrainingLoader:

@@ -216,7 +216,7 @@ class IndexedLaneProducer(LaneProducer):
     def _one_by_one(
         self, indices: list[Any], portion: Portion, skipped: list[Failure], sink: TaskSink
     ) -> list[Any]:
-        """A bad sample is replaced, if that is allowed, by the next good one of the indices."""
+        """Fetch each sample. If that is allowed, a bad one is replaced by the next good one."""
         if portion.stand_ins is None:
             get = self.get_sample
             return gather(

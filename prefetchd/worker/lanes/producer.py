@@ -59,7 +59,7 @@ class LaneProducer(UserProducer):
 
 
 def _join_world(setup: LaneSetup) -> None:
-    """Datasets shard by rank. A worker that the rank started has its view; others get it here."""
+    """Tell a worker that the daemon started its rank and world, by which datasets shard."""
     if setup.world > 1 and setup.needs_world and not dist.is_initialized():
         os.environ.update(RANK=str(setup.rank), WORLD_SIZE=str(setup.world))
     if setup.distributed and setup.needs_world and not dist.is_initialized():

@@ -164,7 +164,7 @@ class Audit:
             self._add(imported, sys.modules.get(imported.partition(".")[0]))
 
     def _visit_compiled(self, path: str, function: Any) -> None:
-        """A function or method that is written in C."""
+        """Doubt a function that is written in C, unless it is known to keep no state."""
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
         if owner is not None and not re.match("module|PyCapsule|pybind11", type(owner).__name__):
             self._add(path, owner)
@@ -191,7 +191,7 @@ class Audit:
             self._classes[base] = is_called or self._classes.get(base, False)
 
     def _visit_module(self, module: types.ModuleType) -> None:
-        """A module that is passed around, so that any name in the code may be one of its own."""
+        """Note a module that is passed around, so that any name in the code may be its member."""
         self._modules.append(module)
         self._watch_module(module)
 
@@ -314,7 +314,8 @@ class Audit:
         """Watch the libraries' settings, and doubt any long data that the code may change."""
         stored = sorted(self._use.names if "setattr" in self._use.names else self._use.stored)
         classes = (kind for kind in self._classes if trusted.is_trusted(kind.__module__))
-        for owner in (*self._libraries.values(), *classes) if stored else ():
+        owners: list[Any] = [*self._libraries.values(), *classes] if stored else []
+        for owner in owners:
             setting = f"a setting of {owner.__name__}"
             self.watch.add_references(setting, functools.partial(map, vars(owner).get, stored))
         for path, container, plain in self._long:
