@@ -120,6 +120,7 @@ def shards(top):
 
 def parquet(top):
     table = pa.table({"image": [large("JPEG"), encoded(), large("PNG")], "label": [1, 0, 1]})
+    top.mkdir(exist_ok=True)
     pq.write_table(table, top / "train-0.parquet", row_group_size=2)
 
 
