@@ -424,7 +424,8 @@ class ImageData(BuiltIn):
             self._mentioned = True
             data = sys.modules.get("torch.utils.data")
             worker = data and data.get_worker_info()
-            if not (worker and worker.id):
+            # A plain read of the id would be reported as making samples depend on the worker.
+            if not (worker and object.__getattribute__(worker, "id")):
                 log_notes(self._origin.path, self._composer.samples.info)
 
     def _batch(self, work: Work) -> Batch:
@@ -448,6 +449,7 @@ class ImageData(BuiltIn):
         return "dataset" in reaches
 
     def _local_ordering(self) -> Ordering:
+        self._mention_notes()  # The first of a pool's workers may never get a batch.
         if len(self) != len(self._composer.samples):
             return Ordering()  # A subclass of another length numbers its samples in its own way.
         return self._composer.samples.ordering(Asked())

@@ -5,6 +5,7 @@ import torch
 from torch.utils.data import Subset, random_split
 
 from prefetchd import DataError, ImageData, Keep, PrefetchClient, Recipe, ops, recipes
+from tests.data import datasets
 
 pytestmark = pytest.mark.usefixtures("on_the_shared_daemon")
 FULL = [index for index in range(37) if index % 4]  # The images of `coco` that have boxes.
@@ -61,3 +62,14 @@ def test_data_without_its_empty_images_is_numbered_alike_under_every_recipe(coco
         assert (len(dense), len(data)) == (27, 37)
         assert (batch.indices.tolist(), batch.image_ids) == ([0, 3, 26], [101, 105, 135])
     assert len(ImageData([dense, coco], [])) == 27 + 37
+
+
+@pytest.mark.parametrize(
+    "use", [lambda data: data[0], lambda data: list(PrefetchClient(data, collate_fn=len))]
+)
+def test_flaws_are_reported_once_however_the_data_is_read(tmp_path, caplog, use):
+    path = datasets.coco(tmp_path, annotations=[datasets.BOX | {"bbox": [90, 10, 20, 30]}])
+    use(ImageData(path, []))
+    assert [message.partition(": ")[2] for message in caplog.messages] == [
+        "boxes past the edge, clipped: 1."
+    ]

@@ -33,7 +33,7 @@ _IDLE_SECONDS = 10
 _THREADS = {"TOKIO_WORKER_THREADS": "1"}  # The default is one for each CPU, in every worker.
 
 
-class _Child:
+class _RequestProcess:
     def __init__(self, variables: dict[str, str]) -> None:
         self.variables = variables
         self._idle: list[Connection] = []
@@ -78,9 +78,11 @@ class Requester:
 
     def __init__(self) -> None:
         self._here = False
-        self._child: _Child | None = None
+        self._child: _RequestProcess | None = None
         self._lock = threading.Lock()
-        self._inherited: list[_Child] = []  # Kept, since a Popen that is dropped would warn.
+        self._inherited: list[
+            _RequestProcess
+        ] = []  # Kept, since a Popen that is dropped would warn.
         os.register_at_fork(after_in_child=self._forked)
 
     def work_here(self) -> None:
@@ -115,19 +117,19 @@ class Requester:
             raise answer
         return answer
 
-    def rest(self, only: _Child | None = None) -> None:
+    def rest(self, only: _RequestProcess | None = None) -> None:
         """End the child. The next request starts another."""
         with self._lock:
             if self._child and only in (None, self._child):
                 self._child.stop()
                 self._child = None
 
-    def _running(self) -> _Child:
+    def _running(self) -> _RequestProcess:
         variables = variables_for(f"{scheme}://" for scheme in PROVIDERS)
         if (child := self._child) and child.variables != variables:
             self.rest(child)
         with self._lock:
-            self._child = self._child or _Child(variables)
+            self._child = self._child or _RequestProcess(variables)
             return self._child
 
     def _forked(self) -> None:
