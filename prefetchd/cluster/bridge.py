@@ -32,6 +32,7 @@ from prefetchd_client.protocol.ring import map_memory
 
 _LOOK_EVERY, _PATIENCE = 0.5, 10.0
 _MAX_REASON = 300
+_TRIES = 3
 
 
 @dataclass(eq=False)
@@ -122,7 +123,9 @@ class Bridge:
             question = tasks.Question(
                 dataset.digest, dataset.numbers, given.task, given.reference.marks
             )
-            answer = await self._ask(question, [address])
+            for _ in range(_TRIES):  # A killed process says nothing about the worker's batches.
+                if (answer := await self._ask(question, [address])) != tasks.HOST_DIED:
+                    break
         except (OSError, CancelledError):  # Dask cancels all that it has when it is cut off.
             dataset.compared.pop(address, None)
             return

@@ -90,7 +90,8 @@ def main(path: str, worker: Connection) -> None:
     except EOFError:
         pass
     except Exception as error:
-        worker.send(str(error) if isinstance(error, NotPortable) else repr(error))
+        with contextlib.suppress(ConnectionError):  # The Dask worker has gone.
+            worker.send(str(error) if isinstance(error, NotPortable) else repr(error))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ from prefetchd_client.protocol.messages import Task
 IDLE_FOR = 600.0
 """Seconds until a host that has had no task leaves."""
 
+HOST_DIED = "its process for the dataset died"
+
 _MOST_FILES, _MOST_IDLE = 64, 16
 _idle: list[_HostProcess] = []  # Longest idle first.
 _lock = threading.Lock()
@@ -103,7 +105,7 @@ class _HostProcess:
         try:
             answer: Answer | str = self._connection.recv()
         except (EOFError, OSError):
-            return "its process for the dataset died"
+            return HOST_DIED
         return answer
 
     def close(self) -> None:

@@ -127,7 +127,15 @@ class RemotePool:
         is_due = not last or (last.worker.job is not last.job and self._clock() >= last.due)
         if not (is_due and job.lane.may_move and is_worth_sending(job.client)):
             return task, fds
-        export = None if last and not last.export else _unnamed_file()
+        try:
+            export = None if last and not last.export else _unnamed_file()
+        except OSError as error:
+            self._comparisons[job.dataset] = _Comparison(state, job, task, None, math.inf)
+            self._say(
+                f"A dataset is computed on this node alone: no file can be made for it "
+                f"({error.strerror}). Set XDG_CACHE_HOME to a writable folder."
+            )
+            return task, fds
         self._comparisons[job.dataset] = _Comparison(state, job, task, export)
         if export:
             return replace(task, reference="export"), [*fds, export.fileno()]
