@@ -60,6 +60,7 @@ class _Account:
         self.pool_seconds = 0.0  # The pool's computing at this loader's last batch.
         self.tell_at = 0.0
         self.sampling_credit = _SAMPLED_FIRST
+        self.has_warm_steps = False  # Whether any batch but a worker's first has been sampled.
         self.traced = 0  # Batches.
 
     def add(self, job: Job, cost: BatchCost, now: float) -> None:
@@ -85,7 +86,8 @@ class _Account:
         totals, since = self.figures.totals, job.waited_since
         totals.seconds = now - (job.client.first_request or 0.0)
         totals.wait_seconds = job.client.waited(now)
-        if job.leading and since is not None and since - job.started < _AT_ONCE:
+        is_first = job.leading and totals.batches <= max(1, len(job.client.lanes))
+        if since is not None and (is_first or (job.leading and since - job.started < _AT_ONCE)):
             totals.starts += 1
             totals.start_seconds += now - since
 
@@ -132,6 +134,7 @@ class LoaderAccounts:
         self._profilers[session] = run
         for account in self._accounts.values():
             account.sampling_credit, account.traced = _SAMPLED_FIRST, 0
+            account.has_warm_steps = False
 
     def figures_of(self, session: ClientSession) -> LoaderFigures:
         account = self._accounts.get(session)
@@ -142,6 +145,7 @@ class LoaderAccounts:
         state = self._scheduler.workers.get(worker)
         if not (state and state.job):
             return ""
+        is_cold = worker not in self._last_served
         self._last_served[worker] = state.job.client.id
         if not (self._profilers and (session := self._session_of(worker))):
             return ""
@@ -152,7 +156,9 @@ class LoaderAccounts:
         if grows and not figures.leak and account.traced < 3 * self._scheduler.slots:
             account.traced += 1
             return "allocations"
-        return "stacks" if account.sampling_credit > 0 else "files"
+        # A worker's first batch is mostly its warming up, so it is sampled only for want of others.
+        is_sampled = not account.has_warm_steps if is_cold else account.sampling_credit > 0
+        return "stacks" if is_sampled else "files"
 
     def computed(
         self, worker: int, pid: int, template: Template | None, cost: BatchCost | None, now: float
@@ -191,7 +197,11 @@ class LoaderAccounts:
         if now >= account.tell_at or cost.leak:
             self._tell(session, now)
         if self._profilers and (profilers := self._profilers_of(account)):
-            account.sampling_credit += cost.seconds * (_SAMPLED_SHARE - bool(cost.steps))
+            is_charged = bool(cost.steps) and cost.age > cost.samples
+            account.has_warm_steps |= is_charged
+            account.sampling_credit += (cost.computing + cost.blocked) * (
+                _SAMPLED_SHARE - is_charged
+            )
             times = job.started, job.waited_since, now
             sizes = rss_anon(account.pid), self._node.memory
             message = m.Profiled(account.current(), cost, pid, *times, *sizes)

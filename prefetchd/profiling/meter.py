@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import sys
 import time
 from collections import defaultdict
@@ -27,7 +28,8 @@ _LONGEST_PATH = 1000
 class BatchMeter:
     """Has a producer compute batches, and keeps the `cost` of the last one.
 
-    Time in line for a CPU is left out of a sample's, so that a busy node makes none look slow.
+    Time in line for a CPU is left out of a sample's, so that a busy node makes none look slow. So
+    is the kernel's time in a worker's first batch, which goes to copying a large rank's pages.
     """
 
     cost: BatchCost
@@ -40,6 +42,7 @@ class BatchMeter:
         self._queue, self._trend = RunQueueClock(), GrowthTrend(_LEAST_LEAK)
         self._probe: WorkerProbe | None = None
         self._age = self._resident = 0
+        self._in_kernel = _kernel_seconds()
         self._start_batch()
 
     def produce(self, work: Work, sink: TaskSink) -> Outcome | None:
@@ -88,6 +91,9 @@ class BatchMeter:
         """End the lap of the sample in hand, and begin one for the sample at this place."""
         now = time.perf_counter()
         lap = now - self._lap_began
+        if not self._age:
+            before, self._in_kernel = self._in_kernel, _kernel_seconds()
+            lap = max(0.0, lap - (self._in_kernel - before))
         if lap > _LONG_LAP:
             lap = self._look_closer(lap)
         if self._slot is not None:
@@ -132,3 +138,7 @@ class BatchMeter:
     def _read_size(self) -> int:
         self._resident = rss_anon(os.getpid())
         return self._resident
+
+
+def _kernel_seconds() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_stime

@@ -30,11 +30,20 @@ class _Recorded:
         self.first = self.last = first.figures
         self._covered = _work_seconds(first.figures) - first.cost.computing - first.cost.blocked
         self._steps: dict[StepTime, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+        self._is_warm = False  # Whether the steps are of batches other than workers' first.
 
     def add(self, batch: Profiled) -> None:
-        """Add a batch. One that was sampled stands for all the work since the last such."""
+        """Add a batch. One that was sampled stands for all the work since the last such.
+
+        Workers' first batches, which import and copy pages, count only until there are others.
+        """
         self.last = batch.figures
         if not (sampled := sum(step.computing + step.waiting for step in batch.cost.steps)):
+            return
+        if not self._is_warm and batch.cost.age > batch.cost.samples:
+            self._is_warm = True
+            self._steps.clear()
+        elif self._is_warm and batch.cost.age == batch.cost.samples:
             return
         weight = (_work_seconds(self.last) - self._covered) / sampled
         self._covered = _work_seconds(self.last)

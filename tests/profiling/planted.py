@@ -1,5 +1,6 @@
 """Pipelines with one planted fault each. Faults are large, and slow ones burn CPU time."""
 
+import functools
 import time
 
 import albumentations
@@ -63,6 +64,11 @@ def with_function():
 
 def with_class():
     return v2.Compose([Denoise(), v2.PILToTensor()])
+
+
+def with_a_slow_start():
+    once = functools.cache(lambda: burn(1.1))
+    return v2.Compose([lambda image: once() or image, with_class()])
 
 
 class Files(torch.utils.data.Dataset):

@@ -5,7 +5,6 @@ import itertools
 import mmap
 import os
 import signal
-import time
 
 import numpy as np
 import pytest
@@ -75,6 +74,11 @@ def test_a_slow_transform(profile, transform, name, file):
     assert sum(step.share for step in report.loaders[0].steps) == pytest.approx(1)
 
 
+def test_what_a_worker_does_only_once_is_no_step(profile):
+    report = profile(DataLoader(planted.Pictures(planted.with_a_slow_start()), 4, num_workers=1))
+    assert report.loaders[0].steps[0].name == "Denoise", text_of(report)
+
+
 def test_a_huge_file_whose_name_stays_text(profile, tmp_path):
     picture(32, 32).save(small := tmp_path / "small.png")
     huge = tmp_path / "pano\x1b[2J\n\udcff.png"
@@ -136,12 +140,20 @@ def test_a_leak_in_the_rank(profile):
     assert report.ranks[0].growth == pytest.approx(2**22, rel=0.5)
 
 
-def test_a_healthy_job_is_told_so_and_keeps_its_batches_and_shares_its_lanes(profile):
+def test_a_healthy_job_is_told_so_and_keeps_its_batches_and_shares_its_lanes(profile, daemon):
     def loader():
         return DataLoader(Noisy(48), 4, num_workers=2, generator=torch.Generator().manual_seed(1))
 
-    seen, batches = [], iter(loader())
-    report = profile(batches, lambda batch: (seen.append(batch), time.sleep(0.2)))
+    def computed():
+        return daemon.status().counters.get("batches", 0)
+
+    def step(batch):
+        """It lasts until the next batch is ready, however busy the machine is."""
+        seen.append(batch)
+        wait_until(lambda: computed() - before > min(len(seen), 11))
+
+    seen, before = [], computed()
+    report = profile(batches := iter(loader()), step)
     assert report.faults == []
     assert report.bottleneck.advice.endswith("Nothing is wrong.")
     assert report.loaders[0].steps
