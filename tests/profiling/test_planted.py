@@ -142,7 +142,7 @@ def test_a_leak_in_the_rank(profile):
 
 def test_a_healthy_job_is_told_so_and_keeps_its_batches_and_shares_its_lanes(profile, daemon):
     def loader():
-        return DataLoader(Noisy(48), 4, num_workers=2, generator=torch.Generator().manual_seed(1))
+        return DataLoader(Noisy(48), 4, num_workers=1, generator=torch.Generator().manual_seed(1))
 
     def computed():
         return daemon.status().counters.get("batches", 0)
