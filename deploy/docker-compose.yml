@@ -43,7 +43,7 @@ x-trainer: &trainer
     dockerfile: deploy/Dockerfile
     target: trainer
   # Put your own image and command here.
-  command: ["prefetchd", "demo", "/data", "--steps", "${STEPS:-400}"]
+  command: ["prefetchd", "demo", "/data", "--steps", "${STEPS:-400}", "--no-compare"]
   # The daemon's user, or root.
   user: ${RUN_AS:-10001:10001}
   environment:
