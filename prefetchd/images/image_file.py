@@ -39,6 +39,7 @@ HEAD_BYTES = 2**18
 MAX_PIXELS = 2**27
 UNMEASURED = (-1, -1)
 """The annotated size of an image whose header could not be read for the index."""
+_STRIP_PIXELS = 2**20
 _UNTURNED = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
 _FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 if "avif" in features.modules and features.check_module("avif"):  # From Pillow 11.3.
@@ -212,8 +213,19 @@ class ImageFile:
             elif image.has_transparency_data:
                 image = _on_visible_ground(image)
             image.info.pop("transparency", None)  # It changes no colour, and Pillow would warn.
-            pixels = np.asarray(image.convert("RGB").reduce(reduction))
-        return np.ascontiguousarray(pixels[..., ::-1]) if bgr else pixels
+            if reduction > 1:
+                image = image.convert("RGB").reduce(reduction)
+            return _three_channels(image, bgr)
+
+
+def _three_channels(image: Image.Image, bgr: bool) -> Pixels:
+    """Convert an image in strips, since converting it whole would hold it in memory three times."""
+    width, height = image.size
+    pixels, rows = np.empty((height, width, 3), np.uint8), max(1, _STRIP_PIXELS // width)
+    for top in range(0, height, rows):
+        strip = np.asarray(image.crop((0, top, width, min(height, top + rows))).convert("RGB"))
+        pixels[top : top + rows] = strip[..., ::-1] if bgr else strip
+    return pixels
 
 
 def _eight_bits(image: Image.Image, value_range: tuple[int, int] | None) -> Image.Image:
