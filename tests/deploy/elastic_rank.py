@@ -13,6 +13,7 @@ import torch.distributed as dist
 from prefetchd import ImageData, PrefetchClient, recipes
 
 EPOCHS, BATCH_SIZE, SAVE_EVERY, FATAL_STEP = 2, 2, 2, 3
+SEED = 5
 
 
 def dataset(path):
@@ -27,6 +28,7 @@ def gradient(weights, images):
 def main(path, folder):
     dist.init_process_group("gloo", timeout=timedelta(seconds=60))
     rank, world = dist.get_rank(), dist.get_world_size()
+    torch.manual_seed(SEED + rank)  # The loader follows rank 0's.
     loader = PrefetchClient(dataset(path), BATCH_SIZE, shuffle=True, shard=True)
     checkpoint = folder / "checkpoint.pt"
     state = {"weights": torch.zeros(3 * 8 * 8, dtype=torch.float64), "seen": []}

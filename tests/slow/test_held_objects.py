@@ -71,7 +71,7 @@ def test_albumentations_draws_anew_for_each_sample_and_alike_in_a_rerun(
         dataset = Holder(
             pipelines, lambda held, _: np.stack([p(image=image)["image"] for p in held])
         )
-        return two_epochs(dataset, daemon, seed=seed, persistent_workers=persistent)
+        return two_epochs(dataset, daemon, shuffle=True, seed=seed, persistent_workers=persistent)
 
     samples = augmented(seed=1)
     for step in range(2):

@@ -46,7 +46,8 @@ def test_a_restarted_job_sees_each_sample_once_and_ends_as_an_unbroken_one(start
 
     weights = torch.zeros(len(first["weights"]), dtype=torch.float64)
     whole = elastic_rank.dataset(data), 4 * elastic_rank.BATCH_SIZE
-    with PrefetchClient(*whole, shuffle=True, seed=0, socket=daemons[0].directory) as loader:
+    options = {"shuffle": True, "seed": elastic_rank.SEED, "socket": daemons[0].directory}
+    with PrefetchClient(*whole, **options) as loader:
         for _ in range(elastic_rank.EPOCHS):
             for batch in loader:
                 weights -= elastic_rank.gradient(weights, batch.images) / 64

@@ -5,7 +5,7 @@ from mmengine.dataset import BaseDataset
 from mmengine.evaluator import BaseMetric
 from mmengine.hooks import Hook
 from mmengine.model import BaseModel
-from mmengine.runner import Runner
+from mmengine.runner import Runner, set_random_seed
 from points import Points, finish, loss_of, network, weights
 
 
@@ -60,7 +60,7 @@ def loader(pipeline, shuffle):
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
+    set_random_seed(0)  # The records are drawn before the Runner seeds anything.
     runner = Runner(
         model := Model(),
         "out",
