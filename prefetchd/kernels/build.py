@@ -54,6 +54,7 @@ def built_libraries(folder: Path = PACKAGE) -> dict[str, Path]:
     paths = library_paths(folder)
     if all(path.exists() for path in paths.values()):
         return paths
+    print("prefetchd is compiling its kernels, which is done once.", file=sys.stderr)
     lock = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # The lock only saves work, and some mounts have none.
