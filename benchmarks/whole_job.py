@@ -40,7 +40,7 @@ class Row(NamedTuple):
 
 ROWS = {
     "yolox": Row("YOLOX's loaders, batch 8"),
-    "ultralytics": Row("Ultralytics' loaders, batch 32", steps=6),
+    "ultralytics": Row("Ultralytics' loaders, batch 32", steps=16),
     "timm": Row("timm's loaders, batch 64"),
     "detr": Row("DETR's padding collate, batch 4", steps=16),
     "rtdetr": Row("RT-DETR's multi-scale collate, batch 8"),

@@ -60,7 +60,7 @@ CASES = {
     "efficientdet": Case(
         2816,
         "--workers 6 --steps 24",
-        [Job("--ranks 2", FINISHED), Job("--ranks 3", KILLED)],
+        [Job("--ranks 3", KILLED), Job("--ranks 3 --workers 1", FINISHED)],
         [Job("--ranks 3", FINISHED), Job("--ranks 3 --recipe", FINISHED)],
         step=0.5,
         saving=40,

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.harness import MIB
+from benchmarks.harness import MIB, sampled
 from prefetchd.cli.bench.footprint import footprint
 from prefetchd.system.process_tree import processes
 
@@ -34,7 +34,11 @@ class Outcome:
 
 
 class SimulatedCgroup:
-    """The files from which a daemon learns its limit, and how much of that is free."""
+    """The files from which a daemon learns its limit, and how much of that is free.
+
+    A real cgroup's usage is always current, but a reading of the job takes long. So between two
+    readings, the usage follows the whole machine's.
+    """
 
     def __init__(self, root, limit):
         self.limit, self._folder = limit, root / "sys/fs/cgroup"
@@ -43,10 +47,24 @@ class SimulatedCgroup:
         (root / "proc/self/cgroup").write_text("0::/\n")
         (self._folder / "memory.max").write_text(str(limit))
         self.set_usage(0)
+        self._write()
 
     def set_usage(self, size):
-        (self._folder / "next").write_text(str(size))
+        self._others = _machines_usage() - size
+
+    @contextlib.contextmanager
+    def kept_current(self):
+        with sampled(self._write, every=0.01):
+            yield
+
+    def _write(self):
+        (self._folder / "next").write_text(str(max(0, _machines_usage() - self._others)))
         (self._folder / "next").replace(self._folder / "memory.current")
+
+
+def _machines_usage():
+    counts = re.findall(r"^(?:AnonPages|Shmem): +(\d+)", Path("/proc/meminfo").read_text(), re.M)
+    return 1024 * sum(map(int, counts))
 
 
 def watch(command, limit, patience):
@@ -57,7 +75,8 @@ def watch(command, limit, patience):
         variables |= {"XDG_RUNTIME_DIR": scratch, "TMPDIR": scratch}  # A daemon of its own.
         variables["_PREFETCHD_SYSTEM_ROOT"] = scratch
         group = SimulatedCgroup(Path(scratch), limit * MIB)
-        with subprocess.Popen(command, env=variables, stdout=file, stderr=file) as job:
+        options = {"env": variables, "stdout": file, "stderr": file}
+        with group.kept_current(), subprocess.Popen(command, **options) as job:
             try:
                 outcome.killed = _follow(job, log, outcome, group, patience)
             finally:
