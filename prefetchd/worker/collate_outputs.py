@@ -50,7 +50,7 @@ class _OutputsInRing(TorchFunctionMode):
         return function(*arguments, **options) if made is None else made
 
     def _join(self, function: Any, arguments: Any, options: dict[str, Any]) -> Tensor | None:
-        """Stack or concatenate like, contiguous tensors along their first dimension."""
+        """Stack or concatenate like tensors along their first dimension."""
         parts = arguments[0] if arguments else None
         if not (type(parts) in (list, tuple) and parts and all(map(_is_plain, parts))):
             return None
@@ -60,6 +60,11 @@ class _OutputsInRing(TorchFunctionMode):
         skipped = int(function is not torch.stack)
         if len({(part.dtype, part.shape[skipped:]) for part in parts}) > 1:
             return None
+        if not all(map(_has_usual_order, parts)):
+            # Torch chooses the result's order from the parts' strides, which their corners share.
+            corners = [part[(slice(None), *[slice(2)] * (part.ndim - 1))] for part in parts]
+            if not _has_usual_order(function(corners)):
+                return None
         rows = sum(len(part) for part in parts) if skipped else len(parts)
         output = self._allocate((rows, *parts[0].shape[skipped:]), parts[0].dtype)
         return None if output is None else function(*arguments, **options, out=output)
@@ -98,8 +103,10 @@ class _OutputsInRing(TorchFunctionMode):
 
 
 def _is_plain(tensor: Any) -> bool:
-    """Return whether torch would lay out what it makes from this tensor in the usual order."""
-    if type(tensor) is not Tensor or not is_ordinary(tensor) or tensor.requires_grad:
-        return False
-    usual = tuple(math.prod(tensor.shape[axis + 1 :]) for axis in range(tensor.ndim))
-    return tensor.ndim > 0 and tensor.stride() == usual
+    is_tensor = type(tensor) is Tensor and is_ordinary(tensor)
+    return is_tensor and tensor.ndim > 0 and not tensor.requires_grad
+
+
+def _has_usual_order(tensor: Tensor) -> bool:
+    """Return whether it has a new tensor's strides. `is_contiguous` ignores axes of length 1."""
+    return tensor.stride() == tuple(math.prod(tensor.shape[at + 1 :]) for at in range(tensor.ndim))

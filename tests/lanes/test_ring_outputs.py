@@ -94,6 +94,21 @@ def test_stacked_and_passed_on_tensors_are_made_in_the_ring():
         assert [was_there for was_there, _ in loader] == [expected, True, True]
 
 
+@pytest.mark.parametrize("join", [torch.stack, torch.cat])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (1, 2, 3, 0), (0, 2, 3, 1), (3, 2, 1, 0)])
+def test_parts_in_any_order_are_joined_with_torchs_strides(join, order):
+    def sample(_):
+        return torch.rand([(1, *SHAPE)[axis] for axis in order]).permute(*np.argsort(order))
+
+    def joined(parts):
+        batch = join(parts)
+        return batch, batch.stride(), in_ring(batch)
+
+    for ours, theirs in zip(*both_ways(sample, joined), strict=True):
+        assert_same(ours[:2], theirs[:2])
+        assert (ours[2] or theirs[2]) == ours[0].is_contiguous()
+
+
 def test_a_worker_holds_one_sample_of_a_default_batch_at_a_time(start_daemon, monkeypatch):
     def sample(_):
         with open("/proc/self/statm") as statm:
