@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,20 +47,20 @@ class SimulatedCgroup:
             folder.mkdir(parents=True)
         (root / "proc/self/cgroup").write_text("0::/\n")
         (self._folder / "memory.max").write_text(str(limit))
+        self._writing = threading.Lock()
         self.set_usage(0)
-        self._write()
 
     def set_usage(self, size):
         self._others = _machines_usage() - size
+        self._write(size)
 
-    @contextlib.contextmanager
     def kept_current(self):
-        with sampled(self._write, every=0.01):
-            yield
+        return sampled(lambda: self._write(_machines_usage() - self._others), every=0.01)
 
-    def _write(self):
-        (self._folder / "next").write_text(str(max(0, _machines_usage() - self._others)))
-        (self._folder / "next").replace(self._folder / "memory.current")
+    def _write(self, size):
+        with self._writing:
+            (self._folder / "next").write_text(str(max(0, size)))
+            (self._folder / "next").replace(self._folder / "memory.current")
 
 
 def _machines_usage():

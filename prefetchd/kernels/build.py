@@ -54,12 +54,12 @@ def built_libraries(folder: Path = PACKAGE) -> dict[str, Path]:
     paths = library_paths(folder)
     if all(path.exists() for path in paths.values()):
         return paths
-    print("prefetchd is compiling its kernels, which is done once.", file=sys.stderr)
     lock = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # The lock only saves work, and some mounts have none.
             fcntl.flock(lock, fcntl.LOCK_EX)
         if missing := {name: path for name, path in paths.items() if not path.exists()}:
+            print("prefetchd is compiling its kernels, which is done once.", file=sys.stderr)
             compiler = _any_compiler()
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda name: _build(compiler, name, paths[name]), missing))

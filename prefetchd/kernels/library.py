@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from prefetchd.kernels.build import PLAIN, built_libraries
+from prefetchd_client.text import means_off
 
 SWITCH = "PREFETCHD_KERNELS"
 """Set to 0, it keeps the kernels to plain C, which gives the same bytes more slowly."""
@@ -57,7 +58,7 @@ def using(name: str) -> Iterator[None]:
 
 def is_off(variable: str) -> bool:
     """Say whether an environment variable switches its feature off."""
-    return os.environ.get(variable, "").strip().lower() in ("0", "off", "no", "false")
+    return means_off(os.environ.get(variable, ""))
 
 
 @functools.cache

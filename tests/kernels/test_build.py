@@ -42,7 +42,8 @@ def test_racing_processes_build_once_and_again_after_an_edit(checkout):
     for answer in ("41", "42"):
         set_answer(checkout, answer)
         racers = [ask(checkout) for _ in range(3)]
-        assert [racer.communicate()[0].strip() for racer in racers] == [answer] * 3
+        *answers, notice = sorted("".join(racer.communicate()[0] for racer in racers).splitlines())
+        assert (answers, "compiling" in notice) == ([answer] * 3, True)
         assert len([*checkout.glob("*.so")]) == len(build.library_paths())
     assert ask(checkout, CC="/absent").communicate()[0].strip() == "42"
 

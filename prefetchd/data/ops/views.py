@@ -22,6 +22,7 @@ class Views(Op, frozen=True):
     Args:
         views: For each view a list of ops, one op, or a `Recipe`. Its `Output` is that of the
             whole recipe, unless that is given one.
+        outputs: The `Output`s of those recipes. It is filled in for you.
 
     Raises:
         ValueError: For no views or over 64, or views inside a view.
@@ -32,7 +33,7 @@ class Views(Op, frozen=True):
     """
 
     views: Any
-    outputs: Any = ()  # Of the views that were given as recipes.
+    outputs: Any = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.views, list | tuple) or not 0 < len(self.views) <= MAX_VIEWS:
