@@ -36,7 +36,8 @@ from prefetchd_client.text import format_size
 _LONGEST_WAIT = 0.25
 _FRESH_FOR = 0.02  # Quick batches share one reading.
 _EXACT_DUTY, _EXACT_BURST = 0.003, 0.05
-"""Optional exact readings may take this part of the daemon's time, and these seconds at once."""
+"""Exact readings of each purpose that find few copies may take this part of the daemon's time, and
+these seconds at once. One that finds many is free, since making them cost the worker far more."""
 
 _WORTH_SAMPLING = 512 * MIB  # Below this, an exact reading costs about as much as a sample.
 _LEAST_ROOM = 256 * MIB  # However little is free: DataLoader would try too.
@@ -73,7 +74,7 @@ class BudgetEnforcer:
         self._budget = Budget(room, os.cpu_count() or 1)
         self.capacity = PoolCapacity(settings, scheduler, self._budget, clients)
         self._meters: dict[int, _Meter] = {}
-        self._exact_due = -math.inf
+        self._exact_due: dict[str, float] = {}  # By purpose.
         self._old_pages, self._clients = OldPageMeter(), clients
         self._lost_to_memory: Counter[int] = Counter()  # Lanes' sizes when they went, by dataset.
 
@@ -113,7 +114,7 @@ class BudgetEnforcer:
             if unseen > MIN_NEED and (
                 usage.settled is None or self._budget.is_overgrown(worker, slots, unseen=unseen)
             ):
-                self._read_exactly(worker, now, optional=True)
+                self._read_if_affordable(worker, now, "budget")
         meter.before_slot = usage.size
         if self._budget.ended(worker, self._scheduler.slots):
             self._pool.accounts.count_end(worker, "replaced workers", now)
@@ -147,10 +148,12 @@ class BudgetEnforcer:
             job = scheduler.workers[worker].job
             spilling = job and isinstance(job.place, Spill) and job.size
             budget.spilling(worker, spilling or 0)
-        if self._free:
-            self._follow_free_memory(self._free.read(), now)
+        for worker, meter in self._most_doubted_first()[:1]:
+            if meter.gauge.doubt > MIN_NEED:
+                self._read_if_affordable(worker, now, "budget")
         # What is free already leaves out whatever the workers have copied unseen.
-        doubt = 0 if self._free and budget.headroom >= 0 else self._settle_doubts(now)
+        is_ample = self._free and self._follow_free_memory(self._free.read(), now)
+        doubt = 0 if is_ample else self._settle_doubts(now)
         while verdict := budget.relieve(loading, now):
             if isinstance(verdict, Evict):
                 self._evict(self._pool.processes[verdict.worker], verdict.alone)
@@ -164,8 +167,11 @@ class BudgetEnforcer:
             _LONGEST_WAIT, budget.patience(growing, doubt) if growing else _LONGEST_WAIT
         )
 
-    def _follow_free_memory(self, free: int, now: float) -> None:
-        """Make the budget what the service holds and what is free, less a margin for the ranks."""
+    def _follow_free_memory(self, free: int, now: float) -> bool:
+        """Make the budget what the service holds and what is free, less a margin for the ranks.
+
+        Return whether the margin is still free, with some to spare.
+        """
         budget, placer = self._budget, self._scheduler.placer
         margin = min(self._settings.memory // 32, 1024 * MIB)
         available = budget.used + placer.pages.unused + free
@@ -179,6 +185,7 @@ class BudgetEnforcer:
         placer.affordable = max(0, placer.pages.in_use + spare)
         if spare < placer.pages.unused:
             placer.pages.cool(now, after=-1)
+        return room > _LEAST_ROOM and budget.headroom >= 0
 
     def _settle_doubts(self, now: float) -> int:
         """Look closer until what workers may have copied unseen would fit. Return what is left."""
@@ -201,7 +208,7 @@ class BudgetEnforcer:
             self._read(worker, now)
         for worker, meter in self._most_doubted_first():
             if meter.gauge.doubt > MIB:
-                self._read_exactly(worker, now, optional=True)
+                self._read_if_affordable(worker, now, "status")
         holders = self._templates.by_id.values()
         return {
             "daemon": rss_anon(os.getpid()) + self.bridge_memory(),
@@ -256,17 +263,21 @@ class BudgetEnforcer:
             gauge.bound_copies(copied[1])
             self._budget.read(worker, gauge.size, gauge.copied, gauge.doubt)
 
-    def _read_exactly(self, worker: int, now: float, optional: bool = False) -> None:
-        if optional and now < self._exact_due:
-            return
-        begun, gauge = time.thread_time(), self._meters[worker].gauge
-        template = self._pool.processes[worker].template
+    def _read_exactly(self, worker: int, _: float) -> None:
+        gauge, template = self._meters[worker].gauge, self._pool.processes[worker].template
         forks = sum(process.template is template for process in self._pool.processes.values())
         gauge.read_exactly(forks + bool(template and template.rank))
         self._budget.read(worker, gauge.size, gauge.copied)
-        if optional:
-            earliest = max(self._exact_due, now - _EXACT_BURST / _EXACT_DUTY)
-            self._exact_due = earliest + (time.thread_time() - begun) / _EXACT_DUTY
+
+    def _read_if_affordable(self, worker: int, now: float, purpose: str) -> None:
+        if now < (due := self._exact_due.get(purpose, -math.inf)):
+            return
+        gauge = self._meters[worker].gauge
+        begun, copied = time.thread_time(), gauge.copied
+        self._read_exactly(worker, now)
+        if gauge.copied - copied < max(MIN_NEED, gauge.inherited // 64):
+            earliest = max(due, now - _EXACT_BURST / _EXACT_DUTY)
+            self._exact_due[purpose] = earliest + (time.thread_time() - begun) / _EXACT_DUTY
 
     def _evict(self, process: WorkerProcess, alone: bool) -> None:
         meter = self._meters.pop(process.id, None)

@@ -14,6 +14,7 @@ import pytest
 from torch.utils.data import DataLoader, get_worker_info
 
 import prefetchd
+from benchmarks.failures.watcher import SimulatedCgroup
 from prefetchd import BudgetError, PrefetchError, SampleError
 from prefetchd_client.iteration import lanes
 from tests.lanes import kinds
@@ -149,6 +150,20 @@ def test_with_strict_that_is_an_error(start_daemon, monkeypatch):
     prefetchd.install(strict=True)
     with pytest.raises(BudgetError, match=r"the memory ran out.*--memory \d+M or more"):
         list(DataLoader(Computed(200, hoard), num_workers=2))
+
+
+def test_pages_that_lanes_copy_count_against_what_is_free(start_daemon, tmp_path, monkeypatch):
+    def scribble(index):
+        rows[index] += 1
+        return time.sleep(0.02) or index
+
+    rows, group = np.ones((100, 4 * MIB), np.uint8), SimulatedCgroup(tmp_path, 4096 * MIB)
+    group.set_usage(group.limit)
+    monkeypatch.setenv("_PREFETCHD_SYSTEM_ROOT", str(tmp_path))
+    monkeypatch.setenv("PREFETCHD_SOCKET", str(start_daemon().directory))
+    prefetchd.install(strict=True)
+    with pytest.raises(BudgetError, match="the memory ran out"):
+        list(DataLoader(Computed(100, scribble), num_workers=2))
 
 
 def test_finished_loaders_hold_no_descriptors_and_no_place_at_the_daemon(start_daemon, monkeypatch):

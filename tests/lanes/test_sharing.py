@@ -106,6 +106,15 @@ def test_long_annotations_are_shared_by_code_that_only_reads_them():
     assert Audit({"dataset": Listed(records)}).watch.first_change() is None
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_annotations_are_read_after_each_batch_if_the_code_may_write(writes):
+    records = [{"id": number, "box": [number, 0, 1, 1]} for number in range(3000)]
+    dataset = Computed(1, (lambda _: records[0].clear()) if writes else lambda _: records[0])
+    watch = Audit({"dataset": dataset}).watch
+    records[7]["id"] = -1
+    assert bool(watch.first_change()) == writes
+
+
 @pytest.mark.parametrize(
     "kind", [kind for kind in kinds.SHARING + kinds.KEEPING if kind is not kinds.KnowsItsWorker]
 )

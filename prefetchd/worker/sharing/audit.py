@@ -18,7 +18,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ from prefetchd_client.pickling.walk import attributes
 
 _MOST_OBJECTS, _MOST_ITEMS = 5000, 2048
 _MOST_MARSHALLED, _MOST_BYTES = 2**19, 2**25  # For one container, and to read after each batch.
+_MOST_UNWRITTEN = 2**16  # Bytes of plain data to read after each batch, if no code writes to any.
 _STATELESS = (
     *records.ATOMS,
     *(enum.Enum, range, slice, re.Pattern, logging.Logger, type(...), type(NotImplemented)),
@@ -73,6 +74,7 @@ class Audit:
         self._libraries: dict[str, types.ModuleType] = {}
         self._namespaces: set[int] = set()
         self._long: list[tuple[str, Any, records.Records]] = []
+        self._short: list[tuple[int, str, Any, Callable[[], bytes]]] = []  # Each with its size.
         self._bytes = 0
         while self._todo:
             while self._todo:
@@ -260,10 +262,9 @@ class Audit:
         is_usual = type(container) in _TRANSPARENT
         plain = records.estimate_items(container) if is_usual and len(container) else None
         if plain and plain.size <= _MOST_MARSHALLED:
-            convert = dict if isinstance(container, dict) else list
+            contents = functools.partial(_marshalled, container)
             with contextlib.suppress(ValueError):  # It holds something that is not plain after all.
-                self.watch.add_value(path, lambda: marshal.dumps(convert(container), 2))
-                self._count(path, plain.size)
+                self._short.append((len(contents()), path, container, contents))
                 return
         if base.__len__(container) > (_MOST_ITEMS // 8 if plain else _MOST_ITEMS):
             if not plain:
@@ -318,6 +319,12 @@ class Audit:
         for owner in owners:
             setting = f"a setting of {owner.__name__}"
             self.watch.add_references(setting, functools.partial(map, vars(owner).get, stored))
+        total = 0
+        for size, path, container, contents in sorted(self._short, key=lambda short: short[0]):
+            total += size
+            is_read = self._use.writes or total <= _MOST_UNWRITTEN
+            self._count(path, size * is_read)
+            self.watch.add_value(path, contents if is_read else container.__len__)
         for path, container, plain in self._long:
             self.watch.add_value(path, container.__len__)  # A defaultdict grows when it is read.
             if plain.is_frozen or not self._use.writes:
@@ -331,6 +338,10 @@ class Audit:
         self._bytes += size
         if self._bytes > _MOST_BYTES:
             raise Doubt(f"{path} is too large to watch")
+
+
+def _marshalled(container: Any) -> bytes:
+    return marshal.dumps(dict(container) if isinstance(container, dict) else list(container), 2)
 
 
 def _is_library(module: types.ModuleType) -> bool:
