@@ -103,6 +103,8 @@ class ClientState:
     _counted_at: float = 0.0
     _sizes: deque[int] = field(default_factory=lambda: deque(maxlen=32))
     _lateness: deque[float] = field(default_factory=lambda: deque([0.0], maxlen=_REMEMBERED))
+    _slowest: float = 0.0  # The most of `_lateness`. Each dispatch asks for it and for the next.
+    _usual_step: float = 0.0  # The mean of `_steps`, without the longest.
     _kept: int = 1  # The batches that the rank held when it last waited.
 
     def can_spare(self, job: Job, now: float, returns_at_once: bool) -> bool:
@@ -115,7 +117,7 @@ class ClientState:
         if self.ran_dry:
             # Near an epoch's end a rank asks for nothing more, but still gives batches back.
             step = max(self._usual_step, min(self._current_step(now), now - self.last_release))
-            ahead = math.ceil(1.25 * max(self._lateness) / max(step, 1e-6))
+            ahead = math.ceil(1.25 * self._slowest / max(step, 1e-6))
         window = self._kept + (not returns_at_once) + max(1, ahead)
         return window < len(self.jobs) and job not in islice(self.jobs.values(), window)
 
@@ -141,15 +143,12 @@ class ClientState:
             self.first_request = now
         elif math.isfinite(self.last_request):
             self._steps.append(self._current_step(now))
+            self._usual_step = (sum(self._steps) - max(self._steps)) / (len(self._steps) - 1)
         self.last_request, self._waited_by_request = now, self.waited(now)
 
     def step_seconds(self, now: float) -> float:
         """Return the rank's own time between requests. One long pause that is over is left out."""
         return max(self._usual_step, self._current_step(now))
-
-    @property
-    def _usual_step(self) -> float:
-        return (sum(self._steps) - max(self._steps)) / max(1, len(self._steps) - 1)
 
     def _current_step(self, now: float) -> float:
         return now - self.last_request - (self.waited(now) - self._waited_by_request)
@@ -158,6 +157,7 @@ class ClientState:
         """Learn how long a batch takes, with any time that its rank waited for it to start."""
         seconds = now - job.started
         self._lateness.append(now - min(job.started, job.waited_since or now))
+        self._slowest = max(self._lateness)
         before = self.batch_seconds if math.isfinite(self.batch_seconds) else seconds
         self.batch_seconds = 0.75 * before + 0.25 * seconds
 
