@@ -63,7 +63,8 @@ def interleave(contestants, rounds):
 def ratio(ours, theirs):
     """The median of the rounds' own ratios, and their range."""
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
+    spread = f" ({min(ratios):.2f}–{max(ratios):.2f})" if len(ratios) > 1 else ""
+    return f"{statistics.median(ratios):.2f}×{spread}"
 
 
 def endless(loader):

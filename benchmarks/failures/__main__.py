@@ -126,7 +126,7 @@ def enact(name, paths, verbose):
             if verbose or job.expected not in lines[-1]:
                 print(f"Expected: {job.expected}. It printed:\n{outcome.output}", file=sys.stderr)
         cells.append("<br>".join(lines))
-    print(f"| {name} | {case.limit} | {' | '.join(cells)} | `{COMMAND} {name}` |", flush=True)
+    print(f"| {name} | {case.limit} | {' | '.join(cells)} |", flush=True)
     return as_expected
 
 
@@ -149,8 +149,8 @@ def main():
         parser.error(f"{missing[0]} does not exist. Name a dataset with --coco FILE PICTURES.")
     paths = list(map(str, options.coco))
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CPUS])
-    print("| Failure | The watcher's limit, MiB | DataLoader | `prefetchd run` | Command |")
-    print("|---" * 5 + "|", flush=True)
+    print("| Failure | The watcher's limit, MiB | DataLoader | `prefetchd run` |")
+    print("|---" * 4 + "|", flush=True)
     ends = [enact(name, paths, options.verbose) for name in options.names or CASES]
     sys.exit(0 if all(ends) else "Not every job ended as expected.")
 
