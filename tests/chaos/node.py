@@ -321,6 +321,8 @@ class Node:
         for pid in (pid for pid, role in roles.items() if role == "daemon"):
             with contextlib.suppress(OSError):
                 for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-                    link = re.sub(r"\d+", "N", Path(os.readlink(descriptor)).name)
+                    # The daemon that is left may be a spare one, whose directory has a suffix.
+                    name = re.sub(r"-[0-9a-f]{8}$", "", Path(os.readlink(descriptor)).name)
+                    link = re.sub(r"\d+", "N", name)
                     held["log" if "daemon.log" in link else link] += 1
         return held
