@@ -33,6 +33,7 @@ COMMANDS = {
     "first_jobs": "first_jobs {coco}",
     "daemon_cost": "daemon_cost",
     "simulated_node": "simulated_node",
+    "large_tables": "large_tables",
     "large_coco": "large_coco {large} {pictures}",
     "dataset_memory": "dataset_memory {large}",
 }
