@@ -13,6 +13,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
+import psutil
+
 CPUS = len(os.sched_getaffinity(0))
 MIB = 2**20
 FORK, SPAWN = multiprocessing.get_context("fork"), multiprocessing.get_context("spawn")
@@ -65,6 +67,15 @@ def ratio(ours, theirs):
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
     spread = f" ({min(ratios):.2f}–{max(ratios):.2f})" if len(ratios) > 1 else ""
     return f"{statistics.median(ratios):.2f}×{spread}"
+
+
+def cpu_seconds(top=None):
+    """Add up the process `top`, by default this one, and all below it, the dead included."""
+    top, total = psutil.Process(top), 0.0
+    for process in (top, *top.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def endless(loader):

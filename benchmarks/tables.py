@@ -1,7 +1,6 @@
 """Several views against torchvision, Parquet against loose files, and a million rows' index."""
 
 import argparse
-import contextlib
 import itertools
 import os
 import shutil
@@ -10,22 +9,19 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
-from benchmarks.harness import CPUS, daemon, empty_cache, in_fresh_process, interleave, ratio
+from benchmarks.harness import (
+    CPUS,
+    cpu_seconds,
+    daemon,
+    empty_cache,
+    in_fresh_process,
+    interleave,
+    ratio,
+)
 
 # DINO's: the size, the share of the area, and the chances of blurring and of solarising.
 VIEWS = [(224, (0.4, 1), 1.0, 0), (224, (0.4, 1), 0.1, 0.2), *[(96, (0.05, 0.4), 0.5, 0)] * 8]
 JITTER, NORMAL = (0.4, 0.4, 0.2, 0.1), {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-
-
-def cpu_seconds():
-    """Of this process and all below it."""
-    total = 0
-    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-        with contextlib.suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
 
 
 def measure(loader, batch_size):

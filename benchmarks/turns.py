@@ -9,9 +9,7 @@ import itertools
 import time
 from typing import NamedTuple
 
-import psutil
-
-from benchmarks.harness import CPUS, FORK, rotated
+from benchmarks.harness import CPUS, FORK, cpu_seconds, rotated
 
 DRAIN = 6 * CPUS, 1.0
 """Both at least this many batches, which is more than any queue holds, and this many seconds."""
@@ -62,10 +60,10 @@ def _started(contender, *arguments):
 
 def _turn(batches, seconds):
     _take(batches, DRAIN[0], min(DRAIN[1], seconds))
-    cpu, begun = _cpu_seconds(), time.perf_counter()
+    cpu, begun = cpu_seconds(), time.perf_counter()
     if not (count := _take(batches, 4 * CPUS, seconds)):
         raise RuntimeError("The epoch ended before any batch was timed. Ask for more --images.")
-    return Turn(count, time.perf_counter() - begun, _cpu_seconds() - cpu)
+    return Turn(count, time.perf_counter() - begun, cpu_seconds() - cpu)
 
 
 def _take(batches, least, seconds):
@@ -77,16 +75,8 @@ def _take(batches, least, seconds):
     return count
 
 
-def _cpu_seconds():
-    total, own = 0.0, psutil.Process()
-    for process in (own, *own.children(recursive=True)):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])  # With the children that it has reaped.
-    return total
-
-
 def _wait_until_idle():
     before = -1.0
-    while (now := _cpu_seconds()) - before > 0.03 * CPUS**0.5:
+    while (now := cpu_seconds()) - before > 0.03 * CPUS**0.5:
         before = now
         time.sleep(0.2)

@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 import xxhash
 from PIL import Image, ImageFilter, ImageOps
@@ -21,6 +20,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
+
+from benchmarks.harness import cpu_seconds
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -144,15 +145,6 @@ def yolox(top):
     return peers.yolox_loader(top, 16, workers=0).dataset, None
 
 
-def cpu_seconds(top):
-    """Add up the process `top` and all below it, the dead included."""
-    total = 0
-    for process in [top, *top.children(recursive=True)]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])
-    return total
-
-
 def add_to_digest(digest, batch):
     for leaf in tree_leaves(batch):
         if isinstance(leaf, torch.Tensor):
@@ -169,7 +161,7 @@ def main(pipeline, top, batch_size, workers, epochs):
     order = [(True, index) for index in range(len(dataset))] if pipeline == "yolox" else None
     options = {"num_workers": int(workers), "collate_fn": collate}
     loader = DataLoader(dataset, int(batch_size), not order, order, **options)
-    tree = psutil.Process(os.getsid(0))  # This process, or `prefetchd run` with its daemon.
+    tree = os.getsid(0)  # This process, or `prefetchd run` with its daemon.
     for _ in range(int(epochs)):
         digest, hashing = xxhash.xxh3_64(), 0
         began, cpu = time.perf_counter(), cpu_seconds(tree)

@@ -5,7 +5,6 @@ includes `run` and the daemon. whole_job_programs.py has the jobs.
 """
 
 import argparse
-import contextlib
 import os
 import re
 import statistics
@@ -18,7 +17,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.data import SAMPLE, laid_out
-from benchmarks.harness import MIB, named, ratio, rotated, sampled
+from benchmarks.harness import MIB, cpu_seconds, named, ratio, rotated, sampled
 from prefetchd.cli.bench.footprint import footprint
 from prefetchd.system.memory import pss_anon
 from prefetchd.system.process_tree import processes
@@ -66,14 +65,6 @@ def whole_memory(top):
     return (footprint(top) + 1024 * tables) / MIB
 
 
-def cpu_seconds(members, fields):
-    total = 0
-    for process in members:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:fields])
-    return total
-
-
 def measure(before, name, top, row):
     program = [sys.executable, "-m", "benchmarks.whole_job_programs", name, top, *row[1:]]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -96,8 +87,8 @@ def _follow(job, is_served):
     service = [top, *top.children()] if is_served else []
 
     def clocks():
-        tree = [top, *top.children(recursive=True)]
-        return time.perf_counter(), cpu_seconds(tree, 4), cpu_seconds(service, 2)
+        of_service = sum(sum(process.cpu_times()[:2]) for process in service)
+        return time.perf_counter(), cpu_seconds(job.pid), of_service
 
     program = whole_memory(job.pid) - sum(pss_anon(process.pid) for process in service) / MIB
     begun = clocks()

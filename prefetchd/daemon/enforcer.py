@@ -153,7 +153,7 @@ class BudgetEnforcer:
                 self._read_if_affordable(worker, now, "budget")
         # What is free already leaves out whatever the workers have copied unseen.
         is_ample = self._free and self._follow_free_memory(self._free.read(), now)
-        doubt = 0 if is_ample else self._settle_doubts(now)
+        doubt = 0 if is_ample else self._settle_doubts()
         while verdict := budget.relieve(loading, now):
             if isinstance(verdict, Evict):
                 self._evict(self._pool.processes[verdict.worker], verdict.alone)
@@ -187,7 +187,7 @@ class BudgetEnforcer:
             placer.pages.cool(now, after=-1)
         return room > _LEAST_ROOM and budget.headroom >= 0
 
-    def _settle_doubts(self, now: float) -> int:
+    def _settle_doubts(self) -> int:
         """Look closer until what workers may have copied unseen would fit. Return what is left."""
         doubt = sum(meter.gauge.doubt for meter in self._meters.values())
         for look in (self._sample, self._read_exactly):
@@ -195,7 +195,7 @@ class BudgetEnforcer:
                 if (before := meter.gauge.doubt) and doubt > max(
                     self._budget.headroom // 2, MIN_NEED
                 ):
-                    look(worker, now)
+                    look(worker)
                     doubt -= before - meter.gauge.doubt
         return doubt
 
@@ -256,14 +256,14 @@ class BudgetEnforcer:
             if slot != meter.slot:
                 meter.slot, meter.before_slot = slot, before
 
-    def _sample(self, worker: int, _: float) -> None:
+    def _sample(self, worker: int) -> None:
         gauge, process = self._meters[worker].gauge, self._pool.processes[worker]
         template = process.template if gauge.inherited > _WORTH_SAMPLING else None
         if template and (copied := template.pages.unshared(process.pid or 0)):
             gauge.bound_copies(copied[1])
             self._budget.read(worker, gauge.size, gauge.copied, gauge.doubt)
 
-    def _read_exactly(self, worker: int, _: float) -> None:
+    def _read_exactly(self, worker: int) -> None:
         gauge, template = self._meters[worker].gauge, self._pool.processes[worker].template
         forks = sum(process.template is template for process in self._pool.processes.values())
         gauge.read_exactly(forks + bool(template and template.rank))
@@ -274,7 +274,7 @@ class BudgetEnforcer:
             return
         gauge = self._meters[worker].gauge
         begun, copied = time.thread_time(), gauge.copied
-        self._read_exactly(worker, now)
+        self._read_exactly(worker)
         if gauge.copied - copied < max(MIN_NEED, gauge.inherited // 64):
             earliest = max(due, now - _EXACT_BURST / _EXACT_DUTY)
             self._exact_due[purpose] = earliest + (time.thread_time() - begun) / _EXACT_DUTY
