@@ -16,7 +16,7 @@ errors and examples.
 """
 WITH_MEMBERS = "PrefetchClient", "Lazy", "ImageData", "Batch"
 CLASSES = *WITH_MEMBERS, "Recipe", "Output", "Keep"
-SHARED_FROM = 3
+SHARED_FROM = 2
 """An argument that this many names of a group describe alike is described once, above them."""
 
 
@@ -61,13 +61,16 @@ def describe_class(name):
     value = getattr(prefetchd, name)
     # A class with attributes is made by prefetchd, so its defaults would mean nothing.
     spelled = {} if "Attributes" in sections(value) else signature(value).parameters
+    listed = () if spelled else arguments(value)  # Attributes, which are not described again.
     lines = [f"## `{name}`", "", sections(value)[""].strip(), ""]
     lines += [f"- `{spelled.get(key, key)}`: {text}" for key, text in arguments(value).items()]
     if name in WITH_MEMBERS:
         members = [
             entry(key, getattr(value, key))
             for key, member in vars(value).items()
-            if key[0] != "_" and isinstance(member, property | classmethod | FunctionType)
+            if key[0] != "_"
+            and key not in listed
+            and isinstance(member, property | classmethod | FunctionType)
         ]
         lines += ["", "Its members:", "", *members]
     return "\n".join(lines)
