@@ -13,6 +13,11 @@ from prefetchd.accelerate.patching import Function, replace
 
 COMPARE_EVERY = 1024
 """A worker compares its first answer to each call with the library's, and then one in this many."""
+MOST_PIXELS_COMPARED = 2**21
+"""Of a larger image only the first rows are compared, so that this takes little memory."""
+
+Probes = Iterable[tuple[Any, ...]]
+"""The arguments of some small calls, each a tuple."""
 
 
 class Left(NamedTuple):
@@ -41,7 +46,7 @@ class FastCall:
     """It takes the function's arguments, and returns its result or a `Left`. It must not raise."""
     outcome: Callable[[Any, tuple[Any, ...]], object] | None = None
     """From a result and the arguments, all that must equal the library's. None compares nothing."""
-    probes: Callable[[], Iterable[tuple[Any, ...]]] | None = None
+    probes: Callable[[], Probes] | None = None
     """It makes new, small arguments on which the two ways are compared before any real call."""
     needs: str | None = None
     """The name of an earlier call that must have passed its probes."""
@@ -173,14 +178,3 @@ def _nothing() -> None:
 def is_due(number: int) -> bool:
     """Say whether the answer of this number, counted from 1, is compared with the library's."""
     return number % COMPARE_EVERY == 1
-
-
-def are_numbers(kind: Any, values: Any, count: int, least: float, most: float) -> bool:
-    """Say whether `values` is a tuple or list of `count` numbers of this kind, within the range."""
-    if not isinstance(values, tuple | list) or len(values) != count:
-        return False
-    for value in values:
-        number = value.item() if type(value).__module__ == "numpy" and not value.shape else value
-        if not (isinstance(number, kind) and least <= number <= most):
-            return False
-    return True

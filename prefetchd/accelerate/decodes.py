@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from prefetchd.accelerate.calls import Left, Switchboard, is_due
+from prefetchd.accelerate.calls import MOST_PIXELS_COMPARED, Left, Switchboard, is_due
 from prefetchd.accelerate.summary import BUCKETS
 from prefetchd.images.decoded_cache import open_decoded_cache
 from prefetchd.images.seek.scan import Points, Scan, read_scan
@@ -29,7 +29,6 @@ TOO_SMALL = Left("a small image")
 _SMALLEST_FILE = 6 * 2**10  # With no cache, a smaller one is not worth a look.
 _LARGEST_FILE = 2**27  # A larger one is left to its library, which need not hold it whole.
 _START_BYTES = 4096
-_MOST_COMPARED = 2**21  # Pixels.
 
 
 class FileBytes(NamedTuple):
@@ -99,7 +98,7 @@ class Jpeg(NamedTuple):
 
     def begins_with(self, pixels: NDArray[Any]) -> bool:
         """Say whether the kernels agree with a library's first rows, which are usually all."""
-        top = pixels[: max(1, _MOST_COMPARED // self.scan.width)]
+        top = pixels[: max(1, MOST_PIXELS_COMPARED // self.scan.width)]
         ours = self.decode((0, 0, self.scan.width, min(len(top), self.scan.height)))
         return ours is None or np.array_equal(ours, top)
 

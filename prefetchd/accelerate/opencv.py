@@ -35,16 +35,16 @@ _LIMITS = [f"OPENCV_IO_MAX_IMAGE_{measure}" for measure in ("PIXELS", "WIDTH", "
 
 
 def calls(decodes: Decodes) -> Iterator[FastCall]:
-    def made(result: NDArray[Any], _: Any) -> object:
+    def contents(result: NDArray[Any], _: Any) -> object:
         return result.dtype, result.shape, result.strides, xxhash.xxh3_64_digest(result.data)
 
     decoder = _Decoder(decodes)
-    yield FastCall("OpenCV imread", cv2, "imread", decoder.imread, made)
-    yield FastCall("OpenCV imdecode", cv2, "imdecode", decoder.imdecode, made)
+    yield FastCall("OpenCV imread", cv2, "imread", decoder.imread, contents)
+    yield FastCall("OpenCV imdecode", cv2, "imdecode", decoder.imdecode, contents)
 
 
 class _Decoder:
-    """OpenCV has other forms of these calls, and its own words for wrong ones, so both pass."""
+    """Answers the usual forms of the two calls. Other forms, and wrong ones, are left to OpenCV."""
 
     def __init__(self, decodes: Decodes) -> None:
         self._decodes = decodes
@@ -121,12 +121,15 @@ def _may_be_turned(data: bytes) -> bool:
 
 
 def _is_path(name: Any) -> bool:
-    """Before 4.10, OpenCV refuses a `Path`."""
+    """Say whether OpenCV takes this as a file's name. Before 4.10, it refuses a `Path`."""
     if not isinstance(name, os.PathLike):
         return isinstance(name, str)
     return tuple(map(int, cv2.__version__.split(".")[:2])) >= (4, 10)
 
 
 def _is_cut_jpeg(data: bytes) -> bool:
-    """OpenCV warns of these each time, and older ones fill the missing rows with stray memory."""
+    """Say whether this is a JPEG without its end.
+
+    OpenCV warns of one each time, and older versions fill its missing rows with stray memory.
+    """
     return data.startswith(JPEG_START) and b"\xff\xd9" not in data[-4096:]

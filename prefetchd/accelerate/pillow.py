@@ -16,9 +16,11 @@ import xxhash
 from PIL import Image
 
 from prefetchd.accelerate import pillow_memory as memory
+from prefetchd.accelerate.arguments import are_numbers
 from prefetchd.accelerate.arrays import noise
-from prefetchd.accelerate.calls import PASS, FastCall, Left, are_numbers
-from prefetchd.accelerate.pillow_memory import CORE_TYPE, Core, core, noisy_image, rows
+from prefetchd.accelerate.calls import PASS, FastCall, Left, Probes
+from prefetchd.accelerate.pillow_checks import core_contents, image_contents, noisy_image
+from prefetchd.accelerate.pillow_memory import CORE_TYPE, Core, core, rows
 from prefetchd.kernels.library import call
 
 FEWEST_PIXELS = 2048
@@ -32,27 +34,24 @@ _CONVERSIONS = {
     ("RGB", "HSV"): "exact_rgb_to_hsv",
     ("HSV", "RGB"): "exact_hsv_to_rgb",
 }
-_ODD = Left("unusual arguments")
+_UNUSUAL = Left("unusual arguments")
 _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
 )
 
-Probes = Iterator[tuple[Any, ...]]
-
 
 def calls() -> Iterator[FastCall]:
-    def made(result: Core, _: Any) -> object:
-        return memory.contents(result)
-
     def written(_: None, arguments: tuple[Any, ...]) -> object:
-        return memory.contents(arguments[0])
+        return core_contents(arguments[0])
 
     by_order = functools.partial(resize, _may_resize_down_first())
-    yield FastCall("Pillow resize", CORE_TYPE, "resize", by_order, made, _resize_probes)
-    yield FastCall("Pillow blend", core, "blend", blend, made, _blend_probes)
+    yield FastCall("Pillow resize", CORE_TYPE, "resize", by_order, core_contents, _resize_probes)
+    yield FastCall("Pillow blend", core, "blend", blend, core_contents, _blend_probes)
     # A Pillow whose compiler fused multiplications and additions fails blend's probes at once, but
     # would differ in these only now and then.
-    unfused = functools.partial(FastCall, owner=CORE_TYPE, outcome=made, needs="Pillow blend")
+    unfused = functools.partial(
+        FastCall, owner=CORE_TYPE, outcome=core_contents, needs="Pillow blend"
+    )
     yield unfused("Pillow convert", attribute="convert", fast=convert, probes=_convert_probes)
     yield unfused("Pillow blur", attribute="gaussian_blur", fast=blur, probes=_blur_probes)
     yield unfused("Pillow filter", attribute="filter", fast=filter_3x3, probes=_filter_probes)
@@ -76,7 +75,7 @@ def calls() -> Iterator[FastCall]:
         Image,
         "fromarray",
         fromarray,
-        lambda result, _: memory.image_contents(result),
+        image_contents,
         lambda: [(noise(41, 67, 3)[::step, :, ::step],) for step in (1, -1)],
     )
 
@@ -91,10 +90,10 @@ def resize(
     if not are_numbers(int, [resample], 1, _LANCZOS, _BICUBIC):
         return Left("a filter other than bilinear, bicubic or Lanczos")
     if not (are_numbers(int, size, 2, 1, 2**15) and are_numbers((int, float), box, 4, 0, 2**15)):
-        return _ODD
+        return _UNUSUAL
     (width, height), (left, top, right, bottom) = image.size, map(float, box)
     if not (left + 1 <= right <= width and top + 1 <= bottom <= height):
-        return _ODD
+        return _UNUSUAL
     if abs(right - left - size[0]) < 0.01 and abs(bottom - top - size[1]) < 0.01:
         return PASS  # Pillow may only crop.
     down_first = may_go_down_first and height - size[1] > max(0, 2 * (width - size[0]))
@@ -108,7 +107,7 @@ def _may_resize_down_first() -> bool:
     """Say whether this Pillow filters the columns first where that is less work, as 13 does."""
     tall = noisy_image(size=(9, 30)).im
     in_two_steps = tall.resize((9, 7), _BILINEAR).resize((8, 7), _BILINEAR)
-    return memory.contents(tall.resize((8, 7), _BILINEAR)) == memory.contents(in_two_steps)
+    return core_contents(tall.resize((8, 7), _BILINEAR)) == core_contents(in_two_steps)
 
 
 def _resize_probes() -> Probes:
@@ -125,7 +124,7 @@ def blend(first: Core, second: Core, alpha: Any = 0.5) -> Core | Left:
         {type(first), type(second)} == {CORE_TYPE}
         and are_numbers((int, float), [alpha], 1, -1e4, 1e4)
     ):
-        return _ODD
+        return _UNUSUAL
     if first.mode != second.mode or first.size != second.size or _is_small(first):
         return PASS
     if first.mode not in ("RGB", "RGBA", "L"):
@@ -158,7 +157,7 @@ def blur(image: Core, radii: Any, passes: Any = 3) -> Core | Left:
     if image.mode != "RGB":
         return Left(f"mode {image.mode}")
     if not are_numbers((int, float), radii, 2, 1e-3, 1e3) or passes != 3 or not all(image.size):
-        return _ODD
+        return _UNUSUAL
     out = core.new("RGB", image.size)
     done = call("exact_blur", rows(image), rows(out), *image.size, *map(float, radii))
     return out if done else Left("a radius over 13")
@@ -176,9 +175,9 @@ def filter_3x3(image: Core, size: Any, divisor: Any, offset: Any, weights: Any) 
     if not (
         are_numbers(numbers, weights, 9, -1e3, 1e3) and are_numbers(numbers, [offset], 1, -1e3, 1e3)
     ):
-        return _ODD
+        return _UNUSUAL
     if not are_numbers(numbers, [divisor], 1, 0.01, 1e6) or min(image.size) < 3:
-        return _ODD
+        return _UNUSUAL
     out, scaled = core.new("RGB", image.size), np.array(weights, np.float32) / np.float32(divisor)
     call("exact_filter", rows(image), rows(out), *image.size, scaled, float(offset))
     return out
@@ -201,9 +200,9 @@ def affine(
     if method != _AFFINE or box != (0, 0, *out.size):
         return Left("not affine")
     if not are_numbers((int, float), matrix, 6, -1e9, 1e9) or not isinstance(clear, int):
-        return _ODD
+        return _UNUSUAL
     if not are_numbers(int, [resample], 1, _BILINEAR, _BICUBIC):
-        return _ODD
+        return _UNUSUAL
     shapes = rows(image), *image.size, rows(out), *out.size
     call("exact_affine", *shapes, np.array(matrix, np.float64), int(resample == _BICUBIC), clear)
     return None

@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from prefetchd.accelerate import pillow_memory as memory
-from prefetchd.accelerate.calls import PASS, FastCall, Left, Switchboard, are_numbers
+from prefetchd.accelerate.arguments import are_numbers
+from prefetchd.accelerate.calls import PASS, FastCall, Left, Switchboard
 from prefetchd.accelerate.decodes import TOO_SMALL, DecodeRequest, Decodes, Jpeg
 from prefetchd.accelerate.pillow import FEWEST_PIXELS
+from prefetchd.accelerate.pillow_checks import first_rows, image_contents
 from prefetchd.accelerate.pillow_memory import Core, core
 from prefetchd.images.seek.scan import Scan
 from prefetchd.images.seek.seeker import LEAST_SPARED
@@ -43,9 +45,6 @@ def calls(board: Switchboard, decodes: Decodes) -> Iterator[FastCall]:
                 image._im = whole
         return plain.fget(image)
 
-    def made(result: Image.Image, _: Any) -> object:
-        return memory.image_contents(result)
-
     Image.Image.im = plain.getter(pixels)  # type: ignore[method-assign]
     board.undo.callback(setattr, Image.Image, "im", plain)
     Image.register_decoder(_NO_DECODER, _NoDecoder)
@@ -53,7 +52,7 @@ def calls(board: Switchboard, decodes: Decodes) -> Iterator[FastCall]:
     yield FastCall(_NAME, ImageFile.ImageFile, "load", loader.load)
     yield FastCall(_NAME, Image.Image, "convert", _convert, before=loader.defer)
     yield FastCall(_NAME, Image.Image, "copy", _copy, before=loader.defer)
-    yield FastCall(_NAME, Image.Image, "crop", _crop, made, before=loader.defer_to_crop)
+    yield FastCall(_NAME, Image.Image, "crop", _crop, image_contents, before=loader.defer_to_crop)
 
 
 class Deferred:
@@ -185,7 +184,7 @@ class _Loader:
         def as_array(_: Any) -> NDArray[Any] | None:
             if memory.ends_unwritten(image.im):
                 return None
-            return memory.to_array(image.im if may_keep else memory.first_rows(image.im))
+            return memory.to_array(image.im if may_keep else first_rows(image.im))
 
         def size_kept(_: Any) -> int:
             return memory.array_size(image.im)

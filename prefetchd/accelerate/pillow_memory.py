@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 import PIL
-import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
-from prefetchd.accelerate.arrays import noise, view
+from prefetchd.accelerate.arrays import view
 from prefetchd.kernels.library import call
 
 Core = Any
@@ -25,13 +24,23 @@ Core = Any
 
 core: Any = vars(Image)["core"]
 CORE_TYPE: Any = type(core.new("L", (1, 1)))
-PROBE_SIZE = 67, 41
-_MOST_COMPARED = 2**21  # Pixels, so that a comparison takes little memory.
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 _CAPSULE_NAME = b"Pillow Imaging"
+_FORMATS = {
+    ("PIL.JpegImagePlugin", "JpegImageFile"): "JPEG",
+    ("PIL.PngImagePlugin", "PngImageFile"): "PNG",
+}
+_PIXELS = {  # By mode: the shape and dtype of one pixel in an array.
+    "L": ((), "u1"),
+    "P": ((), "u1"),
+    "I;16": ((), "u2"),
+    "RGB": ((3,), "u1"),
+    "RGBA": ((4,), "u1"),
+}
+ARRAY_MODES = frozenset(_PIXELS)
 
 
 def _find_rows_field() -> int | None:
@@ -80,15 +89,6 @@ def file_format(image: Any) -> str | None:
     return _FORMATS.get((kind.__module__, kind.__name__))
 
 
-_FORMATS = {
-    ("PIL.JpegImagePlugin", "JpegImageFile"): "JPEG",
-    ("PIL.PngImagePlugin", "PngImageFile"): "PNG",
-}
-_PIXELS = {"L": ((), "u1"), "P": ((), "u1"), "I;16": ((), "u2"), "RGB": ((3,), "u1")}
-_PIXELS["RGBA"] = (4,), "u1"
-ARRAY_MODES = frozenset(_PIXELS)
-
-
 def ends_unwritten(image: Core) -> bool:
     """Say whether a decoder stopped before the end of an RGB image, which an array cannot record.
 
@@ -118,8 +118,9 @@ def to_array(image: Core) -> NDArray[Any]:
     return array
 
 
-def fill(image: Core, array: NDArray[Any]) -> Core:
-    """Copy an array into an image of its shape, and return that. Only RGB may have any strides."""
+def from_array(mode: str, array: NDArray[Any]) -> Core:
+    """Copy an array, which may have any strides, into a new image of one of `ARRAY_MODES`."""
+    image = core.new(mode, (array.shape[1], array.shape[0]))
     (width, height), (bands, dtype) = image.size, _PIXELS[image.mode]
     if array.shape != (height, width, *bands) or array.dtype != dtype:
         raise ValueError(f"an array of {array.shape} does not fit {image.mode} of {image.size}")
@@ -131,10 +132,6 @@ def fill(image: Core, array: NDArray[Any]) -> Core:
     return image
 
 
-def from_array(mode: str, array: NDArray[Any]) -> Core:
-    return fill(core.new(mode, (array.shape[1], array.shape[0])), array)
-
-
 def new_rgb(width: int, height: int) -> tuple[Core, NDArray[np.uint8]]:
     """Return a new image, and the view [height, width, 4] through which to fill it."""
     image = core.new_block("RGB", (width, height))
@@ -144,29 +141,3 @@ def new_rgb(width: int, height: int) -> tuple[Core, NDArray[np.uint8]]:
 def wrap(image: Core) -> Image.Image:
     """Return an `Image` of these pixels, as `Image.new` would make it."""
     return Image.Image()._new(image)
-
-
-def first_rows(image: Core) -> Core:
-    """Return the image, or of a large one a copy of its top."""
-    width, height = image.size
-    rows = max(1, _MOST_COMPARED // max(1, width))
-    return image if height <= rows else image.crop((0, 0, width, rows))
-
-
-def contents(image: Core) -> object:
-    """Return what to compare of an image, read by Pillow alone."""
-    top = first_rows(image)
-    bands = top.split() if top.bands > 1 else [top]
-    return image.mode, image.size, [xxhash.xxh3_64_digest(wrap(band).tobytes()) for band in bands]
-
-
-def image_contents(image: Any) -> object:
-    """Return what to compare of an `Image`."""
-    return type(image), contents(image.im), vars(image) | {"_im": None}
-
-
-def noisy_image(
-    mode: str = "RGB", size: tuple[int, int] = PROBE_SIZE, seed: int = 0
-) -> Image.Image:
-    data = noise(*size, Image.getmodebands(mode), seed=seed)
-    return Image.frombytes(mode, size, data.tobytes())

@@ -11,7 +11,7 @@ from prefetchd.images.seek.store import seek_folder, size_cap
 from prefetchd_client.text import format_size, one_line, size_flag
 
 BUCKETS = 256
-"""Of the sketch that counts distinct images, to within about 7%."""
+"""The size of the sketch that counts distinct images, which it does to within about 7%."""
 
 _MOST_REASONS = 4
 

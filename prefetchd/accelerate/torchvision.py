@@ -15,8 +15,9 @@ from torch import Tensor
 from torchvision.transforms import _functional_tensor, functional  # type: ignore[import-untyped]
 
 from prefetchd.accelerate import pillow_memory as memory
+from prefetchd.accelerate.arguments import are_numbers
 from prefetchd.accelerate.arrays import noise
-from prefetchd.accelerate.calls import PASS, FastCall, Left, are_numbers
+from prefetchd.accelerate.calls import PASS, FastCall, Left, Probes
 from prefetchd.accelerate.decodes import (
     PNG_START,
     TOO_SMALL,
@@ -25,6 +26,7 @@ from prefetchd.accelerate.decodes import (
     FileBytes,
     bytes_in,
 )
+from prefetchd.accelerate.pillow_checks import image_contents, noisy_image
 from prefetchd.accelerate.torch_tensors import as_numpy, is_eager, is_plain, is_rgb, tensor_contents
 from prefetchd.accelerate.torchvision_blur import Blur
 from prefetchd.images.seek.scan import Scan
@@ -32,17 +34,12 @@ from prefetchd.kernels.library import call
 
 _UNCHANGED, _RGB = 0, 3  # Of `ImageReadMode`.
 
-Probes = Iterator[tuple[Any, ...]]
-
 
 def calls(decodes: Decodes) -> Iterator[FastCall]:
-    def image(result: Image.Image, _: Any) -> object:
-        return memory.image_contents(result)
-
     def named(name: str, owner: Any, attribute: str, fast: Any, *more: Any) -> FastCall:
         return FastCall(f"torchvision {name}", owner, attribute, fast, *more)
 
-    tensor, v1 = tensor_contents, _functional_tensor
+    tensor, image, v1 = tensor_contents, image_contents, _functional_tensor
     v2 = sys.modules.get("torchvision.transforms.v2.functional")
     yield named("to_tensor", functional, "to_tensor", to_tensor, tensor, _to_tensor_probes)
     yield named("normalize", v1, "normalize", normalize, tensor, _normalize_probes)
@@ -85,7 +82,7 @@ def to_tensor(pic: Any) -> Tensor | Left:
 def _to_tensor_probes() -> Probes:
     yield (noise(19, 23, 3),)
     if memory.IS_SUPPORTED:
-        yield (memory.noisy_image(size=(23, 19)),)
+        yield (noisy_image(size=(23, 19)),)
 
 
 def to_dtype(image: Any, dtype: Any = torch.float32, scale: Any = False) -> Tensor | Left:
@@ -132,10 +129,8 @@ def _normalize_probes() -> Probes:
 def adjust_hue(image: Any, hue_factor: Any) -> Tensor | Left:
     if not (is_rgb(image, torch.uint8) and are_numbers(float, [hue_factor], 1, -0.5, 0.5)):
         return PASS
-    out, sizes = (
-        torch.empty(image.shape, dtype=torch.uint8),
-        (image.numel() // 3, not image.is_contiguous()),
-    )
+    out = torch.empty(image.shape, dtype=torch.uint8)
+    sizes = image.numel() // 3, not image.is_contiguous()
     call("exact_tensor_hue", image.data_ptr(), out.data_ptr(), *sizes, float(hue_factor))
     return out
 
@@ -165,7 +160,7 @@ def permute_channels(image: Any, permutation: Any) -> Image.Image | Left:
 
 
 def _permute_probes() -> Probes:
-    yield memory.noisy_image(), torch.tensor([2, 0, 1])
+    yield noisy_image(), torch.tensor([2, 0, 1])
 
 
 def decode(decodes: Decodes, decoder: str, data: Any, *settings: Any, **keywords: Any) -> Any:

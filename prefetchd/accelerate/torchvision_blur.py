@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from prefetchd.accelerate.arguments import are_numbers
 from prefetchd.accelerate.arrays import noise
-from prefetchd.accelerate.calls import PASS, Left, are_numbers
+from prefetchd.accelerate.calls import PASS, Left
 from prefetchd.accelerate.torch_tensors import is_rgb
 from prefetchd.kernels.library import call
 

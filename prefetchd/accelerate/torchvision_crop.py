@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from torchvision import tv_tensors  # type: ignore[import-untyped]
 from torchvision.transforms.v2 import _geometry  # type: ignore[import-untyped]
 
-from prefetchd.accelerate.calls import PASS, FastCall, Left, are_numbers
+from prefetchd.accelerate.arguments import are_numbers
+from prefetchd.accelerate.calls import PASS, FastCall, Left
 from prefetchd.accelerate.torch_tensors import is_eager, is_plain, tensor_contents
 
-_single = np.float32
+_float32 = np.float32
 
 
 def calls() -> Iterator[FastCall]:
@@ -55,18 +56,23 @@ def choose(transform: Any, flat_inputs: Any) -> dict[str, Any] | Left:
         boxes, found[0].format, tv_tensors.BoundingBoxFormat.XYXY
     )
     with np.errstate(all="ignore"):
-        return _search(transform, height, width, np.array(corners.tolist(), _single).reshape(-1, 4))
+        return _search(
+            transform, height, width, np.array(corners.tolist(), _float32).reshape(-1, 4)
+        )
 
 
 def _search(transform: Any, height: int, width: int, boxes: NDArray[np.float32]) -> dict[str, Any]:
-    least, spread = _single(transform.min_scale), _single(transform.max_scale - transform.min_scale)
+    least, spread = (
+        _float32(transform.min_scale),
+        _float32(transform.max_scale - transform.min_scale),
+    )
     x0, y0, x1, y1 = boxes.T
     centre_x, centre_y, areas = (x0 + x1) / 2, (y0 + y1) / 2, (x1 - x0) * (y1 - y0)
     while (overlap := transform.options[int(torch.randint(len(transform.options), (1,)))]) < 1:
         for _ in range(transform.trials):
             across, down = _two_draws()
-            new_width = int(_single(width) * (least + spread * across))
-            new_height = int(_single(height) * (least + spread * down))
+            new_width = int(_float32(width) * (least + spread * across))
+            new_height = int(_float32(height) * (least + spread * down))
             if (
                 not transform.min_aspect_ratio
                 <= new_width / new_height
@@ -74,20 +80,20 @@ def _search(transform: Any, height: int, width: int, boxes: NDArray[np.float32])
             ):
                 continue
             across, down = _two_draws()
-            left = int(_single(width - new_width) * across)
-            top = int(_single(height - new_height) * down)
-            x, y, right, bottom = map(_single, (left, top, left + new_width, top + new_height))
+            left = int(_float32(width - new_width) * across)
+            top = int(_float32(height - new_height) * down)
+            x, y, right, bottom = map(_float32, (left, top, left + new_width, top + new_height))
             inside = (x < centre_x) & (centre_x < right) & (y < centre_y) & (centre_y < bottom)
             if not inside.any():
                 continue
             shared = np.maximum(np.minimum(x1, right) - np.maximum(x0, x), 0)
             shared *= np.maximum(np.minimum(y1, bottom) - np.maximum(y0, y), 0)
             shares = shared / (areas + (right - x) * (bottom - y) - shared)
-            if not shares[inside].max() < _single(overlap):
+            if not shares[inside].max() < _float32(overlap):
                 place = {"top": top, "left": left, "height": new_height, "width": new_width}
                 return place | {"is_within_crop_area": torch.tensor(inside)}
     return {}
 
 
 def _two_draws() -> Iterator[np.float32]:
-    return map(_single, torch.rand(2).tolist())
+    return map(_float32, torch.rand(2).tolist())

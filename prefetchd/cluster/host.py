@@ -18,6 +18,7 @@ from prefetchd.system import linux
 from prefetchd.worker.exporting import NotPortable, code_marks, digest_of, is_whole
 from prefetchd_client.pickling.canonical import CanonicalUnpickler
 from prefetchd_client.protocol import layout
+from prefetchd_client.protocol.datasets import Surroundings
 from prefetchd_client.protocol.messages import Fork, Task, decode_work
 
 
@@ -32,8 +33,10 @@ class DatasetHost(layout.HeapBlock):
         self._producer: Any
         with open(path, "rb") as file:
             unpickler = CanonicalUnpickler(file)
-            first = unpickler.load()
-            self._load_images(first) if isinstance(first, bytes) else self._load(first, unpickler)
+            if isinstance(first := unpickler.load(), bytes):
+                self._load_images(first)
+            else:
+                self._load_dataset(first, unpickler)
         self._producer.start_worker(0, 1)
 
     def answer(self, question: Question) -> Answer:
@@ -56,7 +59,7 @@ class DatasetHost(layout.HeapBlock):
 
         self._producer = ImageProducer(description, io.FileIO(os.devnull), lambda *_: None)
 
-    def _load(self, rank: Any, unpickler: CanonicalUnpickler) -> None:
+    def _load_dataset(self, rank: Surroundings, unpickler: CanonicalUnpickler) -> None:
         from prefetchd.worker.loading import producer_from
 
         with contextlib.suppress(OSError):

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from prefetchd.daemon.clients import ClientSession, ClientSockets
 from prefetchd.daemon.templates import Template
 from prefetchd.profiling.growth import GrowthTrend
+from prefetchd.profiling.schedule import ProbeSchedule
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.scheduling.state import Job
 from prefetchd.system.memory import rss_anon
@@ -40,9 +41,6 @@ _SLOWEST_KEPT = 3
 _AT_ONCE = 0.1  # A rank that waits this soon after a batch began had none prefetched.
 _TELL_EVERY = 1.0
 _READ_NODE_EVERY = 0.25
-_SAMPLED_FIRST, _SAMPLED_SHARE = 1.0, 0.08
-"""Stacks are sampled for this many of a loader's seconds in workers, and then this share."""
-
 _MOST_BACKLOG = 128
 _UNKNOWN_COST = BatchCost(0, 0.0, 0.0, 0.0, 0.0, None, 0, 0.0, 0)
 
@@ -59,9 +57,7 @@ class _Account:
         self.template = -1
         self.pool_seconds = 0.0  # The pool's computing at this loader's last batch.
         self.tell_at = 0.0
-        self.sampling_credit = _SAMPLED_FIRST
-        self.has_warm_steps = False  # Whether any batch but a worker's first has been sampled.
-        self.traced = 0  # Batches.
+        self.probes = ProbeSchedule()
 
     def add(self, job: Job, cost: BatchCost, now: float) -> None:
         figures, totals = self.figures, self.figures.totals
@@ -112,8 +108,8 @@ class _Account:
 class LoaderAccounts:
     """Charges each batch, and each worker's end, to the loader that it was for.
 
-    A loader is sent its figures about once a second. So `stats()` and the summary of `run` cost no
-    question, and say nothing of other jobs.
+    A loader is sent its figures about once a second. So `stats()` and the summary of `run` need not
+    ask the daemon, and say nothing of other jobs.
     """
 
     def __init__(self, scheduler: Scheduler, clients: ClientSockets) -> None:
@@ -133,8 +129,7 @@ class LoaderAccounts:
         """Send this client every batch of that run, or of all jobs, for as long as it stays."""
         self._profilers[session] = run
         for account in self._accounts.values():
-            account.sampling_credit, account.traced = _SAMPLED_FIRST, 0
-            account.has_warm_steps = False
+            account.probes = ProbeSchedule()
 
     def figures_of(self, session: ClientSession) -> LoaderFigures:
         account = self._accounts.get(session)
@@ -145,20 +140,13 @@ class LoaderAccounts:
         state = self._scheduler.workers.get(worker)
         if not (state and state.job):
             return ""
-        is_cold = worker not in self._last_served
+        is_first = worker not in self._last_served
         self._last_served[worker] = state.job.client.id
         if not (self._profilers and (session := self._session_of(worker))):
             return ""
         if not self._profilers_of(account := self._accounts[session]):
             return ""
-        figures = account.figures
-        grows = figures.worker_growth or figures.replaced_workers or figures.evicted_workers
-        if grows and not figures.leak and account.traced < 3 * self._scheduler.slots:
-            account.traced += 1
-            return "allocations"
-        # A worker's first batch is mostly its warming up, so it is sampled only for want of others.
-        is_sampled = not account.has_warm_steps if is_cold else account.sampling_credit > 0
-        return "stacks" if is_sampled else "files"
+        return account.probes.choose(account.figures, is_first, self._scheduler.slots)
 
     def computed(
         self, worker: int, pid: int, template: Template | None, cost: BatchCost | None, now: float
@@ -197,11 +185,7 @@ class LoaderAccounts:
         if now >= account.tell_at or cost.leak:
             self._tell(session, now)
         if self._profilers and (profilers := self._profilers_of(account)):
-            is_charged = bool(cost.steps) and cost.age > cost.samples
-            account.has_warm_steps |= is_charged
-            account.sampling_credit += (cost.computing + cost.blocked) * (
-                _SAMPLED_SHARE - is_charged
-            )
+            account.probes.charge(cost)
             times = job.started, job.waited_since, now
             sizes = rss_anon(account.pid), self._node.memory
             message = m.Profiled(account.current(), cost, pid, *times, *sizes)

@@ -59,13 +59,14 @@ class PoolCapacity:
     def resize(self, now: float) -> None:
         if now > self._retry_at:
             self._startable = sys.maxsize
-        self._mention_memory(now)
+        self._report_memory_shortage(now)
         slots = self._budget.slots(self._settings.workers or self._growth.slots(self.cpus), now)
         allowed = min(self._startable, self._workers_with_files(slots))
         living = min(allowed, self._budget.most_workers(slots, now))
         self._scheduler.resize(min(slots, allowed), living, self._budget.spill_room())
 
     def _workers_with_files(self, wanted: int) -> int:
+        """Return how many workers the limit on open files allows, and warn if that is too few."""
         limit, others = file_limit(), _SPARE_FILES + _FILES_PER_CLIENT * len(self._clients.sessions)
         workers = max(1, (limit - others) // _FILES_PER_WORKER)
         if workers < wanted and self._clients.open_sessions:
@@ -77,7 +78,7 @@ class PoolCapacity:
             )
         return workers
 
-    def _mention_memory(self, now: float) -> None:
+    def _report_memory_shortage(self, now: float) -> None:
         budget, slots = self._budget, self._budget.slots(self.usual, now)
         before, self.short_of_memory = self.short_of_memory, self.usual - slots
         if self.short_of_memory > before:

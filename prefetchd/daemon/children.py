@@ -20,6 +20,8 @@ from prefetchd.system.processes import exit_status, is_stopped, start_time
 
 OnExit = Callable[[int], None]
 
+_LONGEST_WAIT = 5.0  # Seconds that a daemon which is stopping waits for its processes to die.
+
 
 def describe_exit(status: int) -> str:
     code = os.waitstatus_to_exitcode(status)
@@ -89,11 +91,11 @@ class ChildProcesses:
                     self._exited(pid, status)
         processes.kill_strays(self.on_exit)
 
-    def kill_all(self, patience: float = 5.0) -> None:
+    def kill_all(self) -> None:
         for pid in self.on_exit:
             self.kill(pid)
             self.on_exit[pid] = lambda _: None
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + _LONGEST_WAIT
         while self.on_exit and time.monotonic() < deadline:
             time.sleep(0.005)
             self.reap()

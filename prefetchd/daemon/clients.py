@@ -36,8 +36,8 @@ MAX_CLIENTS = 512
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _NOW, _NOW_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _ANNOUNCE_EVERY = 600.0
-_LAST_FILES = 16
-_FILES_TO_START = 2 * _LAST_FILES  # ZeroMQ aborts if it runs out while it starts its threads.
+_RESERVED_FILES = 16
+_FILES_TO_START = 2 * _RESERVED_FILES  # ZeroMQ aborts if it runs out while it starts its threads.
 _MAX_BACKLOG = 256
 _MESSAGES_PER_TURN = 64
 
@@ -96,7 +96,7 @@ class ClientSockets:
 
     def has_spare_files(self) -> bool:
         """Return whether every client could still connect to ZeroMQ, which aborts if not."""
-        return free_files() >= _LAST_FILES + len(self.sessions)
+        return free_files() >= _RESERVED_FILES + len(self.sessions)
 
     def _bind(self, directory: Path) -> None:
         if directory == default_directory():
@@ -225,6 +225,7 @@ class ClientSockets:
         self.sessions[session.id] = session
 
     def _objection(self, sock: socket.socket) -> str | None:
+        """Return why a client that has just connected must be refused, or None."""
         if (uid := peer_uid(sock)) not in (0, os.geteuid()):
             return f"it serves only uid {os.geteuid()} and root, and this client is uid {uid}"
         if sum(not session.closed for session in self.sessions.values()) >= MAX_CLIENTS:

@@ -18,6 +18,7 @@ from prefetchd.daemon.accounts import LoaderAccounts
 from prefetchd.daemon.children import ChildProcesses, describe_exit
 from prefetchd.daemon.clients import ClientSockets
 from prefetchd.daemon.loop import EventLoop, LoopChannel
+from prefetchd.daemon.telemetry.monitor import WINDOW
 from prefetchd.daemon.templates import Templates
 from prefetchd.scheduling.allocator import Block
 from prefetchd.scheduling.remote import RemoteDispatcher, is_worth_sending
@@ -30,10 +31,10 @@ from prefetchd_client.protocol.encoding import Message
 from prefetchd_client.protocol.messages import bridge
 from prefetchd_client.protocol.status import ClusterStatus
 
-COMPARE_EVERY = 30.0
+_COMPARE_EVERY = 30.0
 """Seconds between the batches of a dataset that remote workers compute again, as a check."""
 
-_RESTART_AFTER, _WINDOW = 5.0, 10.0
+_RESTART_AFTER = 5.0
 
 
 @dataclass
@@ -78,17 +79,17 @@ class RemotePool:
         return rss_anon(self._pid) if self._pid else 0
 
     def status(self) -> ClusterStatus:
-        recent = [size for when, size in self._recent if self._clock() - when < _WINDOW]
+        recent = [size for when, size in self._recent if self._clock() - when < WINDOW]
         return ClusterStatus(
             address=self._address,
             threads=max(self._dispatcher.threads.values(), default=0),
             batches=self._batches,
             share=self._batches / max(1, self._scheduler.counters["batches"]),
             bytes=self._bytes,
-            batches_per_second=len(recent) / _WINDOW,
-            bytes_per_second=sum(recent) / _WINDOW,
+            batches_per_second=len(recent) / WINDOW,
+            bytes_per_second=sum(recent) / WINDOW,
             problem=self._problem,
-            lacks_lanes=self._clock() - self._lacked_lanes_at < _WINDOW,
+            lacks_lanes=self._clock() - self._lacked_lanes_at < WINDOW,
         )
 
     def dispatch(self) -> None:
@@ -150,7 +151,7 @@ class RemotePool:
             comparison.due = math.inf
             self._say(f"{template.name} is computed on this node alone: {reference.why}.")
         elif reference.digest:  # Otherwise that batch failed, and the next must do.
-            comparison.due = self._clock() + COMPARE_EVERY
+            comparison.due = self._clock() + _COMPARE_EVERY
             export, comparison.export = comparison.export, None
             with export or contextlib.nullcontext():
                 message = bridge.Compare(dataset, template.name, comparison.task, reference)
@@ -190,7 +191,7 @@ class RemotePool:
                     self._batches, self._bytes = self._batches + 1, self._bytes + size
                     self._accounts.computed_remotely(worker, size, now)
                     self._recent.append((now, size))
-                    while now - self._recent[0][0] > _WINDOW:
+                    while now - self._recent[0][0] > WINDOW:
                         self._recent.popleft()
                 self._scheduler.done(worker, size, now, samples, carried)
                 self._dispatcher.exited(worker)

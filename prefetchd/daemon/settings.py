@@ -15,7 +15,7 @@ from prefetchd_client.text import brief, format_size, size_flag
 OVERDUE_AFTER = 120.0
 """Seconds on one sample until a worker is reported, unless --sample-timeout is given."""
 
-_PATIENCE = 15  # Times that long until its batch fails: half an hour.
+_GIVE_UP_FACTOR = 15  # Its batch fails after this many times as long: half an hour.
 MIN_RING = MIN_CACHE = 2**20
 MIN_WORKING_MEMORY = 128 * 2**20
 """What the daemon, one small dataset and one worker need beside the ring."""
@@ -59,9 +59,14 @@ class Settings:
     cluster: str | None = None  # The address of a Dask scheduler.
 
     @property
+    def decoded_cache(self) -> int:
+        """The size of `--cache`, whether it lies in memory or on disk."""
+        return self.cache or self.on_disk.cache
+
+    @property
     def give_up_after(self) -> float:
         """Seconds on one sample until a worker is ended."""
-        return self.sample_timeout or _PATIENCE * self.overdue_after
+        return self.sample_timeout or _GIVE_UP_FACTOR * self.overdue_after
 
     @property
     def load_timeout(self) -> float:
@@ -69,7 +74,7 @@ class Settings:
         return 10 * self.sample_timeout if self.sample_timeout else self.give_up_after
 
     def memory_flag(self, more: int) -> str:
-        """Say what would give the processes `more`. By default the ring takes a quarter."""
+        """Word what would give the processes `more` bytes. By default the ring takes a quarter."""
         if self.follows_free:
             return f"another {format_size(more)} of free memory"
         return f"--memory {size_flag(self.memory + more * 4 / 3)}"

@@ -127,7 +127,7 @@ class Templates:
             template.link.send(m.Verify())
         template.openings.append(opening)
         template.members[opening.message.member] = session.pid
-        self._mention_twin(template, opening)
+        self._warn_of_second_copy(template, opening)
 
     def _key_for(self, opening: PendingOpen) -> bytes:
         """Return what a template must have been started with, if this client is to share it.
@@ -189,7 +189,8 @@ class Templates:
     def _users(self, template: Template) -> list[ClientSession]:
         return [s for s, handles in self._handles.items() if template in handles.values()]
 
-    def _mention_twin(self, template: Template, opening: PendingOpen) -> None:
+    def _warn_of_second_copy(self, template: Template, opening: PendingOpen) -> None:
+        """Tell a rank whose dataset differs from another rank's that both take memory."""
         tag, rank = opening.message.tag, opening.session.rank
         if opening.message.spec.kind != "dataset" or template.users or template.tags:
             return

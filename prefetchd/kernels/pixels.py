@@ -14,7 +14,7 @@ from prefetchd.kernels.library import call
 
 Image = NDArray[np.uint8]
 """[h, w, 3]. It may be part of a larger array."""
-_CHANNELS = (1, 1, 1), (3, 3, 3)
+_CHANNELS = (1, 1, 1), (3, 3, 3)  # The numbers of gains, biases and channels that go together.
 
 
 class Axis(NamedTuple):

@@ -4,5 +4,5 @@ In each worker, always:      meter, growth
 In a worker, when profiled:  probe, which drives stacks (with steps), allocations and files
 In `run` and `profile`:      recording and trace collect; report, advice, job and wording explain
 
-The daemon's part is `daemon/accounts.py`.
+The daemon's part is `daemon/accounts.py`, which asks schedule what each batch is to probe.
 """

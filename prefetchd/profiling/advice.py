@@ -25,8 +25,9 @@ class Verdict(Struct):
 
 
 class WaitCase:
-    """The loader that a job waited for most. Each cause is a method that gives its advice or None.
+    """Finds why a job waited for one loader, the one that it waited for most.
 
+    Each possible cause is a method, which returns its advice, or None if it is not to blame.
     `waiting` is the share of its time that the job's worst rank waited. The others wait for that
     one at each step, so gains are reckoned from it.
     """
@@ -157,9 +158,9 @@ class WaitCase:
         capacity = (self._node.fixed_workers or self._node.cpus) * self._seconds
         if self._other_jobs < _NOTABLE * capacity:
             return None
-        taken = self._other_jobs / (self._other_jobs + self._totals.computing_seconds)
-        if self._other_jobs + self._totals.computing_seconds < capacity / 2:
+        if (used := self._other_jobs + self._totals.computing_seconds) < capacity / 2:
             return None
+        taken = self._other_jobs / used
         return f"Other jobs took {taken:.0%} of the pool. Alone: {self._gain_from_saving(taken)}."
 
     def _workers(self) -> str | None:

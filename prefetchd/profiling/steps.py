@@ -142,7 +142,9 @@ class _StackWalk:
                 self.place = frame
         elif owner and (_is_dataset(owner) or not self.place):
             self.transform, self.outer, self.place = None, None, frame
-        elif whose is Authorship.USER and not owner and self.transform and _is_librarys(self.place):
+        elif (
+            whose is Authorship.USER and not owner and self.transform and _is_in_library(self.place)
+        ):
             self.transform, self.outer, self.place = None, frame, frame  # As under a Lambda.
         else:
             self.outer, self.place = self.outer or frame, frame
@@ -182,7 +184,7 @@ def _is_in_module_of(frame: FrameType, kind: type) -> bool:
     return bool(frame.f_globals.get("__name__") == kind.__module__)
 
 
-def _is_librarys(frame: FrameType | None) -> bool:
+def _is_in_library(frame: FrameType | None) -> bool:
     return frame is not None and authorship_of(frame.f_code.co_filename) is not Authorship.USER
 
 

@@ -246,7 +246,7 @@ def test_an_image_that_is_too_large_to_copy_is_checked_by_its_top_and_not_kept(
     accelerator = accelerate(2**22)
     monkeypatch.setattr("prefetchd.accelerate.calls.COMPARE_EVERY", 2)
     monkeypatch.setattr("prefetchd.accelerate.pillow_decoding._LARGEST_KEPT", 5000)
-    monkeypatch.setattr("prefetchd.accelerate.pillow_memory._MOST_COMPARED", 5000)
+    monkeypatch.setattr("prefetchd.accelerate.pillow_checks.MOST_PIXELS_COMPARED", 5000)
     for data in [encoded(), encoded(format="PNG")] * 2:
         (tmp_path / "image").write_bytes(data)
         assert_same(accelerator, lambda: by_pillow(tmp_path / "image"))

@@ -10,10 +10,10 @@ from prefetchd_client.protocol.status import Bottleneck, CacheStatus, StorageSta
 from prefetchd_client.text import size_flag
 
 CAUSES = ("none", "trainer", "cpu", "storage", "ring", "memory")
-FULL = 0.9  # Of a cache.
+FULL = 0.9  # The share of a cache in use at which it counts as full.
 _WHICH_STEP = "`prefetchd profile` shows which step is slow."
 _SATURATED = 0.85
-NOTABLE = 0.2  # Of the pool.
+NOTABLE = 0.2  # The share of the pool that must stand unused before its cause is named.
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def diagnose(seen: Evidence) -> Bottleneck:
         return Bottleneck(
             "storage",
             f"{waits}, and workers spend {blocked / (computing + blocked):.0%} of theirs on reads"
-            f"{_figures(seen)}. Use faster storage, or {cure}.",
+            f"{_storage_figures(seen)}. Use faster storage, or {cure}.",
         )
     if seen.workers["unasked"] > computing + blocked:
         return Bottleneck(
@@ -84,7 +84,7 @@ def diagnose(seen: Evidence) -> Bottleneck:
     return Bottleneck("cpu", f"{waits}, and the workers are computing. {cheaper} {_WHICH_STEP}")
 
 
-def _figures(seen: Evidence) -> str:
+def _storage_figures(seen: Evidence) -> str:
     """Word the speed of storage and the hit rates, which only built-in data has."""
     if not (storage := seen.storage) or not storage.bytes_per_second:
         return ""

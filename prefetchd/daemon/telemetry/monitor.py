@@ -96,7 +96,7 @@ class ActivityMonitor:
         seconds = max(now - max(begun, state.first_request or 0.0), _LOOK_EVERY)
         return (state.samples - samples) / seconds, min(1.0, (state.waited(now) - waited) / seconds)
 
-    def reading(self, counts: CacheCounts, now: float) -> tuple[float, float]:
+    def storage_speed(self, counts: CacheCounts, now: float) -> tuple[float, float]:
         """Return the bytes a second that came from storage, and the seconds that a read took."""
         before = self._marks[0].counts
         size = max(0, counts.read_bytes - before.read_bytes)

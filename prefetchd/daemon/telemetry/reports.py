@@ -51,7 +51,7 @@ class StatusReporter:
             follows_free=settings.follows_free,
             budget=self._budget(),
             ring=settings.ring,
-            cache=settings.cache or settings.on_disk.cache,
+            cache=settings.decoded_cache,
             memory=self.enforcer.in_use() + sum(self._shared_memory().values()),
             old_pages=self.enforcer.ranks_old_pages(),
         )
@@ -75,7 +75,7 @@ class StatusReporter:
         ranks = [rank for rank in ranks if rank.datasets or rank.samples]  # `run` loads nothing.
         asking = (rank for rank in ranks if rank.samples_per_second or rank.waiting)
         counts = read_counts(self.cache)
-        size = settings.cache or settings.on_disk.cache
+        size = settings.decoded_cache
         cache = CacheStatus(size, counts.hits, counts.misses, counts.images, counts.used)
         storage = self._storage(counts, now)
         evidence = Evidence(
@@ -121,7 +121,7 @@ class StatusReporter:
             counts.reads,
             counts.read_bytes,
             counts.read_nanoseconds / 1e9,
-            *self.monitor.reading(counts, now),
+            *self.monitor.storage_speed(counts, now),
             self.settings.on_disk.disk_cache,
             counts.disk_used,
             counts.disk_hits,
