@@ -58,14 +58,15 @@ class SampleError(PrefetchError):
         for kind in kinds:
             with contextlib.suppress(TypeError):
                 built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-                error: SampleError = built_in.__new__(_also(kind))
+                error: SampleError = built_in.__new__(_sample_error_class(kind))
                 SampleError.__init__(error, *arguments)
                 return error
         return SampleError(*arguments)
 
 
 @functools.cache
-def _also(kind: type) -> Any:
+def _sample_error_class(kind: type) -> Any:
+    """Return a subclass of both SampleError and `kind`, under the name of `kind`."""
     return type(kind.__name__, (SampleError, kind), {"__module__": kind.__module__})
 
 

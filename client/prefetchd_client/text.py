@@ -27,7 +27,7 @@ def brief(value: object) -> str:
     return text if len(text) <= _LONGEST_BRIEF else f"{text[:_LONGEST_BRIEF]}..."
 
 
-def some(indices: Sequence[object]) -> str:
+def first_few(indices: Sequence[object]) -> str:
     """Return the first few of a batch's indices, written as a list."""
     return brief(list(indices))
 
@@ -41,7 +41,7 @@ def format_size(size: float) -> str:
 
 
 def size_flag(size: float) -> str:
-    """The smallest round value of a size flag that covers `size`."""
+    """Return the smallest round value of a size flag that covers `size`."""
     if size > 4 * 2**30:
         return f"{-int(-size // 2**30)}G"
     return f"{-int(-size // 2**26) * 64}M"

@@ -77,7 +77,7 @@ def preview(
 def _open(
     path: str | Path, name: str | None, keywords: dict[str, Any], options: dict[str, Any]
 ) -> ImageData:
-    """With masks and keypoints if it has them."""
+    """Open the data under the named recipe, with masks and keypoints if it has them."""
     from prefetchd.data import recipes
     from prefetchd.data.image_data import ImageData
     from prefetchd.data.recipe import Recipe

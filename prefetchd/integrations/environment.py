@@ -27,7 +27,7 @@ class InstallOptions:
         return cls(**json.loads(flags))
 
     def variables(self, present: Mapping[str, str]) -> dict[str, str]:
-        """What to add to an environment, so that each Python started in it installs these."""
+        """Return what to add to an environment, so that each Python in it installs these."""
         flags = json.dumps(vars(self))
         return {_FLAGS: flags, "PYTHONPATH": os.pathsep.join([STARTUP, *_other_paths(present)])}
 

@@ -4,7 +4,7 @@ import cv2
 import pytest
 from typer.testing import CliRunner
 
-from prefetchd.cli import app
+from prefetchd.cli._app import build_app
 from tests.data.datasets import BOX, IMAGE, coco, encoded, image, read, write, yolo
 from tests.data.test_storage import CASES
 from tests.data.writers import label_map
@@ -18,7 +18,9 @@ def opencv_threads():
 
 
 def check(*arguments):
-    return CliRunner().invoke(app, ["check", *map(str, arguments)], catch_exceptions=False)
+    return CliRunner().invoke(
+        build_app(["check"]), ["check", *map(str, arguments)], catch_exceptions=False
+    )
 
 
 def test_everything_amiss_is_listed_with_its_file(tmp_path):
@@ -110,7 +112,7 @@ def test_an_error_names_the_commands_own_options(tmp_path):
 @pytest.mark.parametrize("command", ["check", "preview", "bench", "demo"])
 @pytest.mark.parametrize("arguments", [[""], ["data", "--images", ""]])
 def test_an_empty_path_is_a_mistake_of_usage(command, arguments):
-    result = CliRunner().invoke(app, [command, *arguments], catch_exceptions=False)
+    result = CliRunner().invoke(build_app([command]), [command, *arguments], catch_exceptions=False)
     assert result.exit_code == 2
     assert "is empty" in result.output
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-from prefetchd.cli import app
+from prefetchd.cli._app import build_app
 from prefetchd.cli.doctor import loading, machine
 from prefetchd.cli.doctor.facts import examine
 from prefetchd_client.batches import device
@@ -27,7 +27,7 @@ def test_it_reports_every_topic_and_no_secret(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("HOME", home := os.environ["XDG_CACHE_HOME"])
-    result = CliRunner().invoke(app, ["doctor", "--json"])
+    result = CliRunner().invoke(build_app(["doctor"]), ["doctor", "--json"])
     assert result.exit_code == 0, result.output
     facts = json.loads(result.stdout)
     assert {fact["topic"] for fact in facts} == {*machine.CHECKS, *loading.CHECKS}
@@ -44,7 +44,7 @@ def test_a_check_that_raises_fails_alone_and_its_text_stays_text(monkeypatch):
 
     monkeypatch.setattr(machine, "CHECKS", {"Broken": broken, "CPUs": machine.cpus})
     monkeypatch.setattr(loading, "CHECKS", {})
-    result = CliRunner().invoke(app, ["doctor"], color=True)
+    result = CliRunner().invoke(build_app(["doctor"]), ["doctor"], color=True)
     assert result.exit_code == 1
     assert result.stdout.startswith("failed Broken")
     assert "https://host/file\n" in result.stdout
@@ -66,6 +66,12 @@ def test_a_cache_folder_on_the_network_is_amiss(monkeypatch, tmp_path):
     (fact,) = machine.cache_folder()
     assert (fact.verdict, "on nfs4" in fact.text) == ("amiss", True)
     assert "XDG_CACHE_HOME" in fact.advice
+
+
+@pytest.mark.parametrize("setting", ["0", "off", "False"])
+def test_acceleration_is_off_where_a_client_would_find_it_off(monkeypatch, setting):
+    monkeypatch.setenv("PREFETCHD_ACCELERATE", setting)
+    assert [(fact.text, fact.verdict) for fact in machine.acceleration()] == [("off", "amiss")]
 
 
 def test_a_driver_that_torch_cannot_use_is_amiss(monkeypatch):

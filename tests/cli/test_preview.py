@@ -4,7 +4,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from prefetchd import PrefetchError
-from prefetchd.cli import app
+from prefetchd.cli._app import build_app
 from prefetchd.data.targets.canvas import Canvas
 from tests.data.datasets import yolo
 from tests.data.drawn import write_coco
@@ -12,7 +12,9 @@ from tests.support import make_coco, make_folders
 
 
 def preview(*arguments):
-    return CliRunner().invoke(app, ["preview", *map(str, arguments)], catch_exceptions=False)
+    return CliRunner().invoke(
+        build_app(["preview"]), ["preview", *map(str, arguments)], catch_exceptions=False
+    )
 
 
 def test_boxes_masks_and_keypoints_are_drawn_where_they_are(tmp_path):

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import torch
 
 from prefetchd_client.batches import device as device_module
+from prefetchd_client.batches import staging
 from prefetchd_client.iteration.ahead import PreparedParts
 from tests.support import wait_until
 
@@ -76,7 +77,7 @@ class FakeGpu:
         patch.setattr(torch.Tensor, "is_pinned", lambda tensor: self._is_pinned(tensor))
         patch.setattr(torch.Tensor, "record_stream", lambda _, on: self.recorded.append(on))
         patch.setattr(device_module, "_GPU_FILES", ["/dev/null"])
-        patch.setattr(device_module, "_unpin", lambda _, event, pid: event.synchronize())
+        patch.setattr(staging, "_unpin", lambda _, event, pid: event.synchronize())
 
     def current_device(self):
         return getattr(self._local, "index", 0)
@@ -121,7 +122,7 @@ class FakeGpu:
 
     def _register(self, address, size, flags):
         self.contexts.add(self.current_device())
-        self._pinned.append((address, address + size, list(device_module._unforked)))
+        self._pinned.append((address, address + size, list(staging._unforked)))
 
     def _is_pinned(self, tensor):
         address = tensor.untyped_storage().data_ptr()

@@ -147,6 +147,15 @@ def test_a_sampler_on_the_global_generator_resumes_its_epoch_and_leaves_that_gen
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.parametrize("epoch", [np.int64(3), torch.tensor(3)])
+def test_an_epoch_of_any_integer_type_means_the_same(epoch):
+    told, plain = (PrefetchClient(range(20), 4, True, seed=0, in_process=True) for _ in range(2))
+    told.sampler.set_epoch(epoch)
+    plain.set_epoch(3)
+    assert saved(told) == saved(plain)
+    assert_same(list(told), list(plain))
+
+
 @pytest.mark.parametrize("steps", [2, 4])
 def test_the_usual_distributed_sampler_loop_resumes_without_a_repeat(noisy, steps):
     def make():

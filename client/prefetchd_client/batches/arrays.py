@@ -16,7 +16,7 @@ def library(array: Array) -> Any:
 
 
 def like(values: Any, other: Array, dtype: str) -> Array:
-    """`values` as the same kind of array as `other`, on its device."""
+    """Return `values` as the same kind of array as `other`, on its device."""
     module = library(other)
     if module is np:
         return np.asarray(values.cpu() if hasattr(values, "cpu") else values, dtype)
@@ -32,12 +32,12 @@ def filled(shape: tuple[int, ...], value: float, other: Array, dtype: str) -> Ar
 
 
 def cast(array: Array, dtype: Any) -> Array:
-    """A copy, with the same order of strides."""
+    """Return a copy with this dtype, and the same order of strides."""
     return array.astype(dtype) if isinstance(array, np.ndarray) else array.to(dtype, copy=True)
 
 
 def converted(array: Array, dtype: str) -> Array:
-    """A contiguous copy of a large array.
+    """Return a contiguous copy of a large array, with this dtype.
 
     On the CPU it lies in NumPy's memory, which unlike torch's asks for huge pages. Faulting in
     small ones can take several times as long as the copy.

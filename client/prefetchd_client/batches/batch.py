@@ -28,10 +28,10 @@ class TargetKinds(Protocol):
     category_ids: Sequence[int | str]  # By label.
 
     def assemble(self, packed: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any] | None]:
-        """The batch's value of each kind for images, and each image's objects if there are any."""
+        """Return the targets of whole images by kind, and each image's objects if it has any."""
 
     def restore(self, found: Any, matrix: list[list[float]], size: list[int]) -> Any:
-        """One image's predictions, in its own pixels."""
+        """Return one image's predictions in its own pixels."""
 
 
 @dataclass(eq=False, repr=False)
@@ -305,7 +305,7 @@ class Batch:
         return self.targets
 
     def _copy(self, copy: Callable[[Tensor], Tensor]) -> Batch:
-        """Do as `_map` does, in a few copies."""
+        """Do as `_map` does, but call `copy` only a few times, on bundles of tensors."""
         from prefetchd_client.batches.bundles import copied_together  # It imports torch.
 
         return copied_together(self._map, copy)

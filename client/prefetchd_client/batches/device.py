@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import mmap
 import os
-import weakref
 from collections import deque
 from collections.abc import Callable, MutableMapping
 from functools import partial
@@ -20,17 +18,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from prefetchd_client.batches.bundles import ALIGN, Bundles, tensors_of
-from prefetchd_client.errors import PrefetchError
-from prefetchd_client.text import format_size
+from prefetchd_client.batches.staging import StagingBuffer
 
 _BUFFERS = 2
 _GPU_FILES = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # Also Jetson, WSL and ROCm.
-_PORTABLE = 1  # cudaHostRegisterPortable
-
-# A fork lacks these pages. If it freed them, it would unmap whatever it has put at their address.
-_unforked: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
-_kept_in_fork: list[mmap.mmap] = []
-os.register_at_fork(after_in_child=lambda: _kept_in_fork.extend(_unforked))
 
 
 def current_accelerator() -> torch.device | None:
@@ -56,57 +47,6 @@ class _CpuEvent:
     wait = synchronize = record
 
 
-class _StagingBuffer:
-    """Host memory for one batch, and the event after which the device has read it."""
-
-    def __init__(self, event: Any, kind: str) -> None:
-        self.event, self._kind = event, kind
-        self.memory = torch.empty(0, dtype=torch.uint8, device="cpu")
-        self._unpin: Callable[[], object] = lambda: None
-
-    def make_room(self, size: int) -> None:
-        """Wait until the device has read the last batch, and grow to this size if need be."""
-        self.event.synchronize()
-        if size <= len(self.memory):
-            return
-        with torch.inference_mode(False):  # Or it could never be written outside that mode.
-            self.memory = self._allocate(size + size // 8)
-
-    def _allocate(self, size: int) -> Tensor:
-        """Return pinned memory. Torch's allocator would round it up, and keep what is outgrown."""
-        if self._kind not in ("cpu", "cuda"):  # Only CUDA lets torch pin memory that exists.
-            return torch.empty(size, dtype=torch.uint8, device="cpu").pin_memory()
-        self._unpin()
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-        pages.madvise(mmap.MADV_DONTFORK)  # A fork would copy pinned pages at once.
-        _unforked.add(pages)
-        memory = torch.frombuffer(pages, dtype=torch.uint8)
-        if self._kind == "cuda":
-            _pin(memory)
-            self._unpin = unpin = weakref.finalize(self, _unpin, memory, self.event, os.getpid())
-            unpin.atexit = False
-        return memory
-
-
-def _pin(memory: Tensor) -> None:
-    cuda: Any = torch.cuda
-    try:
-        cuda.check_error(cuda.cudart().cudaHostRegister(memory.data_ptr(), len(memory), _PORTABLE))
-    except cuda.CudaError as error:
-        raise PrefetchError(
-            f"Cannot pin {format_size(len(memory))} for a batch: {error}. Leave out device=, and "
-            "move each batch in your loop."
-        ) from None
-
-
-def _unpin(memory: Tensor, event: Any, owner: int) -> None:
-    if os.getpid() == owner:
-        cuda: Any = torch.cuda
-        with cuda.device(event.device):
-            event.synchronize()
-            cuda.cudart().cudaHostUnregister(memory.data_ptr())
-
-
 class DeviceMover:
     """Copies one client's batches to its `device`, which it leaves alone until `start`."""
 
@@ -124,7 +64,7 @@ class DeviceMover:
         self._event: Any = _CpuEvent if self._on_cpu else self._backend.Event
         self._side: Any = None
         self._started_in = 0  # A process id.
-        self._buffers: deque[_StagingBuffer] = deque()  # Those not being filled, oldest first.
+        self._buffers: deque[StagingBuffer] = deque()  # Those not being filled, oldest first.
 
     def __reduce__(self) -> Any:
         return DeviceMover, (self.device,)
@@ -169,8 +109,8 @@ class DeviceMover:
         """Make the device current. Otherwise leaving a stream would make a context on GPU 0."""
         return contextlib.nullcontext() if self._on_cpu else self._backend.device(self.device)
 
-    def _new_buffer(self) -> _StagingBuffer:
-        return _StagingBuffer(self._event(), self.device.type)
+    def _new_buffer(self) -> StagingBuffer:
+        return StagingBuffer(self._event(), self.device.type)
 
     def _copy(self, flats: list[Tensor]) -> list[Tensor]:
         try:

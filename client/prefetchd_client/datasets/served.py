@@ -32,13 +32,13 @@ class Served(Protocol):
     def pack_indices(self, indices: Any) -> list[int] | bytes: ...
 
     def unpack(self, parts: Parts) -> Any:
-        """The batch in the form that is cheapest to move to a device."""
+        """Return the batch in the form that is cheapest to move to a device."""
 
     def finish(self, unpacked: Any) -> Any:
-        """The batch as the loop gets it."""
+        """Return the batch as the loop gets it."""
 
     def culprit(self, error: SampleError) -> str:
-        """What to count a bad sample as."""
+        """Return the name under which a bad sample counts towards `max_errors`."""
 
 
 class OpenDataset:

@@ -152,7 +152,7 @@ class EpochIterator:
         return served.finish(served.unpack(parts))
 
     def _wait_for(self, queue: PrefetchQueue, asked: Step) -> Parts:
-        """The step's bytes, with stand-ins for its bad samples if `on_error` allows."""
+        """Wait for the step's bytes, with stand-ins for its bad samples if `on_error` allows."""
         step, replacements = asked, self._parts.replacements
         tries: dict[int, int] = {}  # By place in the batch.
         while isinstance(answer := queue.take(self._timeout), Failure):

@@ -35,7 +35,7 @@ LONGEST_REPLAY = 60.0
 
 _MOST_BYTES = (
     MAX_MESSAGE_BYTES // 4
-)  # Of one batch's indices, and of a history: both go in a message.
+)  # Of a batch's indices, and of a history: they share a message.
 _NO_STEP = Step([], [], Cursor(0))  # For a lane that only starts.
 
 

@@ -84,7 +84,7 @@ class PrefetchQueue:
         self._requested.appendleft(self._request(step))
 
     def next_step(self, timeout: float | None) -> Step | None:
-        """The step that `take` will answer. After `fill`, None means that the epoch is over."""
+        """Return the step that `take` will answer. After `fill`, None means the epoch's end."""
         return self.head
 
     def take(self, timeout: float | None) -> Parts | Failure:
@@ -94,11 +94,11 @@ class PrefetchQueue:
         return answer
 
     def end(self) -> Cursor:
-        """Where the order stands once the epoch is over."""
+        """Return where the order stands once the epoch is over."""
         return Cursor(self.epoch.start.epoch + 1)
 
     def rest(self) -> Iterator[Step]:
-        """The steps not yet taken, for another queue to request."""
+        """Return the steps that are not yet taken, for another queue to request."""
         return chain([queued.step for queued in self._requested], self.epoch.steps)
 
     def _request(self, step: Step) -> Requested:

@@ -195,7 +195,7 @@ class StreamQueue(PrefetchQueue):
         self._ready = Step(list(range(first, first + note.samples)), [], after), answer
 
     def _pass_over(self, lane: int, failure: Failure, by_new_worker: bool) -> Failure:
-        """That batch is over, as under DataLoader. So is a lane that kills each new worker."""
+        """Skip a failed batch, as DataLoader does, and end a lane that kills each new worker."""
         place, stuck = self._place.lanes[lane], by_new_worker and lane in self._stumbled
         self._move(lane, replace(place, number=place.number + 1, state=b"", ended=stuck))
         self._stumbled = self._stumbled | {lane} if by_new_worker else self._stumbled - {lane}
@@ -217,15 +217,14 @@ class StreamQueue(PrefetchQueue):
             name, why = self.dataset.served.spec.name, note.why and f" It met {note.why}."
             raise DataError(
                 f"Rank {self._plan.setup.common.rank} cannot take up lane {lane} of {name} after "
-                "its "
-                f"batch {place.number}: a replay gives other samples than were delivered, so going "
-                f"on would repeat or miss some.{why} Make the stream repeatable, by seeding its "
-                "shuffles and setting the same epoch, or give it a state_dict()."
+                f"its batch {place.number}: a replay gives other samples than were delivered, so "
+                f"going on would repeat or miss some.{why} Make the stream repeatable, by seeding "
+                "its shuffles and setting the same epoch, or give it a state_dict()."
             )
         self._workers[lane] = _LaneWorker(self.dataset.session, methods)
 
     def _start_over(self) -> None:
-        """With `steps_per_epoch`, a stream that has ended begins again."""
+        """Begin a stream again that has ended, as `steps_per_epoch` needs."""
         if not any(lane.number for lane in self._place.lanes):
             name, rank = self.dataset.served.spec.name, self._plan.setup.common.rank
             raise DataError(
@@ -256,6 +255,7 @@ def _naming(lane: str, first: int) -> Naming:
 
 
 def _methods(place: LanePlace) -> list[Method]:
+    """Return the ways in which a new worker could get to this place, cheapest first."""
     can_be_checked = place.number or place.dataset is not None
     usable: dict[Method, object] = {
         "state": place.state,

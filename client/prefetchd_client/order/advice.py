@@ -90,7 +90,7 @@ def _framework() -> str | None:
 
 
 def _users_level() -> int:
-    """How far up the stack the first caller outside this package is."""
+    """Return how far up the stack the first caller outside this package is."""
     level = 1
     while sys._getframe(level).f_globals.get("__name__", "").startswith("prefetchd"):
         level += 1

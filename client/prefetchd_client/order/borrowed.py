@@ -11,7 +11,7 @@ from prefetchd_client.arguments import Arguments, Options, is_batched
 from prefetchd_client.order.checkpoint import State
 from prefetchd_client.order.protocol import Order, OrderedDataset
 from prefetchd_client.order.ranks import current_world
-from prefetchd_client.order.sampling import copied
+from prefetchd_client.order.sampling import copy_draw
 from prefetchd_client.order.steps import Cursor, Epoch, Step
 from prefetchd_client.order.streamed import StreamOrder
 from prefetchd_client.protocol.lanes import LaneSetup
@@ -56,12 +56,11 @@ class BorrowedOrder(Order):
 
     def stand_ins(self, step: Step, slot: int) -> list[Any]:
         """Return nearby indices, or none for a lane, which replaces its bad samples itself."""
-        others = [*step.indices[:slot], *step.indices[slot + 1 :], *(step.nearby or ())]
-        return [] if self._plan else others
+        return [] if self._plan else step.neighbours(slot)
 
     def _steps(self, indices: Iterator[Any], epoch: int) -> Iterator[Step]:
         key, position = hash_of("samples", self.seed, epoch, current_world()[0]), 0
-        draws = (copied(given, is_batched(self._arguments)) for given in indices)
+        draws = (copy_draw(given, is_batched(self._arguments)) for given in indices)
         # The first batch's stand-ins are the second's samples, and any other's are the last one's.
         first_two = list(islice(draws, 2 * (self._options.on_error == "replace")))
         nearby = first_two[1][0] if len(first_two) == 2 else []

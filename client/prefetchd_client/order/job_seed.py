@@ -2,19 +2,10 @@
 
 from __future__ import annotations
 
-import logging
 import sys
-import time
 
-from prefetchd_client.errors import Stalled
-from prefetchd_client.order.ranks import JobStore, current_world, has_process_group, sharding_world
-
-log = logging.getLogger("prefetchd")
-
-PATIENCE = 1800.0
-"""Seconds that a rank waits for rank 0 to make the same loader."""
-
-_MENTION_EVERY = 30.0
+from prefetchd_client.order.job_store import JobStore, NoteWait
+from prefetchd_client.order.ranks import current_world, has_process_group, sharding_world
 
 
 def _torch_seed() -> int:
@@ -59,17 +50,10 @@ class JobSeed:
         return sharding_world(self._shard) == current_world()
 
     def _wait_for(self, key: str) -> int:
-        store, waited, due = JobStore("seed"), 0.0, _MENTION_EVERY
+        store, wait = JobStore("seed"), NoteWait(0.001, 0.05)
         while not (seed := store.read(key)):
-            time.sleep(pause := min(0.05, 0.001 + waited / 8))
-            waited += pause
-            if waited > min(due, PATIENCE):
-                due += _MENTION_EVERY
-                text = (
-                    f"Rank {current_world()[0]} has waited {waited:.0f} s for rank 0 to make the "
-                    "same sharded loader, whose seed it needs. If rank 0 makes none, pass seed=."
-                )
-                if waited > PATIENCE:
-                    raise Stalled(text)
-                log.warning("%s", text)
+            wait.pause(
+                "rank 0 to make the same sharded loader, whose seed it needs. If rank 0 makes "
+                "none, pass seed=."
+            )
         return int(seed)

@@ -17,16 +17,13 @@ import threading
 import time
 from collections import Counter
 
-from prefetchd_client.errors import Stalled
-from prefetchd_client.order.ranks import JobStore, current_world, has_process_group
+from prefetchd_client.order.job_store import PATIENCE, JobStore, NoteWait
+from prefetchd_client.order.ranks import current_world, has_process_group
 
 log = logging.getLogger("prefetchd")
 
-PATIENCE = 1800.0
-"""Seconds to wait for the other ranks' word on a step."""
-
 _KEPT_STEPS = 1024
-_LOOK_EVERY, _LAST_LOOK_TAKES, _MENTION_EVERY = 0.5, 5.0, 30.0
+_LOOK_EVERY, _LAST_LOOK_TAKES = 0.5, 5.0
 _made: Counter[str] = Counter()
 
 
@@ -94,20 +91,13 @@ class RankLedger:
         return _Notes(f"{self._name}/{self._number}/{self._epochs}")
 
     def _votes(self, notes: _Notes, step: int) -> dict[int, int]:
-        waited, due = 0.0, _MENTION_EVERY
+        wait = NoteWait(0.0002, 0.02)
         while len(votes := notes.read(f"step/{step}")) < notes.world:
-            time.sleep(pause := min(0.02, 0.0002 + waited / 8))
-            waited += pause
-            if waited > min(due, PATIENCE):
-                due += _MENTION_EVERY
-                late = sorted(set(range(notes.world)) - votes.keys())
-                text = (
-                    f"Rank {notes.rank} has waited {waited:.0f} s for ranks {late} to reach step "
-                    f"{step} of {self._name}. With end_together, all must iterate alike."
-                )
-                if waited > PATIENCE:
-                    raise Stalled(text)
-                log.warning("%s", text)
+            late = sorted(set(range(notes.world)) - votes.keys())
+            wait.pause(
+                f"ranks {late} to reach step {step} of {self._name}. With end_together, all must "
+                "iterate alike."
+            )
         return votes
 
     def _watch(self, notes: _Notes, count: int) -> None:

@@ -23,8 +23,10 @@ from prefetchd_client.order.steps import Cursor, Epoch, Step
 
 
 class PlannedOrder(Order):
-    """The order of `shuffle=` and `shard=`. It gives the steps of a `Plan`, for the epoch that
-    `set_epoch`, a checkpoint or else its `EpochChooser` names.
+    """The order of `shuffle=` and `shard=`.
+
+    It gives the steps of a `Plan`, for the epoch that `set_epoch`, a checkpoint or else its
+    `EpochChooser` names.
     """
 
     def __init__(
@@ -179,7 +181,7 @@ class PlanSampler:
             self.sampler = PlanSampler(order, batched=False)
 
     def set_epoch(self, epoch: int) -> None:
-        self._order.set_samplers_epoch(epoch)
+        self._order.set_samplers_epoch(operator.index(epoch))
 
     @property
     def batch_size(self) -> int:

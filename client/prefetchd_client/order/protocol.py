@@ -26,7 +26,7 @@ class OrderedDataset(Protocol):
         """Let workers see the dataset as it is now, as DataLoader's do at each `iter()`."""
 
     def identity(self) -> str:
-        """What a checkpoint remembers of it."""
+        """Return the text by which a checkpoint recognises the dataset."""
 
     def ordering(self) -> Ordering: ...
 
@@ -89,18 +89,18 @@ class Order(ABC):
         return None
 
     def replanned(self, epoch: Epoch, reached: Cursor) -> Epoch | None:
-        """After `set_dataset`: the rest of a live epoch, if the new dataset changes it."""
+        """Return the rest of a live epoch, if the dataset of `set_dataset` changes it."""
         return None
 
     def check_new_dataset(self, old: Any) -> None:  # noqa: B027 (most orders suit any dataset)
-        """Raises ValueError if this order cannot go on after `set_dataset`."""
+        """Raise ValueError if this order cannot go on after `set_dataset`."""
 
     def stand_ins(self, step: Step, slot: int) -> Sequence[Any]:
         """Return the indices that may replace a bad sample of this step."""
         return ()
 
     def sampler(self, name: str) -> Any:
-        """What `loader.sampler` or `loader.batch_sampler` is."""
+        """Return what `loader.sampler` or `loader.batch_sampler` is."""
         return getattr(self._arguments, name)
 
     def set_epoch(self, epoch: int) -> None:

@@ -1,10 +1,9 @@
-"""Finds out which rank this process is, and of how many, and lets ranks leave notes."""
+"""Finds out which rank this process is, and of how many."""
 
 from __future__ import annotations
 
 import os
 import sys
-from typing import Any
 
 from prefetchd_client.text import brief
 
@@ -55,27 +54,3 @@ def sharding_world(shard: bool | tuple[int, int]) -> tuple[int, int]:
         case (int(rank), int(world)) if 0 <= rank < world:
             return rank, world
     raise ValueError(f"shard must be True, False or (rank, world_size), not {brief(shard)}.")
-
-
-class JobStore:
-    """Keys in the process group's store, which spans nodes and waits for no rank."""
-
-    def __init__(self, folder: str) -> None:
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
-        self._prefix = f"prefetchd/{attempt}/{folder}/"
-        self._store: Any = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
-
-    def append(self, key: str, text: str) -> None:
-        self._store.append(self._prefix + key, text)
-
-    def read(self, key: str) -> str:
-        """Return all that was appended. It creates a missing key, for which `get` would wait."""
-        self.append(key, "")
-        return str(self._store.get(self._prefix + key).decode())
-
-    def count(self, key: str) -> int:
-        """Add one to a counter, and return its new value."""
-        return int(self._store.add(self._prefix + key, 1))
-
-    def delete(self, key: str) -> None:
-        self._store.delete_key(self._prefix + key)

@@ -59,7 +59,7 @@ class SamplerOrder(Order):
 
     def stand_ins(self, step: Step, slot: int) -> list[Any]:
         """Offer only indices that the sampler gave, since it may cover a part of the dataset."""
-        return [*step.indices[:slot], *step.indices[slot + 1 :], *(step.nearby or ())]
+        return step.neighbours(slot)
 
     def set_epoch(self, epoch: int) -> None:
         self._reader.set_epoch(epoch)

@@ -136,7 +136,7 @@ class SamplerReader:
 
     def _draw(self, draws: Iterator[Any]) -> _Draw | None:
         given: Any = next(draws, _END)
-        return None if given is _END else copied(given, self.batched)
+        return None if given is _END else copy_draw(given, self.batched)
 
     def _begin(self, cursor: Cursor) -> tuple[Iterator[Any], _Draw | None, SamplerStart]:
         import torch
@@ -164,7 +164,7 @@ class SamplerReader:
         )
 
 
-def copied(given: Any, batched: bool) -> _Draw:
+def copy_draw(given: Any, batched: bool) -> _Draw:
     """Return a step's `indices` and `given`. It copies, since a sampler may refill its list."""
     if not batched:
         return [given], None

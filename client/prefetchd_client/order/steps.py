@@ -38,6 +38,10 @@ class Step(NamedTuple):
     shared: tuple[int, int] = (0, 0)  # A key and the step's number, the same on all ranks.
     partners: list[Any] | None = None  # If given, all that a mosaic or a mix may bring in.
 
+    def neighbours(self, slot: int) -> list[Any]:
+        """Return the batch's indices other than the one at `slot`, and then the nearby ones."""
+        return [*self.indices[:slot], *self.indices[slot + 1 :], *(self.nearby or ())]
+
 
 @dataclass(frozen=True)
 class Epoch:
@@ -49,5 +53,5 @@ class Epoch:
 
 
 def shared_key(epoch: int) -> int:
-    """A seed for what all ranks must draw alike. It leaves out `seed`, which may differ."""
+    """Return a seed for what all ranks must draw alike. It leaves out `seed`, which may differ."""
     return hash_of("steps", epoch)

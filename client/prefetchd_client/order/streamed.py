@@ -32,7 +32,7 @@ class StreamPlan:
 
 
 def lane_setup(lanes: int, seed: int, dataset: Any) -> LaneSetup:
-    """`dataset` is the client's `CurrentDataset`, which tells where the workers come from."""
+    """Return what a loader's lanes have in common. `dataset` is its `CurrentDataset`."""
     from_rank = dataset.opened().served.spec.from_rank
     return LaneSetup(lanes, seed, *current_world(), has_process_group(), not from_rank)
 

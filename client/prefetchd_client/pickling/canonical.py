@@ -22,6 +22,7 @@ import numpy as np
 
 from prefetchd_client.errors import DataError
 from prefetchd_client.pickling.structs import reduce_struct_class
+from prefetchd_client.pickling.walk import SCRIPT_MODULES
 
 _SORTABLE = (str, bytes, int, float, bool, type(None))
 # `from random import choice` binds a method of one of these, and a copy would never be seeded.
@@ -41,6 +42,8 @@ _LEFT_BEHIND = {
 
 
 class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A cloudpickle pickler that leaves out what differs between processes, such as addresses."""
+
     def __init__(self, file: Any) -> None:
         super().__init__(file, protocol=5)
         # In a rank that `torch.multiprocessing.spawn` started, the script goes by another name.
@@ -82,7 +85,7 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _LeftBehind, (kind.__name__,)
         if kind is functools.cached_property:  # Until Python 3.12 it holds a lock.
             return kind, (value.func,), {"attrname": value.attrname}
-        if kind is _CACHED_FUNCTION and value.__module__ in ("__main__", "__mp_main__"):
+        if kind is _CACHED_FUNCTION and value.__module__ in SCRIPT_MODULES:
             return _cached, (value.__wrapped__, value.cache_parameters())
         if _forwards_attributes(kind):
             make, arguments, state, *items = value.__reduce_ex__(5)
@@ -116,6 +119,8 @@ class CanonicalPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class CanonicalUnpickler(pickle.Unpickler):
+    """Reads what a `CanonicalPickler` wrote."""
+
     def persistent_load(self, value: Any) -> Any:
         return value
 
@@ -213,7 +218,7 @@ _maps: dict[tuple[str, str, int], np.memmap[Any, Any]] = {}
 
 
 def _map(path: str, mode: Any, inode: int) -> np.memmap[Any, Any]:
-    """One map for each file, however many views it has. The inode tells replaced files apart."""
+    """Map a file once, however many views it has. The inode tells replaced files apart."""
     if (path, mode, inode) not in _maps:
         _maps[path, mode, inode] = np.memmap(path, np.uint8, mode)
     return _maps[path, mode, inode]

@@ -162,7 +162,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _buffer(
         self, size: int, fill: Fill, address: int = 0, is_stack: bool = False
     ) -> pickle.PickleBuffer:
-        """An empty stand-in, in whose place the reader gets the filled buffer."""
+        """Return an empty stand-in, in whose place the reader gets the filled buffer."""
         marker = pickle.PickleBuffer(bytearray())
         self._pending[id(marker)] = RawPart(size, fill, address, is_stack)
         return marker
@@ -207,7 +207,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def is_ordinary(tensor: Tensor) -> bool:
-    """Dense, on the CPU, and with no ideas of its own on pickling. Others pickle themselves."""
+    """Return whether a tensor is dense, on the CPU, and has no pickling of its own."""
     kind = type(tensor)
     if kind is not Tensor and (
         kind.__reduce_ex__ is not Tensor.__reduce_ex__
@@ -238,6 +238,7 @@ def tensor_on(
 def _dressed_tensor(
     kind: type[Tensor], requires_grad: bool, attributes: dict[str, Any], *arguments: Any
 ) -> Tensor:
+    """Return a tensor as `tensor_on` does, with its class, `requires_grad` and attributes."""
     tensor = Tensor._make_subclass(kind, tensor_on(*arguments), requires_grad)
     vars(tensor).update(attributes)
     return tensor

@@ -21,6 +21,7 @@ import numpy as np
 from prefetchd_client.errors import DataError
 from prefetchd_client.pickling.walk import (
     PLAIN,
+    SCRIPT_MODULES,
     attributes,
     is_importable,
     is_library,
@@ -39,7 +40,6 @@ _ALWAYS = {
 # These hold caches and counters, and none of a user's settings.
 _OPAQUE = ("logging", "os", "_io", "threading", "torch", "typing", "_abc")
 _UNCONFIGURED = ("torch", "torchvision", "numpy", "prefetchd", "prefetchd_client")
-_SCRIPT = ("__main__", "__mp_main__")  # What its functions use is pickled with them.
 
 
 class Item(NamedTuple):
@@ -62,7 +62,7 @@ class Setting(NamedTuple):
 
 
 def collect_settings(roots: Mapping[str, object]) -> list[Setting]:
-    """Return those that the user's code mentions, and the public ones of its parts' libraries."""
+    """Return the settings that the user's code mentions, and its libraries' public ones."""
     functions = users_functions(roots)
     mentioned = {name for function in functions for name in names_in(function.__code__)}
     # A class or function that is pickled by its name would lack the attributes that were set on it.
@@ -76,7 +76,8 @@ def collect_settings(roots: Mapping[str, object]) -> list[Setting]:
         held = map(function.__globals__.get, names_in(function.__code__))
         used |= {module.__name__ for module in held if isinstance(module, types.ModuleType)}
     used |= {name for name in list(sys.modules) if name.rpartition(".")[2] in mentioned}
-    wanted = {name: mentioned for name in used if name not in _SCRIPT and not is_library(name)}
+    used -= {*SCRIPT_MODULES}  # What the script's functions use is pickled with them.
+    wanted = {name: mentioned for name in used if not is_library(name)}
     steps = (step for function in functions for step in dis.get_instructions(function))
     set_by_the_code = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
     settings = []
@@ -117,7 +118,7 @@ def _defining_libraries(roots: Mapping[str, object]) -> set[str]:
         part for _, part in walk(roots) if callable(part) or hasattr(type(part), "__getitem__")
     )
     modules = {str((part if isinstance(part, type) else type(part)).__module__) for part in parts}
-    skipped = (*_UNCONFIGURED, *sys.stdlib_module_names, *_SCRIPT)
+    skipped = (*_UNCONFIGURED, *sys.stdlib_module_names, *SCRIPT_MODULES)
     return {
         m
         for m in modules & sys.modules.keys()
@@ -164,7 +165,7 @@ def _is_plain(value: Any, depth: int) -> bool:
 
 
 def _likeness(value: Any) -> str:
-    """What a container gains shows in its length, and None becoming an object in its type."""
+    """Describe a value that cannot be sent, by its name or by its type and length."""
     if isinstance(value, type | types.FunctionType):
         return value.__qualname__
     return f"{type(value).__name__} {len(value) if type(value) in (dict, list) else ''}"

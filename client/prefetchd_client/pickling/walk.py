@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+SCRIPT_MODULES = "__main__", "__mp_main__"  # The second is its name in a spawned process.
 PLAIN = (str, bytes, int, float, bool, type(None))
 _LEAVES = (*PLAIN, types.ModuleType, logging.Logger)
 _CONTAINERS = (list, tuple, set, frozenset, deque)
@@ -17,7 +18,7 @@ _SHORT, _MOST_OBJECTS, _MOST_VISITED = 64, 4096, 20_000
 
 
 def walk(roots: Mapping[str, object], whole: bool = False) -> Iterator[tuple[str, object]]:
-    """Each object with its shortest path, such as `dataset.readers[2].lock`, nearest first.
+    """Yield each object with its shortest path, such as `dataset.readers[2].lock`, nearest first.
 
     Unless `whole`, it leaves out long containers of records: in a forked process, merely looking
     at an object copies its page.
@@ -53,7 +54,7 @@ def attributes(value: object) -> Mapping[str, object]:
 
 
 def children(value: object, whole: bool = False) -> Iterator[tuple[str, object]]:
-    """What an object refers to, each with the step that leads there."""
+    """Yield what an object refers to, each with the step that leads there."""
     kind = type(value)  # Proxies lie to isinstance.
     if issubclass(kind, dict) and isinstance(value, dict):
         if whole or _may_hold_parts(dict.values(value)):
@@ -87,7 +88,7 @@ def children(value: object, whole: bool = False) -> Iterator[tuple[str, object]]
 
 def is_library(module: object) -> bool:
     """Whether the module of this name is installed, and so not the user's own code."""
-    if module in ("__main__", "__mp_main__"):
+    if module in SCRIPT_MODULES:
         return False
     file = attributes(sys.modules.get(str(module))).get("__file__")
     standard = str(module).partition(".")[0] in sys.stdlib_module_names
@@ -96,7 +97,7 @@ def is_library(module: object) -> bool:
 
 
 def _may_hold_parts(items: Any) -> bool:
-    """Transforms and inner datasets, as against a dataset's records."""
+    """Return whether a container may hold transforms or datasets, and not only records."""
     if len(items) <= _SHORT:
         return True
     first = type(next(iter(items)))
@@ -110,11 +111,7 @@ def _may_hold_parts(items: Any) -> bool:
 
 def is_importable(value: type | types.FunctionType) -> bool:
     module = value.__module__
-    return (
-        module not in ("__main__", "__mp_main__")
-        and module in sys.modules
-        and "<" not in value.__qualname__
-    )
+    return module not in SCRIPT_MODULES and module in sys.modules and "<" not in value.__qualname__
 
 
 def _variables(function: types.FunctionType) -> Iterator[tuple[str, object]]:
@@ -131,6 +128,6 @@ def _variables(function: types.FunctionType) -> Iterator[tuple[str, object]]:
 
 
 def names_in(code: types.CodeType) -> list[str]:
-    """Return the names that it uses, with those of its comprehensions and inner functions."""
+    """Return the names that the code uses, with those of its inner functions."""
     inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
     return list(dict.fromkeys([*code.co_names, *(n for part in inner for n in names_in(part))]))

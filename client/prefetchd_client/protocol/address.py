@@ -78,7 +78,10 @@ def make_private_directory(path: Path) -> None:
 
 
 class Address:
-    """An open directory. A socket's path ends at 107 bytes, so paths go by its descriptor."""
+    """A daemon's open directory, with the paths of its sockets.
+
+    A socket's path may have only 107 bytes, so those paths go through the directory's descriptor.
+    """
 
     def __init__(self, directory: Path) -> None:
         self._fd = os.open(directory, os.O_PATH | os.O_DIRECTORY)
@@ -102,7 +105,7 @@ class Address:
 
 
 def child_environment() -> dict[str, str]:
-    """Ours, for a process that starts in another directory."""
+    """Return this process's environment, for a child that starts in another directory."""
     env = dict(os.environ)
     if paths := env.get("PYTHONPATH"):
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))

@@ -34,7 +34,10 @@ Files = list[io.FileIO]
 
 
 class Channel:
-    """On a blocking socket `send` returns once all is sent; otherwise the rest awaits `flush`."""
+    """Sends and receives messages on one socket.
+
+    On a blocking socket, `send` returns once all is sent. Otherwise the rest waits for `flush`.
+    """
 
     def __init__(self, sock: socket.socket, decode: Decoder[Message]) -> None:
         self.socket = sock
@@ -52,7 +55,7 @@ class Channel:
         return len(self._outbox)
 
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
-        """Raises EOFError if the peer is gone. The caller keeps its descriptors."""
+        """Send a message, or raise EOFError if the peer is gone. The caller keeps `fds` open."""
         body = encode(message)
         frame = memoryview(_HEADER.pack(len(body), len(fds)) + body)
         if not self._outbox and (sent := self._write(frame, fds)):
@@ -107,7 +110,7 @@ class Channel:
         self._bytes += data
 
     def take(self) -> tuple[Message, Files] | None:
-        """The next message among the bytes read so far, if it is whole."""
+        """Return the next message among the bytes read so far, if it is whole."""
         if len(self._files) > 2 * _MAX_FILES:
             raise ProtocolError("descriptors that belong to no message")
         if len(self._bytes) < _HEADER.size:

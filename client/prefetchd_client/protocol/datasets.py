@@ -44,7 +44,7 @@ class UserCode:
     factory: Any = None  # The function that has built a `Lazy` dataset.
 
     def roots(self) -> dict[str, object]:
-        """Where to look for what the code holds."""
+        """Return the user's objects by name, from which to look for all that they hold."""
         names = "dataset", "collate_fn", "worker_init_fn"
         return {name: root for name in names if (root := getattr(self, name)) is not None}
 
@@ -92,7 +92,7 @@ def size_of(dataset: Any) -> int | None:
 
 
 def checksum(indices: Sequence[Any], start: int = 0) -> int:
-    """Of integers or strings. Others have no lasting byte form, so only their number counts."""
+    """Return a checksum of indices. Any that is no integer or string only adds to the count."""
     try:
         return zlib.crc32(array.array("q", list(indices)), start)
     except (TypeError, OverflowError):
@@ -101,7 +101,7 @@ def checksum(indices: Sequence[Any], start: int = 0) -> int:
 
 
 def identity_of(dataset: Any) -> str:
-    """What a checkpoint remembers of a dataset. It must outlast edits to the code, and releases."""
+    """Return what a checkpoint remembers of a dataset. It must outlast edits and releases."""
     from torch.utils.data import Subset
 
     if isinstance(dataset, Subset):
@@ -119,7 +119,7 @@ decode_info: Decoder[DatasetInfo] = Decoder(DatasetInfo)
 
 
 def beneath_subsets(dataset: Any) -> tuple[Any, list[Any]]:
-    """The dataset inside any of torch's Subsets, and their indices, outermost first."""
+    """Return the dataset inside any of torch's Subsets, and their indices, outermost first."""
     subset, layers = getattr(sys.modules.get("torch.utils.data"), "Subset", None), []
     while type(dataset) is subset:
         layers.append(dataset.indices)

@@ -22,7 +22,7 @@ class ProtocolError(Exception):
 
 
 def too_large(size: int) -> PrefetchError:
-    """Senders check, since past the limit ZeroMQ disconnects without a word."""
+    """Return the error for a message past the limit, at which ZeroMQ would hang up silently."""
     return PrefetchError(
         f"A request takes {format_size(size)}, and the limit is {format_size(MAX_MESSAGE_BYTES)}. "
         "Use smaller batches or smaller indices."
@@ -44,7 +44,7 @@ T = TypeVar("T")
 
 
 def encode(value: object) -> bytes:
-    """Strings keep their lone surrogates, which is how Python spells undecodable file names."""
+    """Return a value as msgpack. Strings keep the lone surrogates of undecodable file names."""
     if isinstance(value, Message) and value.holds_no_text:
         return msgspec.msgpack.encode(value)
     plain = msgspec.to_builtins(value, builtin_types=(bytes,))

@@ -16,7 +16,7 @@ from prefetchd_client.errors import (
     SampleError,
 )
 from prefetchd_client.subclasses import all_subclasses
-from prefetchd_client.text import brief, one_line, some
+from prefetchd_client.text import brief, first_few, one_line
 
 _MAX_TEXT = 32_768
 TRACE_HEADING = "\n\nIn the worker:\n"
@@ -41,7 +41,7 @@ class Failure(Struct, frozen=True, array_like=True):
         slot: int | None = None,
         file: str | None = None,
     ) -> Failure:
-        """Our own errors speak for themselves; any other is named by its type."""
+        """Describe an error. Unless it is one of prefetchd's own, the message names its type."""
         ours = isinstance(error, PrefetchError)
         message = str(error) if ours else f"{type(error).__name__}: {error}"
         trace = "" if ours and kind == "data" else "".join(traceback.format_exception(error))
@@ -52,11 +52,12 @@ class Failure(Struct, frozen=True, array_like=True):
         return cls(kind, message[:_MAX_TEXT], slot, file, trace[-_MAX_TEXT:], types, is_stop)
 
     def error(self, rank: int, indices: Sequence[object] = (), where: str = "") -> PrefetchError:
-        """`where` names the place in a stream, whose samples have positions and no indices."""
+        """Return the error to raise. `where` names the place in a stream, which has no indices."""
         trace = f"{TRACE_HEADING}{self.trace.rstrip()}" if self.trace else ""
         if self.kind == "sample":
             index = self.slot if self.slot is None or where else indices[self.slot]
-            what = f"the batch {some(indices)}" if self.slot is None else f"sample {brief(index)}"
+            batch = f"the batch {first_few(indices)}"
+            what = batch if self.slot is None else f"sample {brief(index)}"
             what = (where or what) + (f" ({one_line(self.file)})" if self.file else "")
             message = f"Rank {rank} could not load {what}: {self.message}{trace}"
             # An earlier error's class has its original's name, and must not be taken for it.
@@ -65,7 +66,7 @@ class Failure(Struct, frozen=True, array_like=True):
             kinds = [loaded[name] for name in self.types if name in loaded]
             return SampleError.of_types(kinds, message, index, self.file, self.trace)
         types = {"data": DataError, "budget": BudgetError, "daemon": DaemonUnavailable}
-        where = f"samples {some(indices)}" if indices else where
+        where = f"samples {first_few(indices)}" if indices else where
         return types[self.kind](self.message + (where and f" (Rank {rank}, {where}.)") + trace)
 
 

@@ -138,6 +138,6 @@ class LoaderFigures(Struct):
         }
 
 
-def no_figures(dataset: str = "", rank: int = 0, pid: int = 0) -> LoaderFigures:
+def no_figures(dataset: str = "") -> LoaderFigures:
     """Return the figures of a loader that has had no batch from a daemon."""
-    return LoaderFigures(-1, rank, pid, LoaderTotals(), dataset=dataset)
+    return LoaderFigures(client=-1, rank=0, pid=0, totals=LoaderTotals(), dataset=dataset)

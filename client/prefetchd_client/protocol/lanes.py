@@ -60,9 +60,7 @@ class Portion(Record, frozen=True):
     samples: int
     stand_ins: list[int] | bytes | None = None  # Further indices, if bad samples may be replaced.
     avoided: tuple[int, ...] = ()  # The places, among all those, of samples that kill their worker.
-    file: tuple[str, str] | None = (
-        None  # If too large for a message: its path, and its link's text.
-    )
+    file: tuple[str, str] | None = None  # If too large for a message, as `store_portion` gives it.
 
 
 class Resume(Record, frozen=True):

@@ -44,7 +44,7 @@ def aligned_copy(buffer: Bytes) -> Bytes:
 
 
 def _offsets(sizes: Sequence[int]) -> list[int]:
-    """Where each part starts, and then where the block ends."""
+    """Return where each part starts, and then where the block ends."""
     offsets = []
     end = 8 * (1 + len(sizes))
     for size in sizes:
@@ -92,7 +92,7 @@ def _opening(header: bytes, sizes: Sequence[int]) -> bytes:
 
 
 def read(block: Bytes) -> tuple[bytes, list[Bytes]]:
-    """The header, and a view of each buffer."""
+    """Return a block's header, and a view of each of its buffers."""
     header, *buffers = _parts(block)
     return header.tobytes(), buffers
 

@@ -23,7 +23,7 @@ _COLLECTIONS: dict[int, type] = {
 
 
 def pack_plain(value: object) -> bytes:
-    """Raises TypeError if the value holds anything else."""
+    """Return plain data as bytes. Raise TypeError if the value holds anything else."""
     options = {"strict_types": True, "unicode_errors": "surrogatepass"}
     data: bytes = msgpack.packb(value, default=_extension, **options)
     return data

@@ -12,13 +12,13 @@ _MASK = 2**64 - 1
 
 
 def hash_of(*parts: object) -> int:
-    """64 bits that are the same in every process and release."""
+    """Return a hash of 64 bits that is the same in every process and release."""
     digest = hashlib.blake2b(" ".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little")
 
 
 def seeds_at(key: int, positions: Sequence[int]) -> list[int]:
-    """The outputs of SplitMix64 at these positions."""
+    """Return the outputs of SplitMix64 at these positions."""
     if len(positions) < 32:  # Too few to pay for NumPy's calls.
         return [_split_mix(key, position) for position in positions]
     seeds: list[int] = _split_mix(key, np.array(positions, np.uint64)).tolist()

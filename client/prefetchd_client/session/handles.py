@@ -9,16 +9,17 @@ from typing import Protocol
 from prefetchd_client.protocol import messages as m
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.layout import Parts
-from prefetchd_client.text import brief, some
+from prefetchd_client.text import brief, first_few
 
 Naming = Callable[[int | None], str]
 """Names a batch for a message, or with a slot that sample of it."""
 
 
 def name_samples(indices: Sequence[object], slot: int | None) -> str:
-    """With its first argument bound, this is the `Naming` of a batch of these indices."""
-    is_known = slot is not None and slot < len(indices)
-    return f"sample {brief(indices[slot or 0])}" if is_known else f"samples {some(indices)}"
+    """Name a batch of these indices, or the sample at `slot`. See `Naming`."""
+    if slot is not None and slot < len(indices):
+        return f"sample {brief(indices[slot])}"
+    return f"samples {first_few(indices)}"
 
 
 class Sendable(Protocol):

@@ -53,9 +53,10 @@ class InProcessSession(DaemonSession):
                     self._requests.pop(job, None)
                 case DatasetHandle(number):
                     self._datasets.pop(number, None)
-                case LaneHandle(lane):
+                case LaneHandle() as lane:
+                    self._lanes.discard(lane)
                     for dataset in self._datasets.values():
-                        dataset.end_lane(lane)
+                        dataset.end_lane(lane.id)
 
     def collect(self, request: BatchRequest, timeout: float | None) -> Parts | Failure:
         self._check_open()

@@ -6,9 +6,6 @@ import contextlib
 import logging
 import os
 import socket
-import subprocess
-import sys
-import threading
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,25 +13,18 @@ from typing import Generic, TypeVar
 
 from prefetchd_client.errors import DaemonUnavailable
 from prefetchd_client.protocol import messages as m
-from prefetchd_client.protocol.address import (
-    EXIT_ALREADY_SERVING,
-    Address,
-    child_environment,
-    default_directory,
-    make_private_directory,
-)
+from prefetchd_client.protocol.address import Address, default_directory, make_private_directory
 from prefetchd_client.protocol.channel import Channel, Files
 from prefetchd_client.protocol.encoding import Message, ProtocolError
 from prefetchd_client.protocol.sides import release
 from prefetchd_client.session import limits
+from prefetchd_client.session.starter import DaemonStarter
 from prefetchd_client.system import peer_uid
 from prefetchd_client.text import format_size
 
 log = logging.getLogger("prefetchd")
 
 CONNECT_TIMEOUT = 30.0
-_STORAGE_SETTINGS = "AWS_", "GOOGLE_", "AZURE_"  # Each job sends its own with its dataset.
-_LINGER = 5.0
 _RETRY_EVERY = 0.02
 _MENTION_AFTER = 1.0
 _LEAST_TIME_TO_ANSWER = 3.0
@@ -79,6 +69,10 @@ class Greeting(Generic[Answer]):
     answer: Answer
     files: Files
 
+    def close(self) -> None:
+        self.address.close()
+        self.channel.close()
+
 
 def reach(target: Target, hello: m.Hello | m.AskStatus, expected: type[Answer]) -> Greeting[Answer]:
     """Greet the target's daemon. If the default one will not serve this job, start a spare one."""
@@ -103,7 +97,7 @@ def _reach(target: Target, hello: Message, expected: type[Answer]) -> Greeting[A
     begun = time.monotonic()
     deadline = begun + target.timeout
     mentioned = target.may_start
-    with contextlib.closing(_Starter(target.directory)) as starter:
+    with contextlib.closing(DaemonStarter(target.directory)) as starter:
         while True:
             if target.may_start:
                 make_private_directory(target.directory)
@@ -137,8 +131,7 @@ def _check_limits(target: Target, timeout: float) -> None:
     if not target.may_start and (target.directory in _checked or not limits.asked_limits()):
         return
     greeting = _greet(target.directory, m.AskStatus(m.VERSION, release()), m.Status, timeout)
-    greeting.address.close()
-    greeting.channel.close()
+    greeting.close()
     options = greeting.answer.options
     if target.may_start:
         if not limits.suits(options):
@@ -201,52 +194,3 @@ def _wrong_user(directory: Path, owner: int | None) -> DaemonUnavailable:
 def refusal(directory: Path, message: Message) -> DaemonUnavailable:
     reason = message.reason if isinstance(message, m.Refused) else "it gave no reason"
     return _Unsuitable(f"The daemon at {directory} refused this client: {reason}.")
-
-
-class _Starter:
-    """Starts a daemon. Of the ranks that find none, only the one that gets the lock does."""
-
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._log = directory / "daemon.log"
-        self._lock = contextlib.ExitStack()
-        self._locked = False
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def advance(self) -> None:
-        """Take one step. The caller tries to connect after each, so no daemon starts in vain."""
-        if not self._locked:
-            with contextlib.closing(Address(self._directory)) as address:
-                if lock := address.try_lock("start.lock"):
-                    self._lock.enter_context(lock)
-                    self._locked = True
-            return
-        status = self._process.poll() if self._process else 0
-        if status is None:
-            return
-        if status > 0 and status != EXIT_ALREADY_SERVING:
-            said = self._log.read_text(errors="replace")[-2000:].strip()
-            raise DaemonUnavailable(f"The daemon could not start. It said:\n{said}")
-        self._process = self._start()
-
-    def close(self) -> None:
-        self._lock.close()
-        if self._process:
-            threading.Thread(target=self._process.wait, name="prefetchd-reap", daemon=True).start()
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-m", "prefetchd", "--socket", str(self._directory)]
-        with contextlib.suppress(FileNotFoundError):
-            self._log.replace(self._log.with_suffix(".log.1"))
-        env = {k: v for k, v in child_environment().items() if not k.startswith(_STORAGE_SETTINGS)}
-        env |= {f"PREFETCHD_{name.upper()}": text for name, text in limits.asked_limits().items()}
-        with self._log.open("ab") as output:
-            return subprocess.Popen(
-                [*command, "--exit-when-idle", str(_LINGER)],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd="/",
-                env=env,
-                start_new_session=True,
-            )

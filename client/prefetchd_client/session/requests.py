@@ -143,7 +143,7 @@ class DaemonSession:
         return request
 
     def abandon(self, *items: BatchRequest | DatasetHandle | LaneHandle) -> None:
-        """Tells the daemon at once, unless the session is in use: then the next message does."""
+        """Give these back to the daemon: at once, or with the next message if the lock is taken."""
         self.abandoned.extend(items)
         with self.if_unused() as unused:
             if unused:
@@ -212,7 +212,7 @@ class DaemonSession:
         return answer if isinstance(answer, tuple) else None
 
     def _persisting(self, action: Callable[[], T]) -> T:
-        """Do it again on a new connection each time that one breaks."""
+        """Run the action, and again on a new connection each time that one breaks."""
         while True:
             try:
                 return action()
@@ -274,7 +274,7 @@ class DaemonSession:
             raise PrefetchError("This PrefetchClient is closed. Make a new one to go on.")
 
     def _connect(self) -> tuple[Connection, Leases]:
-        """A connection on which every handle is open."""
+        """Return a connection on which every handle is open."""
         self._check_open()
         if self._link and self._link[0].inherited:
             self._disconnect()

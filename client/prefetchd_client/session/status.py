@@ -51,8 +51,7 @@ def running_daemon(socket: str | os.PathLike[str] | None, timeout: float) -> Tar
 
 
 def read_status(socket: str | os.PathLike[str] | None = None, timeout: float = 5.0) -> m.Status:
-    """`timeout` is how long to wait for a daemon that is not there yet."""
+    """Return the daemon's status. `timeout` is how long to wait for one that is not there yet."""
     greeting = reach(running_daemon(socket, timeout), m.AskStatus(m.VERSION, release()), m.Status)
-    greeting.address.close()
-    greeting.channel.close()
+    greeting.close()
     return greeting.answer

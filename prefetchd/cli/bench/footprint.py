@@ -34,7 +34,7 @@ class PeakMemory:
 
 
 def footprint(*roots: int) -> int:
-    """Summed Pss_Anon, and each shared-memory file that any of them holds, once.
+    """Return the trees' summed Pss_Anon, and each shared-memory file that they hold, once.
 
     A fork or an exit between two processes' readings counts their shared pages twice, so a sum
     during which the processes changed is taken again.
@@ -51,7 +51,7 @@ def footprint(*roots: int) -> int:
 
 
 def _members(roots: Iterable[int]) -> set[int]:
-    """The processes of these trees that have memory."""
+    """Return the processes of these trees that have memory."""
     members = (pid for root in roots for pid in (root, *processes.descendants(root)))
     return set(filter(rss_anon, members))
 

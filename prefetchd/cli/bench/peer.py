@@ -94,7 +94,7 @@ def _resample(image: Image.Image, box: tuple[int, ...], size: tuple[int, int]) -
 
 
 def collate(samples: list[tuple[Tensor, Any]]) -> tuple[Tensor, Any]:
-    """Boxes travel as one tensor, since each tensor costs a DataLoader a shared-memory file."""
+    """Make a batch, with all boxes in one tensor: each costs a DataLoader a shared-memory file."""
     images, targets = zip(*samples, strict=True)
     if not isinstance(targets[0], dict):
         return default_collate(list(images)), torch.tensor(targets)

@@ -18,6 +18,7 @@ import torch
 from prefetchd.cli.bench.trial import Trial
 from prefetchd_client.errors import PrefetchError
 from prefetchd_client.protocol.encoding import Decoder
+from prefetchd_client.protocol.failure import TRACE_HEADING
 
 _WARM_UP_ROUNDS = 3  # Of one batch for each worker: more than either loader has prefetched.
 
@@ -87,4 +88,4 @@ if __name__ == "__main__":
     try:
         main(Decoder[Trial](Trial)(bytes.fromhex(sys.argv[1])), int(sys.argv[2]))
     except PrefetchError as error:
-        sys.exit(str(error).partition("\n\nIn the worker:")[0])
+        sys.exit(str(error).partition(TRACE_HEADING)[0])

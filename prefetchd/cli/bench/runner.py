@@ -31,7 +31,7 @@ class Result:
 
 
 def run(trial: Trial, options: Mapping[str, str]) -> Result:
-    """`options` are PREFETCHD_* variables for the daemon, which is the trial's own."""
+    """Run a trial. `options` are PREFETCHD_* variables for its daemon, which is its own."""
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="prefetchd-bench-")))
         env = {k: v for k, v in os.environ.items() if k not in ("RANK", "WORLD_SIZE")}
@@ -83,7 +83,7 @@ def _started(arguments: tuple[str, ...], env: Mapping[str, str], log: Path) -> I
 def _hear(
     trial: Trial, ranks: list[Process], logs: Mapping[Process, Path]
 ) -> tuple[list[bytes], int]:
-    """A line from each rank, and the most memory that was seen until then."""
+    """Return a line from each rank, and the most memory that was seen until then."""
     lines: dict[Process, bytes] = {}
     outputs = {process.stdout: process for process in logs if process.stdout}
     memory = PeakMemory(lambda: (process.pid for process in logs))

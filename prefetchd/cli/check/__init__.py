@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from msgspec.structs import replace
@@ -16,10 +14,6 @@ from prefetchd.cli import _options as shared
 from prefetchd.data.index.findings import OUTCOMES
 from prefetchd.system.limits import usable_cpus
 from prefetchd_client.errors import DataError
-from prefetchd_client.text import one_line
-
-if TYPE_CHECKING:
-    from prefetchd.cli.check.survey import Survey
 
 _FATAL = OUTCOMES[:2]
 
@@ -55,6 +49,7 @@ def check(
     """
     import cv2
 
+    from prefetchd.cli.check.report import as_document, show, survey_lines, verdict_lines
     from prefetchd.cli.check.survey import survey
     from prefetchd.data.detect.splits import SeveralSplits
     from prefetchd.data.origin import describe
@@ -78,65 +73,12 @@ def check(
     if as_json:
         report = {"path": whole.path, "ok": not status, "errors": errors}
         report |= {outcome: counts[outcome] for outcome in OUTCOMES}
-        print(json.dumps(report | {"splits": [_plain(one) for one in surveys]}, indent=2))
+        print(json.dumps(report | {"splits": [as_document(one) for one in surveys]}, indent=2))
     else:
         for one in surveys:
-            _show(_lines(whole.path, one))
+            show(survey_lines(whole.path, one))
         if surveys:
-            _show(_verdict(counts))
+            show(verdict_lines(counts))
         for message in errors:
             print(f"prefetchd: {shared.with_flags(message, context.params)}", file=sys.stderr)
     raise typer.Exit(status)
-
-
-def _plain(survey: Survey) -> dict[str, object]:
-    findings = [
-        {"outcome": kind.outcome, "kind": kind.name.lower(), "file": file, "detail": detail}
-        for kind, file, detail in survey.findings
-    ]
-    return dataclasses.asdict(dataclasses.replace(survey, findings=[])) | {"findings": findings}
-
-
-def _show(lines: Iterator[str]) -> None:
-    """A name may hold a newline, or letters that the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    for line in lines:
-        print(one_line(line).encode(encoding, "backslashreplace").decode(encoding))
-
-
-def _lines(path: str, survey: Survey) -> Iterator[str]:
-    yield f"{path} ({survey.format}{f', split {survey.split}' if survey.split else ''})"
-    yield f"  {survey.call}"
-    yield f"  Images:  {survey.images:,}"
-    if survey.objects is not None:
-        yield f"  Objects: {survey.objects:,} ({survey.crowds:,} crowd or difficult)"
-        yield f"  Images with no objects: {survey.images_without_objects:,}"
-    if sizes := survey.sizes:
-        for name, (least, median, most) in (("Width: ", sizes.widths), ("Height:", sizes.heights)):
-            yield f"  {name}  {least}" + (f" to {most}, median {median}" if most > least else "")
-        common = ", ".join(f"{w}x{h} ({count:,})" for w, h, count in sizes.commonest)
-        rest = sizes.distinct - len(sizes.commonest)
-        yield f"  Sizes:   {common}" + (f" and {rest:,} more" if rest else "")
-    if survey.classes:
-        yield ""
-        objects = "" if survey.objects is None else f"{'objects':>11}"
-        yield f"  {'label':>6}{'id':>8}{'images':>11}{objects}  class"
-        for row in survey.classes:
-            objects = "" if row.objects is None else f"{row.objects:>11,}"
-            yield f"  {row.label:>6} {row.category_id:>7}{row.images:>11,}{objects}  {row.name}"
-    counts = Counter(found.kind for found in survey.findings)
-    # The worst come last, where a long report leaves the terminal.
-    for kind in sorted(counts, key=lambda kind: -OUTCOMES.index(kind.outcome)):
-        yield ""
-        yield f"  {kind.text[0].upper()}{kind.text[1:]}: {counts[kind]:,}"
-        for _, file, detail in (found for found in survey.findings if found.kind is kind):
-            yield f"    {file.removeprefix(f'{path}/')}{f': {detail}' if detail else ''}"
-    yield ""
-
-
-def _verdict(counts: Counter[str]) -> Iterator[str]:
-    yield ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES) + "."
-    if counts["missing"]:
-        yield "To train without the missing images, pass skip_missing=True to ImageData."
-    if counts["unreadable"]:
-        yield 'To train past the unreadable ones, pass on_error="replace" to PrefetchClient.'

@@ -126,7 +126,10 @@ def _bad_outlines(catalog: Catalog, report: Report) -> list[Finding]:
 def _read_all(
     catalog: Catalog, sizes: NDArray[np.int64], shown: dict[int, NDArray[Any]], threads: int
 ) -> Iterator[tuple[int, list[Finding]]]:
-    """Fills `sizes`, and `shown` with each label map's values. Decoders let threads run at once."""
+    """Decode every image on threads, and yield how many are done and what was found amiss.
+
+    It fills `sizes` with each image's size, and `shown` with each label map's values.
+    """
 
     @catalog.reader.visit()
     def read(start: int) -> tuple[int, list[Finding]]:
@@ -174,7 +177,7 @@ def _class_counts(
 
 
 def _map_counts(catalog: Catalog, shown: dict[int, NDArray[Any]]) -> list[ClassCount]:
-    """Every value that is named or used, such as 255 for what is ignored."""
+    """Count the images of each value that is named or used, such as 255 for what is ignored."""
     names = dict(enumerate(catalog.info.classes))
     images = Counter(value for values in shown.values() for value in values.tolist())
     return [ClassCount(n, names.get(n, ""), n, images[n], None) for n in sorted({*names, *images})]

@@ -20,7 +20,7 @@ CLASSES = tuple(_OUTLINES)
 
 
 def draw_dataset(folder: Path, count: int = 256) -> Path:
-    """Returns the annotation file."""
+    """Draw the images into a folder, and return their annotation file."""
     rng = random.Random(0)
     images, annotations = [], []
     for number in range(count):

@@ -41,7 +41,7 @@ def main(path: str, images: str, split: str, steps: int) -> None:
 
 
 def _join_ranks() -> torch.device:
-    """NCCL needs a GPU for each rank; gloo also works with one between them, or none."""
+    """Join the process group, and return this rank's device. NCCL needs a GPU for each rank."""
     # `device_count` alone also counts GPUs whose driver is too old for this torch.
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else None
@@ -66,7 +66,7 @@ def _train(loader: PrefetchClient, device: torch.device, steps: int) -> Iterator
 
 
 def _shown(losses: Iterator[float], steps: int) -> Iterator[float]:
-    """A bar in a terminal, and ten lines elsewhere."""
+    """Pass the losses on, and show them: as a bar in a terminal, and elsewhere as ten lines."""
     console = Console(highlight=False)
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:

@@ -26,7 +26,7 @@ from prefetchd.system.limits import FreeMemory, memory_limit, usable_cpus
 from prefetchd.system.memory import missing_readings
 from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.protocol.sides import release
-from prefetchd_client.text import format_size
+from prefetchd_client.text import format_size, means_off
 
 _PACKAGES = (
     *("torch", "torchvision", "numpy", "pillow", "pillow-simd", "opencv-python"),
@@ -116,7 +116,7 @@ def instructions() -> Iterator[Fact]:
 
 def acceleration() -> Iterator[Fact]:
     """Compare the faster calls with the installed libraries, as a template does."""
-    if os.environ.get("PREFETCHD_ACCELERATE") == "0":
+    if means_off(os.environ.get("PREFETCHD_ACCELERATE", "")):
         yield Fact("off", "Unset PREFETCHD_ACCELERATE.", "amiss")
         return
     found = []

@@ -15,7 +15,7 @@ Target = dict[str, Tensor]
 
 
 def convert(batch: Batch, dataset: TrainingSet, args: Any) -> dict[str, Any]:
-    """All images' objects lie end to end, with coordinates as fractions of the image."""
+    """Return the dict, with all images' objects end to end and coordinates as fractions."""
     targets = [_chosen(target, args) for target in batch.targets or ()]
     count, _, height, width = batch.images.shape
     size, converted = torch.tensor([width, height]), dict[str, Any]()
@@ -59,7 +59,7 @@ def _joined(targets: list[Target], name: str) -> Tensor:
 
 
 def _stacked(target: Target, reorder: bool) -> tuple[Target, Tensor, Tensor]:
-    """The objects, and for each pixel the smallest one's number from 1, and its class.
+    """Return the objects, and for each pixel the smallest one's number from 1, and its class.
 
     With `reorder` the objects come in the order of those numbers, which is from the largest down.
     """

@@ -82,7 +82,7 @@ class TrainingSet:
         return data if len(self) == self._catalog.info.size else Subset(data, self._positions)
 
     def _open(self, recipe: Any, **options: Any) -> ImageData:
-        """Ultralytics too trains without the images that a list names in vain."""
+        """Open the split. As Ultralytics does, it leaves out listed images that are missing."""
         return ImageData(
             self._config, recipe, format="yolo", split="train", skip_missing=True, **options
         )
@@ -103,7 +103,7 @@ def _count(fraction: Any, size: int) -> int:
 
 
 def _resolved_config(path: Any, data: Mapping[str, Any], single_cls: bool) -> Path:
-    """A data.yaml of the places that Ultralytics found, which depend on its own settings."""
+    """Write a data.yaml of the places that Ultralytics found, which depend on its settings."""
     config: dict[str, Any] = {
         "train": list(map(_resolved, path if isinstance(path, list) else [path]))
     }

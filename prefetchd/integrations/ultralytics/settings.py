@@ -58,7 +58,7 @@ def check_settings(args: Any, data: Mapping[str, Any], trainer: type) -> list[st
 
 
 def recipe_for(args: Any, channels: int, **changes: Any) -> Recipe:
-    """`changes` replace keywords of the recipe."""
+    """Return the recipe for these hyperparameters. `changes` replace some of its keywords."""
     given: dict[str, Any] = {name: getattr(args, name) for name in _PASSED if hasattr(args, name)}
     given |= changes
     recipe = recipes.ultralytics(

@@ -10,7 +10,7 @@ from prefetchd_client.protocol.messages.common import Notice
 
 
 class Connect(Message, frozen=True):
-    """The first message. Comes with the ring's descriptor."""
+    """Connect to this scheduler. It is the first message, and comes with the ring's descriptor."""
 
     address: str
 

@@ -15,11 +15,11 @@ from prefetchd_client.protocol.messages.common import Notice, Printed, Progress,
 
 
 class Serve(Message, frozen=True):
-    """From a rank to the template that it forked. Comes with a socket to a daemon."""
+    """From a rank to the template that it forked: serve the daemon whose socket comes with this."""
 
 
 class Load(Message, frozen=True):
-    """Comes with the ring's and the cache's descriptors. Answered by Loaded or Failed."""
+    """Load a dataset. Comes with the ring's and cache's descriptors. Ends in Loaded or Failed."""
 
     spec: Spec
 
@@ -66,13 +66,15 @@ class Task(Message, frozen=True):
 
 
 class Drop(Message, frozen=True):
-    pass
+    """Give up the batch in hand, since there is no space for it."""
 
 
 # Template and worker to daemon
 
 
 class Loaded(Message, frozen=True):
+    """The template holds its dataset, and can fork workers."""
+
     info: bytes
     code: dict[str, int] = msgspec.field(default_factory=dict)
     most_workers: Count = 0  # That may live at once, or 0 for any number.

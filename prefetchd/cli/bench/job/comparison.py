@@ -21,7 +21,7 @@ sooner if it takes more than a few batches, or has a loader and calls torch.save
 
 
 def compare(command: list[str], daemon: Mapping[str, str], seconds: float, as_json: bool) -> bool:
-    """Return False if prefetchd changed a batch. `daemon` has PREFETCHD_* variables."""
+    """Compare the runs, and return False if a batch differs. `daemon` has PREFETCHD_* variables."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))

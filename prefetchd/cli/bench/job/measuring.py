@@ -147,7 +147,7 @@ def _cpu_now() -> tuple[float, float]:
 def _figures(
     readings: Sequence[Reading], workers: int, cpu: list[tuple[float, float]], memory: int
 ) -> Figures | None:
-    """The warm-up is a quarter of the batches, in whole rounds, or none if there are too few."""
+    """Sum up a pass, less a warm-up: a quarter of its whole rounds, if it has enough."""
     if not all(reading.digests for reading in readings):
         return None
     batches = sorted(pair for r in readings for pair in zip(r.times, r.samples, strict=False))

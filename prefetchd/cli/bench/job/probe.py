@@ -35,7 +35,7 @@ from prefetchd.cli.bench.job.messages import (
 )
 from prefetchd.cli.bench.job.seeding import rewinder, seed_everything
 from prefetchd_client.protocol.address import Address
-from prefetchd_client.protocol.datasets import beneath_subsets
+from prefetchd_client.protocol.datasets import beneath_subsets, size_of
 from prefetchd_client.protocol.failure import TRACE_HEADING
 
 _JOBS_BATCHES = 8  # Enough for a framework's sanity check.
@@ -43,7 +43,7 @@ _LEAST_ROUNDS = 4  # Of one batch for each worker.
 
 
 def attach() -> None:
-    """The start-up hook calls this in each of the job's processes, once it has imported torch."""
+    """Start the probe. The start-up hook calls this in each process that has imported torch."""
     seed_everything()
     _Probe()
 
@@ -99,7 +99,7 @@ class _Probe:
             self._halt("before its first optimizer step")
 
     def _on_save(self, obj: object, f: object, *_: object, **__: object) -> None:
-        """A file that is open has been emptied already, so the job had better fill it."""
+        """Halt before a save to a path. A file that is open is empty already, so let it be."""
         if isinstance(f, str | os.PathLike) and self._loaders():
             self._halt(f"before it saved {os.fspath(f)}")
 
@@ -119,7 +119,7 @@ class _Probe:
             bench.recv()
 
     def _stop_workers(self) -> None:
-        """Workers that end by themselves remove their temporary files."""
+        """Ask the workers to end, so that they remove their temporary files."""
         for iterator in list(self._iterators):
             if hasattr(iterator, "_shutdown_workers"):
                 iterator._shutdown_workers()
@@ -175,13 +175,10 @@ def _read(loader: Any, batches: Iterator[Any], size: int, extent: Extent, into: 
 
 
 def _last_line(error: Exception) -> str:
-    """DataLoader puts the worker's traceback before an error's text, and prefetchd after it."""
+    """Return an error's type and last line, without the worker's traceback."""
     text = str(error).partition(TRACE_HEADING)[0].strip().rpartition("\n")[2]
     return text if type(error).__name__ in text else f"{type(error).__name__}: {text}"
 
 
 def _length(sized: Any) -> int | None:
-    try:
-        return len(sized) or None
-    except (TypeError, NotImplementedError):
-        return None
+    return size_of(sized) or None

@@ -31,7 +31,7 @@ def as_document(first: JobRun, served: JobRun, again: JobRun) -> dict[str, Any]:
 
 
 def _compared(first: MeasuredLoader, ours: MeasuredLoader, again: MeasuredLoader) -> dict[str, Any]:
-    """`same` is None if the job differs from itself, since prefetchd's share is then unknown."""
+    """Compare one loader's runs. `same` is None if the two without prefetchd differ."""
     own_difference, difference = _difference(first, again), _difference(first, ours)
     passes = {}
     for name, *runs in zip(PASSES, first.passes, ours.passes, again.passes, strict=True):

@@ -37,7 +37,7 @@ def seed_everything() -> None:
 
 
 def _seed_for_caller() -> int | None:
-    """Workers get none: what a process has counted would depend on which batches it was dealt."""
+    """Return a seed for a new generator, or None in a worker, whose count would vary."""
     module = str(sys._getframe(2).f_globals.get("__name__"))
     if get_worker_info() or module.partition(".")[0] in _NOT_FOR_DATA:
         return None
@@ -45,7 +45,7 @@ def _seed_for_caller() -> int | None:
 
 
 def _next_seed(module: str) -> int:
-    """Each module has its own count, so that one that runs only under prefetchd shifts no other."""
+    """Return a module's next seed. Each counts for itself, since some run only under prefetchd."""
     _seeds_given[module] += 1
     rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK")
     return random.Random(f"{rank} {module} {_seeds_given[module]}").getrandbits(32)
