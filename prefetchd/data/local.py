@@ -11,7 +11,7 @@ from prefetchd_client.protocol import layout
 from prefetchd_client.protocol.messages import Work
 
 
-class _Sink(layout.HeapBlock):
+class _LocalSink(layout.HeapBlock):
     file: str | None = None
 
     def note(self, slot: int | None, file: str | None = None) -> None:
@@ -19,7 +19,7 @@ class _Sink(layout.HeapBlock):
 
 
 def compose_here(composer: Composer, work: Work) -> Batch:
-    sink = _Sink()
+    sink = _LocalSink()
     try:
         composer.compose(work, sink)
     except (BadImage, OSError) as error:

@@ -47,6 +47,8 @@ class Patch(NamedTuple):
         return Patch(left, top, pixels) if pixels.size else Patch(0, 0, pixels[:0, :0])
 
 
+EMPTY_PATCH = Patch(0, 0, np.zeros((0, 0), np.uint8))
+
 Shape = Sequence[Sequence[float]] | Runs | None
 """An outline as a file gives it: polygons of x, y, x, y..., or runs."""
 
@@ -57,7 +59,7 @@ Outline = list[NDArray[np.float32]] | Runs | Patch
 def union(patches: Sequence[Patch]) -> Patch:
     """One mask of all that any of them holds."""
     if not (patches := [patch for patch in patches if patch.pixels.size]):
-        return Patch(0, 0, np.zeros((0, 0), np.uint8))
+        return EMPTY_PATCH
     lefts, tops, rights, bottoms = zip(*(patch.box for patch in patches), strict=True)
     left, top = min(lefts), min(tops)
     pixels = np.zeros((max(bottoms) - top, max(rights) - left), np.uint8)

@@ -53,7 +53,7 @@ class Keep(msgspec.Struct, frozen=True, kw_only=True):
     crowds: bool = True
     empty_images: bool = True
     min_side: float = 0.0
-    masks: bool = False  # As `ImageData(masks=True)`.
+    masks: bool = False
     min_visible: float = 0.0
     difficult: bool = False
 

@@ -35,8 +35,8 @@ class CachedReader:
         form = ascii((self._decoders, reduction, bgr)).encode()
         whole: Pixels | None = self._cache.get(image.key + form)
         if whole is None:
-            size = -(-image.width // reduction) * -(-image.height // reduction) * 3
-            if not self._cache.admits(size):
+            width, height = image.reduced_size(reduction)
+            if not self._cache.admits(width * height * 3):
                 return self._read(image, reduction, bgr, rows, columns)()
             whole = image.decode(reduction, bgr)
             self._cache.put(image.key + form, whole)  # Decoding may have found a newer file.

@@ -20,7 +20,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError, features
 
-from prefetchd.images import jpeg
+from prefetchd.images import HEAD_BYTES, jpeg
+from prefetchd.images.to_rgb import eight_bits, on_visible_ground, three_channels
 from prefetchd_client.errors import PrefetchError
 
 Pixels = NDArray[np.uint8]
@@ -34,12 +35,9 @@ It may do some of the work at once, but makes no pixels until its result is call
 Turn = tuple[float, float, float, float, float, float]
 """The matrix that takes (x, y) to (a x + b y + c, d x + e y + f)."""
 
-HEAD_BYTES = 2**18
-"""A file's first read: the whole of most training images, and the header of nearly all others."""
 MAX_PIXELS = 2**27
 UNMEASURED = (-1, -1)
 """The annotated size of an image whose header could not be read for the index."""
-_STRIP_PIXELS = 2**20
 _UNTURNED = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
 _FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 if "avif" in features.modules and features.check_module("avif"):  # From Pillow 11.3.
@@ -164,6 +162,10 @@ class ImageFile:
             "image's size, or scale the annotations."
         )
 
+    def reduced_size(self, reduction: int) -> tuple[int, int]:
+        """Return the (w, h) of what `decode` gives at that reduction."""
+        return -(-self.width // reduction), -(-self.height // reduction)
+
     @property
     def is_in_memory(self) -> bool:
         return len(self._head) < HEAD_BYTES
@@ -209,50 +211,13 @@ class ImageFile:
                     "with 8 or 16 bits."
                 )
             if image.mode.startswith("I"):
-                image = _eight_bits(image, self.value_range)
+                image = eight_bits(image, self.value_range)
             elif image.has_transparency_data:
-                image = _on_visible_ground(image)
+                image = on_visible_ground(image)
             image.info.pop("transparency", None)  # It changes no colour, and Pillow would warn.
             if reduction > 1:
                 image = image.convert("RGB").reduce(reduction)
-            return _three_channels(image, bgr)
-
-
-def _three_channels(image: Image.Image, bgr: bool) -> Pixels:
-    """Convert an image in strips, since converting it whole would hold it in memory three times."""
-    width, height = image.size
-    pixels, rows = np.empty((height, width, 3), np.uint8), max(1, _STRIP_PIXELS // width)
-    for top in range(0, height, rows):
-        strip = np.asarray(image.crop((0, top, width, min(height, top + rows))).convert("RGB"))
-        pixels[top : top + rows] = strip[..., ::-1] if bgr else strip
-    return pixels
-
-
-def _eight_bits(image: Image.Image, value_range: tuple[int, int] | None) -> Image.Image:
-    deep = np.asarray(image).astype(np.uint32)
-    if not value_range:
-        return Image.fromarray((deep >> 8).astype(np.uint8))
-    black, white = value_range
-    scaled = (deep.clip(black, white) - black) * 255 // (white - black)
-    return Image.fromarray(scaled.astype(np.uint8))
-
-
-def _on_visible_ground(image: Image.Image) -> Image.Image:
-    """Lay the image on white or black, if dropping its transparency would hide what it shows.
-
-    Any other image keeps the colours that Pillow's `convert("RGB")` gives it.
-    """
-    rgba = image.convert("RGBA")
-    low, high = rgba.getchannel("A").getextrema()
-    if low == high:
-        return image
-    pixels = np.asarray(rgba)
-    clear = pixels[..., 3] <= np.mean([low, high])
-    ground = np.median(pixels[clear, :3], axis=0)
-    if (abs(pixels[~clear, :3] - ground).max(axis=1) < 8).mean() < 0.5:
-        return image
-    behind = Image.new("RGBA", image.size, "white" if ground.mean() < 128 else "black")
-    return Image.alpha_composite(behind, rgba)
+            return three_channels(image, bgr)
 
 
 def read_whole(image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice) -> Decode:

@@ -7,9 +7,10 @@ import time
 import pytest
 
 from prefetchd import ImageData, recipes
-from prefetchd.data.storage import HEAD_BYTES, STORAGES, read_ahead
+from prefetchd.data.storage import STORAGES, read_ahead
 from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.data.storage.reader import Reader
+from prefetchd.images import HEAD_BYTES
 from prefetchd.images.disk_cache import DiskCache
 from prefetchd_client.protocol.messages import Work
 from tests.data.datasets import boxes, read, voc, write, yolo

@@ -16,9 +16,10 @@ from PIL import Image
 import prefetchd.data
 from prefetchd.data.detect.layouts import LAYOUTS
 from prefetchd.data.origin import describe
-from prefetchd.data.storage import HEAD_BYTES, STORAGES, join
+from prefetchd.data.storage import STORAGES, join
 from prefetchd.data.storage.interface import Child, Stat, Storage
 from prefetchd.data.storage.path import DataPath
+from prefetchd.images import HEAD_BYTES
 from prefetchd_client.errors import DataError
 from tests.data.datasets import (
     IMAGE,

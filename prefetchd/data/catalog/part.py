@@ -18,11 +18,12 @@ from prefetchd.data.index.spool import replay
 from prefetchd.data.index.store import open_index
 from prefetchd.data.origin import Origin
 from prefetchd.data.scene import Targets
-from prefetchd.data.storage import HEAD_BYTES, Storages, join, storage_of
+from prefetchd.data.storage import Storages, join, storage_of
 from prefetchd.data.storage.path import DataPath
 from prefetchd.data.storage.row_groups import RowGroups, decode_row_groups
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd.data.targets.labels import PAIR, relabelled
+from prefetchd.images import HEAD_BYTES
 from prefetchd.images.image_file import ImageFile, Member
 from prefetchd.producer import Report
 from prefetchd_client.errors import DataError

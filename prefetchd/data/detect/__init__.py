@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import msgspec
 
-from prefetchd.data.detect import folders, shards, tables
+from prefetchd.data.detect import folders, tables
 from prefetchd.data.detect.layouts import LAYOUTS
 from prefetchd.data.detect.leftovers import Leftovers
+from prefetchd.data.detect.shard_files import is_pattern
 from prefetchd.data.detect.splits import NoSuchSplit, is_split_name
 from prefetchd.data.detect.tree import Folder, Search
 from prefetchd.data.file_names import on_disk
@@ -40,7 +41,7 @@ class Detection:
         if images and not images.path.is_unlisted():
             images.path.stat()  # It raises if the folder is absent.
         origin = msgspec.structs.replace(origin, split=origin.split and on_disk(origin.split))
-        if shards.is_pattern(str(path)) or path.stat().type != "folder":
+        if is_pattern(str(path)) or path.stat().type != "folder":
             self._search = Search(origin, Folder(path.parent), path.name, images)
         else:
             self._search = Search(origin, Folder(path, needed=True), None, images)

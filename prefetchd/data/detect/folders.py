@@ -3,7 +3,8 @@
 import re
 
 from prefetchd.data.detect.splits import choose_split, is_split_name, mentions, split_in
-from prefetchd.data.detect.tree import Folder, Search, folded, images_below, list_names, names_file
+from prefetchd.data.detect.tree import Folder, Search, folded, list_names, names_file
+from prefetchd.data.detect.walk import images_below
 from prefetchd.data.file_names import as_text, composed
 from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.index.builder import Builder

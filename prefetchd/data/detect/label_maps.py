@@ -7,6 +7,7 @@ from functools import partial
 from prefetchd.data.detect import pairs, tree
 from prefetchd.data.detect.splits import choose_split
 from prefetchd.data.detect.tree import Folder, Search, folded, stem
+from prefetchd.data.detect.walk import images_below
 from prefetchd.data.file_names import on_disk
 from prefetchd.data.formats import map_classes
 from prefetchd.data.formats.plan import DataPlan
@@ -89,9 +90,9 @@ def read(plan: DataPlan, builder: Builder) -> None:
     top, labels = plan.files[0]
     builder.root = root = common_folder([labels, top])
     builder.more.add("label_maps")
-    maps = _maps(tree.images_below(labels, builder, None), labels == top)
+    maps = _maps(images_below(labels, builder, None), labels == top)
     inside = {(labels / name).seen_from(top) for name in maps}
-    images = [name for name in tree.images_below(top, builder, None) if name not in inside]
+    images = [name for name in images_below(top, builder, None) if name not in inside]
     maps = [name for name in maps if stem(name).lower().endswith("labeltrainids")] or maps
     if re.search("_gt(Fine|Coarse)_", maps[0]):
         builder.map_layout = "cityscapes"

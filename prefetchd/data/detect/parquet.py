@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from prefetchd.data.detect import shards, tree
+from prefetchd.data.detect import tree
 from prefetchd.data.detect.finder import Finder
+from prefetchd.data.detect.shard_files import find_shards
 from prefetchd.data.detect.tree import Search
 from prefetchd.data.formats import table_images, text
 from prefetchd.data.formats.parquet import ParquetTable
@@ -22,7 +23,7 @@ _SUFFIXES = {b"\x89PNG": ".png", b"II*\0": ".tif", b"MM\0*": ".tif"}  # These ma
 
 
 def find(search: Search) -> DataPlan | None:
-    plan = shards.find_shards(search, (".parquet",), "data")
+    plan = find_shards(search, (".parquet",), "data")
     return plan and replace(plan, names=()) if search.origin.table else plan
 
 

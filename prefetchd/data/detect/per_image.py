@@ -10,6 +10,7 @@ from prefetchd.data.detect import pairs, tree
 from prefetchd.data.detect.pairs import Pair
 from prefetchd.data.detect.splits import choose_split
 from prefetchd.data.detect.tree import Folder, Search, folded, stem
+from prefetchd.data.detect.walk import files_below, images_below
 from prefetchd.data.formats import text
 from prefetchd.data.formats.plan import DataPlan, ImageAnnotation, Parse
 from prefetchd.data.index.builder import Builder
@@ -25,7 +26,7 @@ class PerImage(NamedTuple):
     roles: pairs.Roles
     recognises: Callable[[str, str], bool]
     parse: Parse
-    limit: int = 2**24
+    limit: int  # The most bytes that one file may have.
 
     def find(self, search: Search) -> DataPlan | None:
         def holds(images: Folder, labels: Folder) -> bool:
@@ -55,8 +56,8 @@ class PerImage(NamedTuple):
     def read(self, plan: DataPlan, builder: Builder) -> None:
         builder.root, labels = plan.files[0]
         tree.list_names(plan.names, builder, optional=True)
-        files = {stem(name): name for name in tree.files_below(labels, self.suffix, builder)}
-        images = _Images(builder, files, labels)
+        files = {stem(name): name for name in files_below(labels, self.suffix, builder)}
+        images = _ImageClaims(builder, files, labels)
         keys = pairs.listed(plan.image_set, files, builder) if plan.image_set else list(files)
 
         def parse(file: DataPath) -> ImageAnnotation:
@@ -64,9 +65,8 @@ class PerImage(NamedTuple):
             return self.parse(str(file), text.read_bytes(file, self.limit), builder.label_of)
 
         def needs(key: str) -> list[DataPath]:
-            measured = (
-                images.claims.get(key, []) if self.suffix == ".txt" else []
-            )  # It has no size.
+            # A text file does not state its image's size, so the image is measured.
+            measured = images.claims.get(key, []) if self.suffix == ".txt" else []
             return [labels / files.get(key, ""), *(builder.root / name for name in measured)]
 
         turns = builder.progress(keys, f"Indexing {labels.name}", needs)
@@ -85,7 +85,7 @@ class PerImage(NamedTuple):
             builder.note(Kind.NOT_ANNOTATED, image)
         rest = [labels / files[key] for key in sorted(files.keys() - set(keys))]
         for other in plan.others:
-            rest += [other / name for name in tree.files_below(other, self.suffix, builder)]
+            rest += [other / name for name in files_below(other, self.suffix, builder)]
         for file in builder.progress(rest, "Reading other splits' classes", lambda file: [file]):
             if (flags := parse(file).flags) and not builder.has_boxes:
                 builder.label_of(flags[0])
@@ -112,11 +112,11 @@ def _add(
         builder.note(Kind.NO_CLASS, image)
 
 
-class _Images:
+class _ImageClaims:
     """Gives each annotation file its image: by its name first, as the one in it may be stale."""
 
     def __init__(self, builder: Builder, files: dict[str, str], labels: DataPath) -> None:
-        self._all = list(tree.images_below(builder.root, builder, None))
+        self._all = list(images_below(builder.root, builder, None))
         claimed = pairs.matched(self._all, files.values(), labels != builder.root)
         self.claims: dict[str, list[str]] = defaultdict(list)
         self._spare: dict[str, list[str]] = defaultdict(list)

@@ -1,27 +1,24 @@
-"""Tar shards, read in place: which are a split's, and which members belong to each image."""
+"""Tar shards, read in place: which of their members belong to each image."""
 
-import fnmatch
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from braceexpand import braceexpand
-
 from prefetchd.data.detect.finder import Finder
 from prefetchd.data.detect.label_maps import looks_like_map
-from prefetchd.data.detect.splits import choose_split, is_split_name, split_in
-from prefetchd.data.detect.tree import Folder, Search, is_litter, list_names, names_file, stem
+from prefetchd.data.detect.shard_files import TAR_SUFFIXES, find_shards
+from prefetchd.data.detect.splits import is_split_name
+from prefetchd.data.detect.tree import Search, is_litter, list_names, stem
 from prefetchd.data.formats import tar, text, webdataset
 from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.formats.webdataset import Sample
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.index.spool import Journal, replay
-from prefetchd.data.storage.path import DataPath, common_folder
+from prefetchd.data.storage.path import DataPath
 from prefetchd_client.errors import DataError
 
-_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _ROLE = re.compile(r"(?<![^/])(images|jpegimages|labels|annotations)/", re.IGNORECASE)
 _ANNOTATIONS = re.compile(
     r'"(points|polygons?|segmentation|shapes|regions|b\w*box\w*)"\s*:|<annotation'
@@ -29,79 +26,20 @@ _ANNOTATIONS = re.compile(
 _LISTS_IMAGES = re.compile(r'(?i)\.(jpe?g|png)"? *[,;\t ] *"?\w')
 
 
-def is_pattern(path: str) -> bool:
-    return path.lower().endswith((*_SUFFIXES, ".parquet")) and bool(
-        re.search(r"\{.*(,|\.\.).*\}|\*", path)
-    )
-
-
 def find(search: Search) -> DataPlan | None:
-    plan = find_shards(search, _SUFFIXES)
+    plan = find_shards(search, TAR_SUFFIXES)
     if plan and search.images:
         raise DataError(f"{search.origin.path} holds tar shards, so leave out images=.")
     return plan
 
 
-def find_shards(search: Search, suffixes: tuple[str, ...], inner: str = "") -> DataPlan | None:
-    """Find a split's files: by a pattern, or in the folder, its splits' or the folder `inner`."""
-    origin, top = search.origin, search.folder
-    if not search.file:
-        folders = [top, *(f for f in top.folders if split_in(f.name) or f.name == inner)]
-        files = [folder.path / name for folder in folders for name in folder.files(*suffixes)]
-        files = [file for file in files if file.suffix.lower() == suffixes[0]] or files
-        # An archive often lies beside what was unpacked from it.
-        files = [] if files and not search.insists and top.holds_images() else files
-    elif not (search.insists or search.file.lower().endswith(suffixes)):
-        return None
-    elif is_pattern(str(path := top.path / search.file)) and not path.probe():
-        files = _expand(path)
-        top = Folder(common_folder(file.parent for file in files))
-    else:
-        files = [path]
-    if not files:
-        return None
-    splits: dict[str, list[DataPath]] = defaultdict(list)
-    for file in files:
-        picked = search.file and origin.split is None  # By the path.
-        splits["" if picked else split_in(file.seen_from(top.path))].append(file)
-    if len(splits) > 1 and "" in splits:
-        splits["other"] = splits.pop("")
-    chosen = splits.get("") or choose_split(origin, splits)
-    names = names_file(Folder(chosen[0].parent), top)
-    others = () if names or origin.classes else tuple(sorted(set(files) - set(chosen)))
-    return DataPlan(top.path, tuple(chosen), others, names=names, whole_split="" not in splits)
-
-
-def _expand(pattern: DataPath) -> list[DataPath]:
-    """Expand braces and then *, as a shell does."""
-
-    def matches(path: DataPath) -> list[DataPath]:
-        if "*" not in "".join(path.parts[1:]):
-            return [path] * bool(path.probe())
-        name = re.sub(r"[?[]", r"[\g<0>]", path.name)
-        inner = (
-            (f, e.name) for f in matches(path.parent) if f.probe() == "folder" for e in f.listing()
-        )
-        return [
-            f / found
-            for f, found in inner
-            if fnmatch.fnmatchcase(found, name) and not is_litter(found)
-        ]
-
-    files: list[DataPath] = []
-    with text.Blame(pattern):
-        for name in braceexpand(str(pattern), escape=False):
-            if not (found := sorted(matches(DataPath(name, pattern.storages)), key=str)):
-                raise DataError(f"There is no shard {name}.")
-            files += found
-    return list(dict.fromkeys(files))
-
-
 def read(plan: DataPlan, builder: Builder) -> None:
     builder.root, builder.names.are_cells = plan.top, True
     list_names(plan.names, builder)
-    ours = _Contents(plan.files, f"Indexing {plan.top.name}", builder, noting=True)
-    others = _Contents(plan.others, "Reading the classes of other splits", builder, noting=False)
+    ours = _ShardContents(plan.files, f"Indexing {plan.top.name}", builder, noting=True)
+    others = _ShardContents(
+        plan.others, "Reading the classes of other splits", builder, noting=False
+    )
     wanted = not plan.whole_split and builder.origin.split
     inner = list(ours.folders) if ours.plain or wanted else []
     split = (
@@ -117,8 +55,8 @@ def read(plan: DataPlan, builder: Builder) -> None:
 
     def samples() -> Iterator[Sample]:
         for sample in ours.samples():
-            if split is None or _split(sample.name) == split:
-                yield sample._replace(label=_folder(sample.name)) if classes else sample
+            if split is None or _split_folder(sample.name) == split:
+                yield sample._replace(label=_class_folder(sample.name)) if classes else sample
 
     if ours.plain and not builder.origin.format:
         kinds = {looks_like_map(sample.name): sample.name for sample in samples()}
@@ -138,7 +76,7 @@ def read(plan: DataPlan, builder: Builder) -> None:
     )
 
 
-class _Contents:
+class _ShardContents:
     """The samples of some shards, kept on disk."""
 
     def __init__(
@@ -163,7 +101,9 @@ class _Contents:
             )
             self.plain &= all(sample.label is None for sample in samples)
             for sample in samples:
-                self.folders[_split(sample.name)].update(filter(None, [_folder(sample.name)]))
+                self.folders[_split_folder(sample.name)].update(
+                    filter(None, [_class_folder(sample.name)])
+                )
                 self._samples.log(tuple(sample))
             for name, kind in left_out.items() if noting else ():
                 builder.note(kind, file / name)
@@ -210,14 +150,14 @@ def _read_shard(file: DataPath, unread: list[str]) -> tuple[list[Sample], dict[s
     return list(samples.values()), left_out | dict.fromkeys(lone, Kind.MISSING_IMAGE)
 
 
-def _split(name: str) -> str:
+def _split_folder(name: str) -> str:
     """Return the folder above an image's own that is named as a split is, or ""."""
     folders = name.split("/")[:-1]
     laid_out = len(folders) > 1 and folders[-2].lower() == "images"
     return next(filter(is_split_name, folders if laid_out else folders[:-1]), "")
 
 
-def _folder(name: str) -> str | None:
+def _class_folder(name: str) -> str | None:
     """Return the folder that would be an image's class."""
     folders = [folder for folder in name.split("/")[:-1] if folder.lower() != "images"]
     return folders[-1] if folders else None

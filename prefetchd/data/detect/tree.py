@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from prefetchd.data.file_names import as_text, composed
 from prefetchd.data.formats import text
+from prefetchd.data.formats.class_lists import read_names
 from prefetchd.data.index.builder import Builder
-from prefetchd.data.index.findings import Kind
 from prefetchd.data.origin import Origin
-from prefetchd.data.storage.interface import Listed
 from prefetchd.data.storage.path import DataPath, ahead
 from prefetchd_client.errors import DataError
 
@@ -137,56 +136,16 @@ def list_names(names: Iterable[DataPath], builder: Builder, optional: bool = Fal
     for file in names:
         builder.watch(file)
         with contextlib.suppress(DataError) if optional else contextlib.nullcontext():
-            builder.names.listed = [name for name in text.read_names(file) if name != "__ignore__"]
-
-
-def walk(top: DataPath, builder: Builder, deep: bool = True) -> Iterator[tuple[str, Listed]]:
-    """Yield every file below a folder, in order of name, as (path from `top`, entry)."""
-
-    def below(folder: DataPath, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, Listed]]:
-        if (real := folder.storage.resolve(str(folder))) in above:
-            raise DataError(f"{folder} is a link to a folder that contains it. Remove it.")
-        builder.watch(folder)
-        found = sorted((e for e in folder.listing() if not is_litter(e.name)), key=lambda e: e.name)
-        inner = ahead((folder / e.name for e in found if e.is_dir()), lambda path: [path])
-        for entry in found:
-            if not entry.is_dir():
-                yield prefix + entry.name, entry
-            elif deep:
-                yield from below(next(inner), f"{prefix}{entry.name}/", above | {real})
-
-    return below(top, "", frozenset())
-
-
-def images_below(
-    top: DataPath, builder: Builder, expected: tuple[str, ...] | None
-) -> Iterator[str]:
-    """Yield the images' paths from `top`. Other files are noted, but for `expected` suffixes.
-
-    With None, nothing is noted.
-    """
-    for name, entry in walk(top, builder):
-        if text.is_image(name) and entry.is_file():
-            yield name
-        elif expected is not None and not name.lower().endswith(expected):
-            builder.note(
-                Kind.MISSING_IMAGE if text.is_image(name) else Kind.NOT_AN_IMAGE, top / name
-            )
-
-
-def files_below(folder: DataPath, suffix: str, builder: Builder, deep: bool = True) -> list[str]:
-    """Return the paths, from the folder, of the annotation files with this suffix."""
-    found = walk(folder, builder, deep)
-    return [name for name, entry in found if _is_annotation(name, suffix) and entry.is_file()]
+            builder.names.listed = [name for name in read_names(file) if name != "__ignore__"]
 
 
 def some_heads(folder: Folder, suffix: str, deep: bool) -> Iterator[tuple[Folder, str, str]]:
     """Yield the first few annotation files with this suffix, as (folder, name, head)."""
     folders = folder.tree() if deep else [folder]
-    files = ((f, name) for f in folders for name in f.files(suffix) if _is_annotation(name, suffix))
+    files = ((f, name) for f in folders for name in f.files(suffix) if is_annotation(name, suffix))
     return with_heads(itertools.islice(files, 20))
 
 
-def _is_annotation(name: str, suffix: str) -> bool:
+def is_annotation(name: str, suffix: str) -> bool:
     lists_classes = name.rpartition("/")[2].lower() in NAMES_FILES
     return name.lower().endswith(suffix) and not (lists_classes or is_read_me(name))

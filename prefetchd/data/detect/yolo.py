@@ -13,6 +13,7 @@ from prefetchd.data.detect.finder import Finder
 from prefetchd.data.detect.pairs import IMAGE_FOLDERS, Pair
 from prefetchd.data.detect.splits import choose_split, is_split_name, split_in
 from prefetchd.data.detect.tree import Folder, Search, folded, stem
+from prefetchd.data.detect.walk import files_below, images_below
 from prefetchd.data.formats import text, yolo, yolo_config
 from prefetchd.data.formats.plan import DataPlan
 from prefetchd.data.formats.yolo_config import YoloConfig
@@ -182,7 +183,7 @@ def _locate(place: str, config: YoloConfig, file: DataPath) -> DataPath | None:
 def read(plan: DataPlan, builder: Builder) -> None:
     folders = [place for place in plan.files if isinstance(place, Pair)]
     builder.root = common_folder([plan.top, *(pair.images for pair in folders)])
-    ours, theirs = _Labels(plan, builder, noting=True), _Labels(plan, builder, noting=False)
+    ours, theirs = _LabelFiles(plan, builder, noting=True), _LabelFiles(plan, builder, noting=False)
     images = [labelled for place in plan.files for labelled in ours.of(place)]
     takers: dict[str, str] = {}
     for image, file in images:
@@ -232,7 +233,7 @@ def _account_for_unlabelled(
         )
 
 
-class _Labels:
+class _LabelFiles:
     """Finds the images of folders and lists, and their label files. `strays` have no image."""
 
     def __init__(self, plan: DataPlan, builder: Builder, noting: bool) -> None:
@@ -242,7 +243,7 @@ class _Labels:
     def of(self, place: Pair | DataPath) -> Labelled:
         if isinstance(place, Pair):
             expected = _EXPECTED if self._noting else None
-            names = list(tree.images_below(place.images, self._builder, expected))
+            names = list(images_below(place.images, self._builder, expected))
             way, files = place.images.prefix_from(self._root), self._match(place, names, True)
             return [(way + name, files.get(name)) for name in names]
         paths, folders = (
@@ -258,7 +259,7 @@ class _Labels:
         """A file in the labels' folder wins over one beside the image."""
         files: dict[str, str] = {}
         for folder in dict.fromkeys(pair):
-            there = tree.files_below(folder, ".txt", self._builder, whole)
+            there = files_below(folder, ".txt", self._builder, whole)
             matched = pairs.matched(names, there, folder != pair.images)
             files |= {name: f"{folder}/{file}" for name, file in matched.items()}
         spare = sorted(set(there) - set(matched.values())) if whole else []

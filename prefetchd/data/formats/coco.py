@@ -17,9 +17,9 @@ from prefetchd.data.index.box_signs import BoxSigns
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.cleaning import LEFT_OUT
 from prefetchd.data.index.findings import Kind
-from prefetchd.data.storage import HEAD_BYTES
 from prefetchd.data.storage.path import DataPath, ahead
 from prefetchd.data.targets.keypoints import mirror_of
+from prefetchd.images import HEAD_BYTES
 from prefetchd.images.image_file import BadImage, ImageFile
 from prefetchd_client.errors import DataError
 from prefetchd_client.text import brief

@@ -11,7 +11,7 @@ import numpy as np
 
 from prefetchd.data import outlines
 from prefetchd.data.formats import cvat_xml, shapes, text
-from prefetchd.data.formats.cvat_xml import CvatFile, Shape
+from prefetchd.data.formats.cvat_xml import CvatFile, CvatShape
 from prefetchd.data.formats.plan import DataPlan, Guide
 from prefetchd.data.index.builder import Builder, Row
 from prefetchd.data.index.findings import Kind
@@ -74,7 +74,7 @@ def read(plan: DataPlan, builder: Builder, guide: Guide) -> None:
                     )
 
 
-def _between(first: Shape, second: Shape, frame: int) -> Shape:
+def _between(first: CvatShape, second: CvatShape, frame: int) -> CvatShape:
     """Interpolate between key frames as CVAT does: linearly, and turning the shorter way."""
     (tag, line, start, inner), end = first, second[2]
     if tag not in _MOVING or not {*_MOVING[tag]} <= start.keys() & end.keys():
@@ -135,7 +135,7 @@ class _ShapeReader:
             if name and not (kind == "tag" and self._builder.has_boxes):
                 self._builder.label_of(name)
 
-    def add_tagged(self, name: str, file: str, tags: list[Shape]) -> None:
+    def add_tagged(self, name: str, file: str, tags: list[CvatShape]) -> None:
         labels = sorted({tag[2].get("label", "") for tag in tags} - {""})
         if len(labels) > 1:
             raise DataError(
@@ -147,11 +147,11 @@ class _ShapeReader:
         else:
             self._builder.note(Kind.NO_CLASS, file)
 
-    def add(self, position: int, drawn: list[Shape]) -> None:
+    def add(self, position: int, drawn: list[CvatShape]) -> None:
         """Points in a group with a box are its keypoints, each in the place of its label."""
         rows: list[Row] = []
         boxes: dict[str, int] = {}
-        for shape in sorted(drawn, key=self._turn):
+        for shape in sorted(drawn, key=self._reading_order):
             tag, line, given, _ = shape
             place, group = (self._file, f"line {line}"), given.get("group_id", "0")
             try:
@@ -172,14 +172,14 @@ class _ShapeReader:
                 rows.append(row)
         self._builder.add_rows(position, rows)
 
-    def _turn(self, shape: Shape) -> int:
+    def _reading_order(self, shape: CvatShape) -> int:
         """Points come after the boxes that they may belong to."""
         tag, _, given, _ = shape
         grouped = given.get("group_id", "0") != "0"
         place = self._places.get(given.get("label", ""), 0) if grouped else 0
         return place if tag in ("points", "skeleton") else -1
 
-    def _row(self, shape: Shape, position: int, place: tuple[str, str]) -> Row | None:
+    def _row(self, shape: CvatShape, position: int, place: tuple[str, str]) -> Row | None:
         tag, _, given, _ = shape
         if tag not in ("box", "polygon", "ellipse", "mask", "points", "skeleton"):
             return None
@@ -207,7 +207,7 @@ class _ShapeReader:
             return Row(label, shapes.bounds(seen), place, crowd, keypoints=flat)
         return Row(label, shapes.bounds(outline), place, crowd, [outline])
 
-    def _keypoints(self, shape: Shape) -> Iterator[tuple[float, float, int]]:
+    def _keypoints(self, shape: CvatShape) -> Iterator[tuple[float, float, int]]:
         _, _, given, inner = shape
         by_name = {part[2]["label"]: part[2] for part in inner}
         names = self._parts.get(given["label"]) or list(by_name)

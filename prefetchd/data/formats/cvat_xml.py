@@ -14,7 +14,7 @@ from prefetchd.data.storage.path import DataPath
 _CHUNK, _MAX_ELEMENT, _MAX_DEPTH = 2**20, 2**24, 64
 _CROWD = ("iscrowd", "is_crowd", "crowd", "difficult", "ignore")
 
-Shape = tuple[str, int, dict[str, str], list[Any]]
+CvatShape = tuple[str, int, dict[str, str], list[Any]]
 """An element's tag, line and attributes, and the shapes in it."""
 
 
@@ -57,9 +57,9 @@ class _Handler:
     def __init__(self, parser: expat.XMLParserType) -> None:
         self.found, self.mark = CvatFile(), 0
         self._parser = parser
-        self._open: list[Shape] = []
+        self._open: list[CvatShape] = []
         self._text: list[str] = []
-        self._shown: Shape | None = None  # The open track's latest shape, unless it left there.
+        self._shown: CvatShape | None = None  # The open track's latest shape, unless it left there.
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.EntityDeclHandler = self._refuse
 
@@ -106,7 +106,7 @@ class _Handler:
             attributes["label"] = above[2].get("label", "")
             self._end_tracked(element, opened[1][2].get("subset", ""))
 
-    def _end_tracked(self, shape: Shape, subset: str) -> None:
+    def _end_tracked(self, shape: CvatShape, subset: str) -> None:
         given, outside = shape[2].get("frame", ""), shape[2].get("outside") == "1"
         if not (given.isdecimal() and len(given) < 10):
             raise ValueError(f"the frame {given[:40]!r} is not a whole number")
@@ -119,7 +119,7 @@ class _Handler:
             self.found.frames.add((frame, subset))
             self._log(frame, subset, [shape])
 
-    def _end_top(self, element: Shape) -> None:
+    def _end_top(self, element: CvatShape) -> None:
         tag, _, attributes, shapes = element
         subset, last, self._shown = attributes.get("subset", ""), self._shown, None
         if last and last[2].get("keyframe") == "1" and "task_id" not in attributes:
@@ -135,7 +135,7 @@ class _Handler:
         elif tag not in ("version", "meta", "track"):
             raise ValueError(f"<{tag[:40]}> is no part of a CVAT file")
 
-    def _log(self, image: str | int, subset: str, shapes: list[Shape]) -> None:
+    def _log(self, image: str | int, subset: str, shapes: list[CvatShape]) -> None:
         self.found.subsets.add(subset)
         self.found.drawn.update((shape[0], shape[2].get("label", "")) for shape in shapes)
         self.found.records.log((image, subset, shapes))

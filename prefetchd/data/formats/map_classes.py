@@ -6,6 +6,7 @@ import csv
 import re
 
 from prefetchd.data.formats import text
+from prefetchd.data.formats.class_lists import read_names
 from prefetchd.data.formats.table_columns import plain
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.storage.path import DataPath
@@ -35,7 +36,7 @@ def read(file: DataPath, builder: Builder) -> list[str]:
     """Return the names by value, and set the builder's colours. A title may come first."""
     builder.watch(file)
     if not (columns := _COLUMNS.get(kind := file.name.lower())):
-        listed = text.read_names(file)
+        listed = read_names(file)
         return listed[listed[:1] == ["__ignore__"] :]  # LabelMe's list gives that no number.
     needed, names = set(filter(None, columns)), dict[int, str]()
     with text.Blame(file) as blame:

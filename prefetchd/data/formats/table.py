@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prefetchd.data.formats.table_chunks import BOX, NO_BOX, ExtraColumns, TableChunk
+from prefetchd.data.formats.table_chunks import BOX, NO_BOX_CELLS, TableChunk
 from prefetchd.data.formats.table_columns import Columns
+from prefetchd.data.formats.table_extras import ExtraColumns
 from prefetchd.data.formats.table_rows import RowSource
 from prefetchd.data.index.box_signs import BoxSigns
 from prefetchd.data.index.builder import Builder
@@ -160,7 +161,7 @@ class TableReader(NamedTuple):
 def _unpacked(chunk: TableChunk) -> Iterator[list[str]]:
     for row, cell in enumerate(chunk.cells[BOX[0]]):
         inner = cell.strip("[]() ")
-        if len(box := [""] * 4 if inner in NO_BOX else _BETWEEN.split(inner)) != 4:
+        if len(box := [""] * 4 if inner in NO_BOX_CELLS else _BETWEEN.split(inner)) != 4:
             raise chunk.wrong(row, f"{brief(cell)} is not one box of four numbers")
         yield box
 

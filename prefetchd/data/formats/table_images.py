@@ -8,7 +8,8 @@ from itertools import chain
 from prefetchd.data.formats import table_samples, text
 from prefetchd.data.formats.plan import DataPlan, Guide
 from prefetchd.data.formats.table import TableReader
-from prefetchd.data.formats.table_chunks import ExtraColumns, TableChunk, split_of
+from prefetchd.data.formats.table_chunks import TableChunk, split_of
+from prefetchd.data.formats.table_extras import ExtraColumns
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.findings import Kind
 from prefetchd.data.storage.path import DataPath

@@ -140,10 +140,10 @@ class TextTable(RowSource):
 class RecordTable(RowSource):
     """Records such as {"image": "a.jpg", "objects": [...]}, each with its number."""
 
-    def __init__(
-        self, name: object, records: Callable[[], Iterable[tuple[int, object]]], unit: str = "row"
-    ) -> None:
-        self.name, self._records, self.unit, keys = name, records, unit, dict[str, str]()
+    unit = "sample"
+
+    def __init__(self, name: object, records: Callable[[], Iterable[tuple[int, object]]]) -> None:
+        self.name, self._records, keys = name, records, dict[str, str]()
         for number, record in itertools.islice(records(), SAMPLED):
             with text.Blame(*self.place(number)):
                 keys |= {key: "" for row in flattened(record) for key in row}

@@ -1,9 +1,8 @@
-"""Turns the bytes of a dataset's files into text, and that into numbers, paths and class names."""
+"""Turns the bytes of a dataset's files into text, and that into numbers and paths."""
 
 from __future__ import annotations
 
 import io
-import itertools
 import json
 import math
 import re
@@ -15,8 +14,8 @@ from typing import IO
 from prefetchd.data.file_names import on_disk
 from prefetchd.data.index.builder import Row
 from prefetchd.data.index.classes import MAX_CLASSES
-from prefetchd.data.storage import HEAD_BYTES
 from prefetchd.data.storage.path import DataPath
+from prefetchd.images import HEAD_BYTES
 from prefetchd_client.errors import DataError
 from prefetchd_client.text import format_size
 
@@ -27,7 +26,6 @@ IMAGE_SUFFIXES = (
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([,. '])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _LAST_MARK = re.compile(r"([.,])\d+\s*$")
-_NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*)")
 _WORDS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 _WORDS |= dict.fromkeys(("", "none", "null", "unknown", "unspecified"), math.nan)
 
@@ -161,29 +159,3 @@ def class_number(text: str) -> int:
             f"the class {text[:40]!r} is not a whole number from 0 to {MAX_CLASSES - 1}"
         )
     return int(value)
-
-
-def read_names(path: DataPath) -> list[str]:
-    """Read a list of classes. Tools disagree on whether a blank line takes a number."""
-    lines = read_lines(path, 2**24)
-    gaps = [(after - before, after - 1) for (before, _), (after, _) in itertools.pairwise(lines)]
-    if len({gap for gap, _ in gaps}) > 1:
-        raise DataError(
-            f"In {path}, line {max(gaps)[1]} is blank, so the numbers of the classes after it are "
-            "in doubt. Remove it, or put a name there."
-        )
-    return _unnumbered([line for _, line in lines], path)
-
-
-def _unnumbered(lines: list[str], path: DataPath) -> list[str]:
-    """Lines such as "0 cat" state their numbers. In "0 star" and "1 star", those are the names."""
-    found = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    names = {int(match[1]): match[2] for match in found}
-    if not lines or len(set(names.values())) < len(lines):
-        return lines
-    if sorted(names) == list(range(1, len(lines) + 1)) and len(lines) > 1:
-        raise DataError(
-            f"{path} numbers its classes from 1, so it is unclear whether {names[1]!r} is class 0 "
-            "or class 1. Remove the numbers, or add a line for class 0."
-        )
-    return [names[n] for n in sorted(names)] if max(names) == len(lines) - 1 else lines

@@ -123,7 +123,7 @@ def _table(samples: Samples, builder: Builder) -> TableReader | None:
                 record = given if isinstance(given, dict) else {"objects": given}
                 yield position, record | {"filename": ""}
 
-    table = RecordTable(builder.origin.path, records, "sample")
+    table = RecordTable(builder.origin.path, records)
     with text.Blame(table.name):
         columns = columns_of(table.header, table.sample(), builder.origin.columns)
     if any("box" in key for key in table.header) and not (columns and columns.form):

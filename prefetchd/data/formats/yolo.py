@@ -86,7 +86,7 @@ class LabelReader:
     labels: Mapping[int, int] | None
     kpt_shape: tuple[int, int] | None
 
-    def read(self, file: str, data: bytes, size: tuple[int, int] = (1, 1)) -> list[Row]:
+    def read(self, file: str, data: bytes, size: tuple[int, int]) -> list[Row]:
         return text.rows_of(file, data, lambda line, place: self._row(_fields(line), size, place))
 
     def _row(self, fields: list[str], size: tuple[int, int], place: tuple[str, str]) -> Row | None:

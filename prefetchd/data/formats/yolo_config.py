@@ -11,6 +11,7 @@ import yaml
 from msgspec import Meta, Struct
 
 from prefetchd.data.formats import text
+from prefetchd.data.formats.class_lists import read_names
 from prefetchd.data.index.builder import Builder
 from prefetchd.data.index.classes import MAX_CLASSES
 from prefetchd.data.storage.path import DataPath
@@ -78,7 +79,7 @@ def read_classes(files: Sequence[DataPath], builder: Builder) -> YoloConfig:
             with text.Blame(file):
                 names = _checked_names(config := read_config(file), builder)
         elif not names:
-            shorter, longest = sorted([longest, text.read_names(file)], key=len)
+            shorter, longest = sorted([longest, read_names(file)], key=len)
             if longest[: len(shorter)] != shorter:
                 raise DataError(
                     f"{file} and another split's list number the classes differently. Pass "

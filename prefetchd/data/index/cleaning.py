@@ -27,9 +27,8 @@ class Cleaner:
     def __init__(self, note: Callable[[Kind, str | int, str], None]) -> None:
         self._note = note
         self._in_pixels = self._in_fractions = False
-        self.sideways: set[int] = (
-            set()
-        )  # Some images with a box that would fit if they were turned.
+        # Some images with a box that would fit if they were turned.
+        self.sideways: set[int] = set()
 
     def clean(self, given: Annotations, sizes: NDArray[np.int32]) -> KeptObjects:
         """`sizes` are all images', or 0 if unknown."""

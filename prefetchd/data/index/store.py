@@ -7,7 +7,6 @@ import hashlib
 import mmap
 import os
 import struct
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +21,7 @@ from prefetchd.data.index.spool import replay
 from prefetchd.data.origin import Origin
 from prefetchd.data.storage import Storages, announced
 from prefetchd.data.storage.scratch import NoRoom, ScratchFile, warn_of_no_room
-from prefetchd.data.storage.shared_file import map_shared, publish, taking_turns
+from prefetchd.data.storage.shared_file import delete_unused, map_shared, publish, taking_turns
 from prefetchd.data.storage.stamps import stamp
 from prefetchd.producer import Report
 from prefetchd_client.errors import DataError
@@ -33,7 +32,6 @@ from prefetchd_client.protocol.images import ImageInfo
 
 VERSION = 11
 """Part of the file's name: raise it when the layout or a cleaning rule changes."""
-_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 class Summary(Record, frozen=True):
@@ -84,7 +82,7 @@ def open_index(
         with taking_turns(path):
             if index := _read_if_fresh(path, storages, report):  # Built while we waited.
                 return index
-            _delete_unused(path.parent)
+            delete_unused(path.parent, "*.index")
             read(builder := Builder(origin, storages, report))
             return _read(_write(path, builder))
     except NoRoom as error:
@@ -99,15 +97,6 @@ def _read_if_fresh(path: Path, storages: Storages, report: Report) -> Index | No
         return index if index.fresh(storages, report) else None
     except (OSError, ValueError, TypeError, KeyError, struct.error, ProtocolError, DataError):
         return None
-
-
-def _delete_unused(folder: Path) -> None:
-    """Delete the indexes that nobody has opened for a month. Maps of them stay valid."""
-    with contextlib.suppress(OSError):
-        for index in folder.glob("*.index"):
-            if index.stat().st_mtime < time.time() - _UNUSED_SECONDS:
-                index.unlink()
-                index.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def _read(content: bytes | mmap.mmap) -> Index:

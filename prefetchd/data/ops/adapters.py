@@ -21,7 +21,7 @@ _PROBES = np.array([[0.4, 0.4], [0.6, 0.4], [0.4, 0.6]])
 """Points, in fractions of the image, whose moves show the transform's matrix and any mirroring."""
 
 
-class _Sample(NamedTuple):
+class _LibrarySample(NamedTuple):
     """What a library is given, and gives back. A target that the data lacks is None."""
 
     image: Any
@@ -40,14 +40,14 @@ class _Adapter(Op, frozen=True, dict=True):
 
     def __post_init__(self) -> None:
         check_within(0, 1, p=self.p)
-        steps = self.transform if isinstance(self.transform, list | tuple) else [self.transform]
+        steps = _as_list(self.transform)
         if not steps or not all(callable(step) and not isinstance(step, type) for step in steps):
             raise TypeError(
                 f"{type(self).__name__} takes a transform, not {brief(self.transform)}."
             )
         self.check()
 
-    def _run(self, sample: _Sample, seed: int) -> _Sample:
+    def _run(self, sample: _LibrarySample, seed: int) -> _LibrarySample:
         raise NotImplementedError
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
@@ -101,7 +101,7 @@ class Albumentations(_Adapter, frozen=True):
         import albumentations as library  # type: ignore[import-untyped]
 
         given = copy.deepcopy(self.transform)  # Composing changes the transforms.
-        steps, chance, limits = given if isinstance(given, list | tuple) else [given], 1.0, {}
+        steps, chance, limits = _as_list(given), 1.0, {}
         if type(given) is library.Compose:
             steps, chance = given.transforms, given.p
             if asked := given.processors.get("bboxes"):
@@ -113,7 +113,7 @@ class Albumentations(_Adapter, frozen=True):
             warnings.filterwarnings("ignore", "Got processor for")
             return library.Compose(list(steps), for_boxes, for_points, p=chance)
 
-    def _run(self, sample: _Sample, seed: int) -> _Sample:
+    def _run(self, sample: _LibrarySample, seed: int) -> _LibrarySample:
         form = sample.boxes is not None, sample.points is not None
         if form not in self._composed:
             self._composed[form] = self._compose(*form)
@@ -145,7 +145,7 @@ class Albumentations(_Adapter, frozen=True):
                 )
         label_map = found["mask"].astype(np.int32) if "mask" in given else None
         masks = found.get("masks", sample.masks)
-        return _Sample(found["image"], boxes, rows, masks, label_map, points)
+        return _LibrarySample(found["image"], boxes, rows, masks, label_map, points)
 
 
 class Torchvision(_Adapter, frozen=True):
@@ -167,7 +167,7 @@ class Torchvision(_Adapter, frozen=True):
     """
 
     def check(self) -> None:
-        steps = list(self._steps)
+        steps = _as_list(self.transform)
         for step in steps:
             steps += getattr(step, "transforms", ())
             module = type(step).__module__
@@ -177,12 +177,7 @@ class Torchvision(_Adapter, frozen=True):
                     "name from torchvision.transforms.v2."
                 )
 
-    @property
-    def _steps(self) -> list[Any]:
-        given = self.transform
-        return list(given) if isinstance(given, list | tuple) else [given]
-
-    def _run(self, sample: _Sample, seed: int) -> _Sample:
+    def _run(self, sample: _LibrarySample, seed: int) -> _LibrarySample:
         import torch
         from torchvision import tv_tensors  # type: ignore[import-untyped]
         from torchvision.transforms import v2  # type: ignore[import-untyped]
@@ -202,7 +197,7 @@ class Torchvision(_Adapter, frozen=True):
         image = tv_tensors.Image(torch.from_numpy(sample.image).permute(2, 0, 1))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            for step in self._steps:
+            for step in _as_list(self.transform):
                 image, target = step(image, target) if target else (step(image), target)
         if "boxes" in target:
             target["boxes"] = v2.ConvertBoundingBoxFormat("XYXY")(target["boxes"])
@@ -214,19 +209,25 @@ class Torchvision(_Adapter, frozen=True):
         pixels = image.permute(1, 2, 0).numpy() if torch.is_tensor(image) else np.atleast_3d(image)
         pixels = pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels
         boxes, rows, label_map, points = map(found.get, ("boxes", "labels", "label_map", "points"))
-        return _Sample(pixels, boxes, rows, masks, label_map, points)
+        return _LibrarySample(pixels, boxes, rows, masks, label_map, points)
 
 
-def _sample_of(image: Any, target: dict[str, Any], probes: NDArray[np.float64]) -> _Sample:
+def _as_list(transform: Any) -> list[Any]:
+    return list(transform) if isinstance(transform, list | tuple) else [transform]
+
+
+def _sample_of(image: Any, target: dict[str, Any], probes: NDArray[np.float64]) -> _LibrarySample:
     boxes, label_map, points = target.get("boxes"), target.get("label_maps"), None
     if boxes is not None or label_map is not None:
         keypoints = target.get("keypoints", np.zeros((0, 3)))
         points = np.concatenate([probes, keypoints[..., :2].reshape(-1, 2)])
     rows = None if boxes is None else np.arange(len(boxes))
-    return _Sample(image, boxes, rows, target.get("masks"), label_map, points)
+    return _LibrarySample(image, boxes, rows, target.get("masks"), label_map, points)
 
 
-def _target_of(moved: _Sample, given: dict[str, Any], twins: list[int] | None) -> dict[str, Any]:
+def _target_of(
+    moved: _LibrarySample, given: dict[str, Any], twins: list[int] | None
+) -> dict[str, Any]:
     """Return the given target as the library moved it, without the objects that it dropped."""
     target, of_image = dict(given), ("label_maps", "extra")
     if moved.label_map is not None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any
 
 from prefetchd.data.ops.op import Draw, Op, check_range, check_within
 from prefetchd.data.scene import Scene
@@ -265,14 +264,7 @@ class GaussianBlur(Op, frozen=True):
         check_within(0, 100, sigma=self._range[1])
 
     def apply(self, scene: Scene, draw: Draw) -> Scene:
-        return scene.tinted(partial(_blur, draw.uniform(*self._range)), smooth=False)
-
-
-def _blur(sigma: float, pixels: Any, bgr: bool) -> None:
-    import cv2
-
-    side = 2 * math.ceil(3 * sigma) + 1
-    pixels[...] = cv2.GaussianBlur(pixels, (side, side), sigma)
+        return tinted(scene, "blur", draw.uniform(*self._range))
 
 
 class Solarize(Op, frozen=True):

@@ -144,8 +144,7 @@ class CutMix(MixUp, frozen=True):
     def apply(self, scene: Scene, draw: Draw) -> Scene:
         width, height = scene.width, scene.height
         other = draw.partner(self.partners).resized(width, height)
-        hole = corners(random_hole(scene, self.alpha, draw))
-        patch = replace(other.showing(Collage([other], antialias=True)), window=hole)
+        patch = seen_through(other, random_hole(scene, self.alpha, draw))
         return scene.showing(Collage([scene, patch], antialias=True))
 
 
@@ -187,3 +186,8 @@ def random_hole(scene: Scene, alpha: float, draw: Draw) -> Box:
     x, y = draw.up_to(width - 1), draw.up_to(height - 1)
     across, down = int(reach * width), int(reach * height)
     return max(0, x - across), max(0, y - down), min(width, x + across), min(height, y + down)
+
+
+def seen_through(scene: Scene, hole: Box) -> Scene:
+    """Return the scene with only that rectangle showing, to be laid over another."""
+    return replace(scene.showing(Collage([scene], antialias=True)), window=corners(hole))

@@ -8,9 +8,8 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from prefetchd.data.geometry import corners
 from prefetchd.data.ops.flip import Flip
-from prefetchd.data.ops.mix import random_hole
+from prefetchd.data.ops.mix import random_hole, seen_through
 from prefetchd.data.ops.op import Draw, Op, Partners, check_within
 from prefetchd.data.outlines import union
 from prefetchd.data.scene import Collage, Pasted, Scene
@@ -106,8 +105,7 @@ class CutPaste(Op, frozen=True):
         if not clear.any():
             return scene
         other = draw.partner(self.partners).resized(scene.width, scene.height)
-        window = corners(holes[clear][0].tolist())
-        patch = replace(other.showing(Collage([other], antialias=True)), window=window)
+        patch = seen_through(other, holes[clear][0].tolist())
         if not len(draw.targets(patch)["boxes"]):
             return scene
         return scene.showing(Collage([scene, patch], antialias=True))

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from prefetchd.data.geometry import Affine
 from prefetchd.data.ops.colour import tinted
 from prefetchd.data.ops.op import Draw, Op, check_within
 from prefetchd.data.scene import Scene
-
-if TYPE_CHECKING:
-    from prefetchd.images.image_file import Pixels
 
 _STRONGEST, _TIMM_STRONGEST = 30, 10
 _CHANGES = (
@@ -116,13 +112,9 @@ def timm_change(scene: Scene, name: str, strength: float, sign: int) -> Scene:
         case "solarize":
             return tinted(scene, name, 256 - int(256 * strength))
         case "solarize add":
-            return scene.tinted(partial(_lighten_shadows, int(110 * strength)), smooth=False)
+            return tinted(scene, "lighten_shadows", int(110 * strength))
     limits = _Limits(0.3, (0.45 * scene.width, 0.45 * scene.height), 30, 0.9, 4)
     return _named_change(scene, name, sign * strength, limits)
-
-
-def _lighten_shadows(amount: int, pixels: Pixels, bgr: bool) -> None:
-    pixels += (pixels < 128).view("u1") * amount
 
 
 def _change(scene: Scene, draw: Draw, strength: float, limits: _Limits) -> Scene:

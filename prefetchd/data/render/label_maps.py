@@ -16,7 +16,7 @@ from prefetchd.data.render.stencil import stencil
 from prefetchd.data.scene import Blend, Scene, Shot, Tinted
 
 
-class _Layer(NamedTuple):
+class _MapLayer(NamedTuple):
     window: Polygon
     matrix: Affine
     shot: Shot | None  # None for padding that hides what lies beneath.
@@ -69,11 +69,11 @@ def _cells(scene: Scene, ignore: int) -> tuple[Values, Values, Values]:
     return values[top : top + len(heights), left : left + len(widths)], heights, widths
 
 
-def _layers(scene: Scene, outer: Affine, clip: Polygon) -> Iterator[_Layer]:
+def _layers(scene: Scene, outer: Affine, clip: Polygon) -> Iterator[_MapLayer]:
     matrix, window = scene.matrix.then(outer), geometry.overlap(outer.map(scene.window), clip)
     match scene.picture:
         case Shot() as shot:
-            yield _Layer(window, matrix, shot)
+            yield _MapLayer(window, matrix, shot)
         case Tinted(inner):
             yield from _layers(inner, matrix, window)
         case Blend(both, weight):
@@ -81,7 +81,9 @@ def _layers(scene: Scene, outer: Affine, clip: Polygon) -> Iterator[_Layer]:
         case collage:
             for number, inner in enumerate(collage.scenes):
                 if number and not isinstance(inner.picture, Shot):
-                    yield _Layer(geometry.overlap(matrix.map(inner.window), window), matrix, None)
+                    yield _MapLayer(
+                        geometry.overlap(matrix.map(inner.window), window), matrix, None
+                    )
                 yield from _layers(inner, matrix, window)
 
 

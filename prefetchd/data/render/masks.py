@@ -12,12 +12,11 @@ from pycocotools import mask as coco
 
 from prefetchd.data import geometry
 from prefetchd.data.geometry import Affine, Box, Polygon, Rect, bounds, corners
-from prefetchd.data.outlines import Outline, Patch, Runs
+from prefetchd.data.outlines import EMPTY_PATCH, Outline, Patch, Runs
 from prefetchd.data.render.resample import warper
 from prefetchd.data.render.stencil import stencil
 from prefetchd.kernels.pixels import paint_runs
 
-_EMPTY = Patch(0, 0, np.zeros((0, 0), np.uint8))
 _FAR = 4096  # pycocotools walks the whole outline, so one that strays this far is cut first.
 
 
@@ -56,13 +55,13 @@ def _filled(polygons: list[NDArray[np.float32]], matrix: Affine, visible: Box) -
     left, top, right, bottom = bounds([*chain(*moved)])
     x0, y0, x1, y1 = _within((left, top, right, bottom), visible)
     if x0 >= x1 or y0 >= y1:
-        return _EMPTY
+        return EMPTY_PATCH
     if max(x0 - left, y0 - top, right - x1, bottom - y1) > _FAR:
         near = geometry.half_planes(corners((x0 - 2, y0 - 2, x1 + 2, y1 + 2)))
         moved = [geometry.clipped(polygon, near) for polygon in moved]
     rings = [[n for x, y in own for n in (x - x0, y - y0)] for own in moved if len(own) > 2]
     if not rings:
-        return _EMPTY
+        return EMPTY_PATCH
     each = coco.frPyObjects(rings, y1 - y0, x1 - x0)
     text = (coco.merge(each) if len(each) > 1 else each[0])["counts"]
     return Patch(x0, y0, paint_runs(text, x1 - x0, y1 - y0))
@@ -77,7 +76,7 @@ def _warped(patch: Patch, matrix: Affine, visible: Box) -> Patch:
     patch = _trimmed(patch)
     x0, y0, x1, y1 = _within(bounds(matrix.map(corners(patch.box))), visible)
     if x0 >= x1 or y0 >= y1 or not patch.pixels.size:
-        return _EMPTY
+        return EMPTY_PATCH
     bordered = np.pad(patch.pixels * np.uint8(255), 1)
     back = Affine.shift(x0, y0).then(matrix.inverse())
     out = np.empty((y1 - y0, x1 - x0), np.uint8)

@@ -63,7 +63,7 @@ class Photo:
         if not self._uses:
             return
         image, reduction = self.image, self._reduction()
-        width, height = -(-image.width // reduction), -(-image.height // reduction)
+        width, height = image.reduced_size(reduction)
         shrunk, each, top, left, bottom, right = 1 / reduction, [], height, width, 0, 0
         for use in self._uses:
             x0, y0, x1, y1 = use.seen

@@ -5,6 +5,7 @@ Where a change is linear, OpenCV's vectorised `transform` is several times faste
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import cv2
@@ -72,6 +73,15 @@ def posterize(bits: int, pixels: Pixels, bgr: bool) -> None:
 
 def solarize(threshold: float, pixels: Pixels, bgr: bool) -> None:
     _look_up([np.where(threshold > _LEVELS, _LEVELS, 255 - _LEVELS)] * 3, pixels)
+
+
+def lighten_shadows(amount: int, pixels: Pixels, bgr: bool) -> None:
+    pixels += (pixels < 128).view("u1") * amount
+
+
+def blur(sigma: float, pixels: Pixels, bgr: bool) -> None:
+    side = 2 * math.ceil(3 * sigma) + 1
+    pixels[...] = cv2.GaussianBlur(pixels, (side, side), sigma)
 
 
 def autocontrast(pixels: Pixels, bgr: bool) -> None:

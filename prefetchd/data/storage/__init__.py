@@ -24,8 +24,6 @@ STORAGES: dict[str, Storage] = {
 }
 """By scheme, such as "s3". Ranks import this, so a storage loads its library on first use."""
 
-HEAD_BYTES = 2**18
-"""A file's first read: the whole of most training images, and the header of nearly all others."""
 
 Storages = Callable[[str], Storage]
 """Gives the storage for a name: `storage_of`, or a `reader.Reader` with its caches."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import io
 import mmap
@@ -33,6 +34,12 @@ class Unreachable(OSError):
 
 class PassingFault(Unreachable):
     """A failure that another try may get past, such as throttling or a reset."""
+
+
+def changed(name: str) -> OSError:
+    """Return the error for a file that was replaced between two reads of its parts."""
+    why = "It changed while it was read; start again once it is written"
+    return OSError(errno.ESTALE, why, name)
 
 
 def with_retries(attempt: Callable[..., T], *arguments: object) -> T:

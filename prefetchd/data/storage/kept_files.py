@@ -1,8 +1,7 @@
-"""Counts a storage's reads, and keeps the slow ones' bytes in the `--disk-cache`."""
+"""Keeps the bytes of a storage's slow reads in the `--disk-cache`."""
 
 from __future__ import annotations
 
-import errno
 import time
 
 from prefetchd.data.storage.interface import Layer, Stat, Storage
@@ -13,27 +12,6 @@ FIRST_BYTES = 2**19
 """A file is kept as these and the rest, so that a read of its head and of all of it share them."""
 
 _WORTH_KEEPING = 1e-3  # Seconds that a read took.
-
-
-def changed(name: str) -> OSError:
-    why = "It changed while it was read; start again once it is written"
-    return OSError(errno.ESTALE, why, name)
-
-
-class Counted(Layer):
-    """Tells the daemon how much is read, and how long that takes."""
-
-    def __init__(self, inner: Storage, counters: Counters) -> None:
-        super().__init__(inner)
-        self._counters = counters
-
-    def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, Stat]:
-        begun = time.monotonic_ns()
-        data, found = self.inner.read(name, offset, size)
-        self._counters.add("reads")
-        self._counters.add("read_bytes", len(data))
-        self._counters.add("read_nanoseconds", time.monotonic_ns() - begun)
-        return data, found
 
 
 class KeptFiles(Layer):

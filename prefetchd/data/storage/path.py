@@ -14,9 +14,10 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TypeVar
 
-from prefetchd.data.storage import HEAD_BYTES, Storages, announced, host_of, join, storage_of
+from prefetchd.data.storage import Storages, announced, host_of, join, storage_of
 from prefetchd.data.storage.access import WEB, scheme_of
 from prefetchd.data.storage.interface import FileType, Listed, Stat, Storage
+from prefetchd.images import HEAD_BYTES
 
 T = TypeVar("T")
 

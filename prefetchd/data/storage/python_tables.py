@@ -12,20 +12,19 @@ import itertools
 import json
 import os
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from prefetchd.data.storage.arrow import arrow
+from prefetchd.data.storage.shared_file import delete_unused
 from prefetchd_client.errors import DataError
 from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.text import brief
 
 REFUSALS = b"prefetchd.refusals"
 """The key in the file's metadata of why some columns are empty. It is an error only to use one."""
-_UNUSED_SECONDS = 30 * 24 * 3600
 _GROUP_BYTES, _DATASET_ROWS = 2**23, 1000
 
 
@@ -44,7 +43,7 @@ def save_table(table: Any) -> tuple[str, str]:
     try:
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
-        _delete_unused(folder)
+        delete_unused(folder, "*")  # With what killed writers left.
         with tempfile.NamedTemporaryFile(dir=folder, suffix=".partial", delete=False) as file:
             try:
                 _write(_pieces(table, name), file, name)
@@ -207,11 +206,3 @@ def _publish(file: Any, folder: Path) -> Path:
         os.fsync(file.fileno())
         os.replace(file.name, path)
     return path
-
-
-def _delete_unused(folder: Path) -> None:
-    """Delete the tables that nobody has given for a month, and what killed writers left."""
-    for file in folder.iterdir():
-        with contextlib.suppress(OSError):
-            if file.stat().st_mtime < time.time() - _UNUSED_SECONDS:
-                file.unlink()

@@ -11,10 +11,10 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import IO
 
-from prefetchd.data.storage import HEAD_BYTES
-from prefetchd.data.storage.interface import Layer, Listed, Stat, Storage, Unreachable
-from prefetchd.data.storage.kept_files import FIRST_BYTES, changed
+from prefetchd.data.storage.interface import Layer, Listed, Stat, Storage, Unreachable, changed
+from prefetchd.data.storage.kept_files import FIRST_BYTES
 from prefetchd.data.storage.listings import Listings
+from prefetchd.images import HEAD_BYTES
 
 MOST_HELD = 24 * 2**20
 """Bytes that are fetched and not yet used. Past that, only files' heads are fetched ahead."""

@@ -14,8 +14,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from prefetchd.data.storage import storage_of
+from prefetchd.data.storage.counted import Counted
 from prefetchd.data.storage.interface import Storage
-from prefetchd.data.storage.kept_files import Counted, KeptFiles
+from prefetchd.data.storage.kept_files import KeptFiles
 from prefetchd.data.storage.listings import Contents, Listings
 from prefetchd.data.storage.object_store import ObjectStorage
 from prefetchd.data.storage.read_ahead import ReadAhead

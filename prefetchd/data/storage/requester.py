@@ -80,9 +80,8 @@ class Requester:
         self._here = False
         self._child: _RequestProcess | None = None
         self._lock = threading.Lock()
-        self._inherited: list[
-            _RequestProcess
-        ] = []  # Kept, since a Popen that is dropped would warn.
+        # The children of the processes that this one was forked from. A dropped Popen would warn.
+        self._inherited: list[_RequestProcess] = []
         os.register_at_fork(after_in_child=self._forked)
 
     def work_here(self) -> None:

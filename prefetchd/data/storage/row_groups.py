@@ -29,8 +29,7 @@ from numpy.typing import NDArray
 
 from prefetchd.data.storage import Storages
 from prefetchd.data.storage.arrow import arrow, open_parquet, parquet_errors
-from prefetchd.data.storage.interface import Layer, Stat, Storage
-from prefetchd.data.storage.kept_files import changed
+from prefetchd.data.storage.interface import Layer, Stat, Storage, changed
 from prefetchd.data.storage.scratch import warn_of_no_room
 from prefetchd.data.storage.stamps import stamp
 from prefetchd_client.errors import DataError

@@ -21,6 +21,7 @@ from typing import BinaryIO
 from prefetchd.data.storage.scratch import map_file, mapped_copy
 
 _ABANDONED_SECONDS = 3600
+_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def map_shared(path: Path) -> bytes | mmap.mmap:
@@ -74,6 +75,16 @@ def taking_turns(path: Path) -> Iterator[None]:
                 if ours or left.stat().st_ctime < time.time() - _ABANDONED_SECONDS:
                     left.unlink()
         yield
+
+
+def delete_unused(folder: Path, pattern: str) -> None:
+    """Delete the files that nobody has used for a month, with their locks. Maps stay valid."""
+    with contextlib.suppress(OSError):
+        for file in folder.glob(pattern):
+            with contextlib.suppress(OSError):
+                if file.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+                    file.unlink()
+                    file.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def _private_name(path: Path, suffix: str) -> Path:

@@ -1,10 +1,10 @@
 """Tells whether files and folders have changed, without reading them."""
 
-from prefetchd.data.storage import Storages, storage_of
+from prefetchd.data.storage import Storages
 from prefetchd.data.storage.interface import Unreachable
 
 
-def stamp(path: str, storages: Storages = storage_of) -> bytes:
+def stamp(path: str, storages: Storages) -> bytes:
     """Return a value that changes when the file does, or when a folder gains or loses an entry."""
     try:
         found = storages(path).stat(path)

@@ -29,8 +29,8 @@ class RegionDecoder:
         self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
     ) -> Decode:
         """A large file is read only when its turn comes, so that a batch holds one at a time."""
-        down = range(-(-image.height // reduction))[rows]
-        across = range(-(-image.width // reduction))[columns]
+        width, height = image.reduced_size(reduction)
+        down, across = range(height)[rows], range(width)[columns]
         is_rectangle = down and across and down.step == across.step == 1
         if not (self._seeks and image.is_ordinary_jpeg and is_rectangle):
             return read_whole(image, reduction, bgr, rows, columns)

@@ -80,9 +80,8 @@ class Scan(NamedTuple):
         left, right = self._columns_to_splice(columns, reduction, points.stride)
         top, bottom = _cover(rows, self.mcu_height, reduction, self.rows)
         growth = (bottom - top) * (right - left) * _MCU_GROWTH
-        jpeg = np.empty(
-            2 * (len(self.data) + growth) + _ADDED_BYTES, np.uint8
-        )  # Twice, if stuffed.
+        # At worst every byte is 0xFF, which a JPEG follows with a zero.
+        jpeg = np.empty(2 * (len(self.data) + growth) + _ADDED_BYTES, np.uint8)
         length = call("splice_jpeg", *self._with(points), left, top, right, bottom, jpeg, len(jpeg))
         if length < 0:
             return None

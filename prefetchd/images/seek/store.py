@@ -53,7 +53,7 @@ class Store:
             path for path in (self._folder, *self._folder.parents) if os.path.exists(path)
         )
         size = min(self._size, MOST_IN_MEMORY) if disks.is_memory(nearest) else self._size
-        return DiskCache(self._folder, size, lambda file: disks.has_room(file), keeps_hits=True)
+        return DiskCache(self._folder, size, disks.has_room, keeps_hits=True)
 
     def get(self, key: bytes) -> bytes | None:
         if (began := time.monotonic()) < self._rests_until:
