@@ -21,7 +21,7 @@ def as_text(name: str) -> str:
 
 
 def composed(name: str) -> str:
-    """macOS spells accents another way, which must not make another name."""
+    """Return a name with its accents composed, since macOS spells them another way."""
     return unicodedata.normalize("NFC", as_text(name))
 
 

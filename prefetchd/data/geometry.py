@@ -84,7 +84,7 @@ class Affine(NamedTuple):
         return math.dist(self, IDENTITY) < EPSILON
 
     def is_upright(self) -> bool:
-        """Whether rectangles keep their sides along the axes."""
+        """Tell whether rectangles keep their sides along the axes."""
         return min(abs(self.b) + abs(self.d), abs(self.a) + abs(self.e)) < EPSILON**2
 
 
@@ -107,7 +107,10 @@ def bounds(polygon: Polygon) -> Rect:
 
 
 def pixels_in(rect: Rect) -> Box:
-    """Those whose centres it holds. A tie goes one way, so that neighbours leave no seam."""
+    """Return the box of the pixels whose centres lie in a rectangle.
+
+    A tie goes one way, so that neighbours leave no seam.
+    """
     (x0, y0, x1, y1), half, up = rect, 0.5 + EPSILON, math.ceil
     return up(x0 - half), up(y0 - half), up(x1 - half), up(y1 - half)
 
@@ -124,7 +127,7 @@ def signed_area(polygon: Polygon) -> float:
 
 
 def is_rectangle(polygon: Polygon) -> bool:
-    """With its sides along the axes."""
+    """Tell whether a polygon is a rectangle with its sides along the axes."""
     if type(polygon) is Rectangle or len(polygon) != 4:
         return len(polygon) == 4
     (x0, y0), (x1, y1), (x2, y2), (x3, y3) = polygon
@@ -133,7 +136,7 @@ def is_rectangle(polygon: Polygon) -> bool:
 
 
 def half_planes(window: Polygon) -> list[tuple[float, float, float]]:
-    """For each side of a convex window, (a, b, c): a point is a x + b y + c inside it."""
+    """Return (a, b, c) for each side of a convex window: a point is a x + b y + c inside it."""
     if is_rectangle(window):
         x0, y0, x1, y1 = bounds(window)
         return [(1, 0, -x0), (0, 1, -y0), (-1, 0, x1), (0, -1, y1)]
@@ -147,7 +150,7 @@ def half_planes(window: Polygon) -> list[tuple[float, float, float]]:
 
 
 def clipped(polygon: Polygon, planes: Iterable[tuple[float, float, float]]) -> Polygon:
-    """What is inside all the half planes, by Sutherland and Hodgman's method."""
+    """Return what is inside all the half planes, by Sutherland and Hodgman's method."""
     for a, b, c in planes:
         depths = [a * x + b * y + c for x, y in polygon]
         if not depths or min(depths) >= -EPSILON:
@@ -166,7 +169,7 @@ def clipped(polygon: Polygon, planes: Iterable[tuple[float, float, float]]) -> P
 
 
 def overlap(polygon: Polygon, window: Polygon) -> Polygon:
-    """Empty if it has no area."""
+    """Return the part of a polygon inside a convex window, or no points if it has no area."""
     if type(polygon) is type(window) is Rectangle:
         ((x0, y0), _, (x1, y1), _), ((u0, v0), _, (u1, v1), _) = polygon, window
         x0, y0 = x0 if x0 > u0 else u0, y0 if y0 > v0 else v0

@@ -40,7 +40,7 @@ class Patch(NamedTuple):
         return self.left, self.top, self.left + width, self.top + height
 
     def every(self, stride: int) -> Patch:
-        """On a grid that is `stride` times as coarse, by the pixel in the middle of each cell."""
+        """Return the mask on a grid `stride` times as coarse, by the middle pixel of each cell."""
         x, y = ((stride // 2 - edge) % stride for edge in (self.left, self.top))
         left, top = (self.left + x) // stride, (self.top + y) // stride
         pixels = self.pixels[y::stride, x::stride]
@@ -57,7 +57,7 @@ Outline = list[NDArray[np.float32]] | Runs | Patch
 
 
 def union(patches: Sequence[Patch]) -> Patch:
-    """One mask of all that any of them holds."""
+    """Return one mask of every pixel that any of the patches holds."""
     if not (patches := [patch for patch in patches if patch.pixels.size]):
         return EMPTY_PATCH
     lefts, tops, rights, bottoms = zip(*(patch.box for patch in patches), strict=True)
@@ -70,7 +70,7 @@ def union(patches: Sequence[Patch]) -> Patch:
 
 
 def usable(shape: Shape, size: NDArray[np.float32]) -> Shape:
-    """What of it can be drawn on an image of that (w, h), which is 0 if unknown."""
+    """Return what can be drawn of a shape on an image of that (w, h), which is 0 if unknown."""
     if isinstance(shape, Runs):
         fits = size.min() <= 0 or [shape.width, shape.height] == size.tolist()
         whole = 0 < shape.counts.sum(dtype=np.int64) == shape.width * shape.height
@@ -99,7 +99,10 @@ def unpack_outline(packed: NDArray[np.uint8]) -> Outline:
 
 
 def decode_counts(text: str) -> list[int] | None:
-    """COCO's compressed run lengths: five bits a character, as differences from two runs back."""
+    """Decode a mask's run lengths, or return None if the text is not valid.
+
+    COCO writes five bits in each character, as differences from two runs back.
+    """
     counts: list[int] = []
     value = shift = 0
     for code in text.encode(errors="replace"):

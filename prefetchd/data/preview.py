@@ -70,7 +70,7 @@ def _caption(batch: Any, samples: Samples) -> str:
 
 
 def _sheet(cells: Sequence[Cell], side: int) -> Image.Image:
-    """Each picture fits in a square of `side`."""
+    """Return the cells in a grid. Each picture fits in a square of `side`."""
     columns = math.ceil(math.sqrt(len(cells) * 4 / 3))
     columns = math.ceil(len(cells) / (rows := math.ceil(len(cells) / columns)))
     across, down = side + _GAP, side + _CAPTION + _GAP

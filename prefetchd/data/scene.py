@@ -106,12 +106,12 @@ class Sight:
         return half_planes(self.window)
 
     def map(self, points: NDArray[Any]) -> NDArray[np.float64]:
-        """Points [..., 2] of the image, in the sample."""
+        """Return where points [..., 2] of the image lie in the sample."""
         a, b, c, d, e, f = self.matrix
         return np.asarray(points @ np.array([[a, d], [b, e]]) + (c, f))
 
     def depths(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
-        """How far each of the sample's points [..., 2] is inside each side of the window."""
+        """Return how far each of the sample's points [..., 2] is inside each side of the window."""
         sides = np.array(self.planes).T
         return np.asarray(points @ sides[:2] + sides[2])
 
@@ -144,7 +144,7 @@ class Scene(Struct, frozen=True):
         return self.extent or bounds(self.window)
 
     def sights(self, min_side: float = 0) -> Iterator[Sight]:
-        """Each image that the sample is made of, from the bottom up. A hidden one has no window."""
+        """Yield each image of the sample, from the bottom up. A hidden one has no window."""
         return self._sights(IDENTITY, corners((0, 0, self.width, self.height)), min_side)
 
     def _sights(self, outer: Affine, clip: Polygon, min_side: float) -> Iterator[Sight]:
@@ -173,16 +173,16 @@ class Scene(Struct, frozen=True):
         return self.scaled(min(width / self.width, height / self.height))
 
     def cropped(self, left: int, top: int, width: int, height: int) -> Scene:
-        """The rectangle may reach outside the canvas, which pads."""
+        """Return that rectangle of the canvas, padded where it reaches outside."""
         return self.mapped(Affine.shift(-left, -top), width, height)
 
     def showing(self, picture: Picture, extent: Rect | None = None) -> Scene:
-        """The same canvas, filled by a picture that was made of this scene."""
+        """Return the same canvas, filled by a picture that was made of this scene."""
         whole = corners((0, 0, self.width, self.height))
         return Scene(picture, IDENTITY, self.width, self.height, whole, self.from_original, extent)
 
     def annotated(self, targets: Targets) -> Scene:
-        """The same pixels, with these moved targets in place of its images' own."""
+        """Return the same pixels, with these moved targets in place of its images' own."""
         shot = Shot(self, (self.width, self.height), targets)
         return self.showing(shot, self.unpadded)
 

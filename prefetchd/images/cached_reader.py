@@ -31,7 +31,7 @@ class CachedReader:
     def _pixels(
         self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
     ) -> Pixels:
-        """Each reduction is kept by itself, since one made from another would differ."""
+        """Return a region. Each reduction is kept apart, since one made from another differs."""
         form = ascii((self._decoders, reduction, bgr)).encode()
         whole: Pixels | None = self._cache.get(image.key + form)
         if whole is None:

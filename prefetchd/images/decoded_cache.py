@@ -93,7 +93,7 @@ class MemoryCache:
         return end <= len(self._memory) and self._counts[_IMAGES] < len(self._slots) * 3 // 4
 
     def put(self, key: bytes, pixels: NDArray[Any]) -> None:
-        """The locks are held only to take the space and to fill in the slot."""
+        """Keep an array. The locks are held only to take the space and to fill in the slot."""
         digest, (form, data) = xxhash.xxh3_128_digest(key), _entry(pixels)
         with contextlib.suppress(OSError):
             with self._turn():

@@ -114,7 +114,7 @@ class DiskCache:
         return None
 
     def admits(self, length: int) -> bool:
-        """Whether `put` would keep that many bytes."""
+        """Tell whether `put` would keep that many bytes."""
         if not (files := self._files) or length > _LONGEST or time.monotonic() < self._paused_until:
             return False
         with contextlib.suppress(OSError):

@@ -132,7 +132,7 @@ class ImageFile:
         return ascii(facts).encode()
 
     def _frame(self, annotated: tuple[int, int] | None, exif: bool) -> tuple[Turn, int, int]:
-        """The map from stored pixels to those that were annotated, and that frame's size.
+        """Return the map from stored pixels to those that were annotated, and that frame's size.
 
         The annotated size tells the upright picture from the stored one. If it cannot, `exif` does.
         """
@@ -171,7 +171,7 @@ class ImageFile:
         return len(self._head) < HEAD_BYTES
 
     def data(self) -> bytes:
-        """The encoded image."""
+        """Return the encoded image."""
         if self.is_in_memory:
             return self._head
         data, found = self._storage.read(*self._range)
@@ -181,7 +181,7 @@ class ImageFile:
         return data
 
     def decode(self, reduction: int, bgr: bool, data: bytes | None = None) -> Pixels:
-        """Pixels [h, w, 3] as stored, each side divided by `reduction` and rounded up.
+        """Return pixels [h, w, 3] as stored, each side divided by `reduction` and rounded up.
 
         Only an ordinary JPEG takes a `reduction` other than 1. `data` spares a caller that has
         just read the file a second reading.
@@ -221,7 +221,7 @@ class ImageFile:
 
 
 def read_whole(image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice) -> Decode:
-    """The plainest `Read`, which decodes all of the image and keeps nothing anywhere."""
+    """Decode all of the image and keep nothing anywhere, which is the plainest `Read`."""
     return lambda: image.decode(reduction, bgr)[rows, columns]
 
 
@@ -264,7 +264,7 @@ def _lacks_only_its_end(data: bytes) -> bool:
 
 
 def decode_jpeg(data: bytes, reduction: int, bgr: bool) -> Pixels | None:
-    """None if OpenCV refuses it."""
+    """Decode a JPEG with OpenCV, or return None if that refuses it."""
     colour = cv2.IMREAD_COLOR if bgr else _RGB_IF_POSSIBLE
     flags = _REDUCTIONS[reduction] | colour | cv2.IMREAD_IGNORE_ORIENTATION
     try:

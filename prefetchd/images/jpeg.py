@@ -32,7 +32,7 @@ class JpegHeader(NamedTuple):
 
 
 def read_header(data: bytes) -> JpegHeader | None:
-    """None unless `data` opens with the whole header of an ordinary 8-bit grey or colour JPEG."""
+    """Return the header of an ordinary 8-bit grey or colour JPEG, if `data` has all of it."""
     if not data.startswith(b"\xff\xd8"):
         return None
     at, size, exif = 2, None, b""
@@ -53,7 +53,7 @@ def read_header(data: bytes) -> JpegHeader | None:
 
 
 def has_end(data: bytes, header: JpegHeader) -> bool:
-    """Whether an end marker follows the header. A thumbnail's, inside it, does not count."""
+    """Tell whether an end marker follows the header. A thumbnail's, inside it, does not count."""
     return data.rfind(b"\xff\xd9", header.scan_start) >= 0
 
 

@@ -96,7 +96,7 @@ class Catalog:
             yield from part.findings()
 
     def sizes(self) -> NDArray[np.int64]:
-        """Each image's (w, h), as `IndexedImage.open` gives it; (0, 0) where that fails."""
+        """Return each image's (w, h), as `IndexedImage.open` gives it; (0, 0) where that fails."""
         sizes = np.concatenate([part.columns["sizes"] for part in self.parts], dtype=np.int64)
         unknown = np.flatnonzero((sizes <= 0).any(axis=1))
         entries = announced(map(self.__getitem__, map(int, unknown)), IndexedImage.expect_header)
@@ -113,7 +113,7 @@ class Catalog:
         return sizes
 
     def annotations(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint8]]:
-        """(starts, labels, iscrowd): image i owns those from starts[i] to starts[i + 1]."""
+        """Return (starts, labels, iscrowd). Image i has the rows starts[i] to starts[i + 1]."""
         counts, stored, _ = zip(*(part.labels() for part in self.parts), strict=True)
         tables = zip(self.label_tables, stored, strict=True)
         labels = np.concatenate([table[column] for table, column in tables])

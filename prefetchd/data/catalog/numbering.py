@@ -20,7 +20,7 @@ class Classes(NamedTuple):
     labels: list[int]
 
     def renumbered(self, names: list[str] | None) -> Classes:
-        """A class that this dataset lacks has the category id -1."""
+        """Return these classes in the order of `names`. One that is lacking has the id -1."""
         if names is None:
             return self
         places = {key: label for label, key in enumerate(_keys(names))}
@@ -40,7 +40,10 @@ class Classes(NamedTuple):
 
 
 def number(parts: Sequence[Classes], names: list[str] | None) -> list[Classes]:
-    """Without `names`, the first dataset keeps its labels, and each other adds what is new."""
+    """Return each dataset's classes under one numbering.
+
+    Without `names`, the first dataset keeps its labels, and each other adds what is new.
+    """
     if len(parts) > 1 and any(part.named for part in parts):
         for part in parts:
             if not part.named:
@@ -62,7 +65,7 @@ def number(parts: Sequence[Classes], names: list[str] | None) -> list[Classes]:
 
 
 def category_ids(parts: Sequence[Classes]) -> list[int | str]:
-    """Each class's id in the first dataset that has it, or its label if two would share one."""
+    """Return each class's id in the first dataset that has it, or labels if two ids collide."""
     if len(parts) == 1:
         return parts[0].category_ids
     by_label = zip(*(part.category_ids for part in parts), strict=True)
@@ -72,7 +75,10 @@ def category_ids(parts: Sequence[Classes]) -> list[int | str]:
 
 
 def _keys(names: Sequence[str]) -> list[tuple[str, int]]:
-    """Where a name stands twice, the first in one list is the first in another."""
+    """Return each name with the number of times that it stood before.
+
+    Where a name stands twice, the first in one list is the first in another.
+    """
     seen: Counter[str] = Counter()
     keys = []
     for name in names:

@@ -134,7 +134,10 @@ class Part:
             yield Finding(Kind[kind], on_disk(join(self.summary.root, name)), detail)
 
     def entry(self, position: int, labels: NDArray[np.int64], kinds: HeldKinds) -> IndexedImage:
-        """`labels` has the whole dataset's label for each of this index's."""
+        """Return the image at a position, with its targets.
+
+        `labels` has the whole dataset's label for each of this index's.
+        """
         columns, file = self.columns, self.file(position)
         width, height = columns["sizes"][position].tolist()
         member = None

@@ -231,7 +231,10 @@ class Finder:
         return file
 
     def unlisted(self, names: Iterable[str]) -> list[str]:
-        """In a folder that another table has images in, nothing says whose the rest are."""
+        """Return the images that lie beside the listed ones, and that no table lists.
+
+        In a folder that another table has images in, nothing says whose the rest are.
+        """
         if not self._spare:
             return []
         here, lister = Folder(self._lister.parent), self._lister

@@ -71,7 +71,10 @@ def find(search: Search) -> DataPlan | None:
 
 
 def _shares_classes(root: Folder, other: Folder) -> bool:
-    """A split that shares no class with another is laid out some other way."""
+    """Tell whether two splits have a class folder in common.
+
+    A split that shares no class with another is laid out some other way.
+    """
     ours, theirs = ({composed(folder.name) for folder in split.folders} for split in (root, other))
     spellings = {folded(name): name for name in theirs - ours}
     for name in sorted(ours - theirs):
@@ -99,7 +102,10 @@ def _splits(top: Folder, wanted: str | None) -> dict[str, Folder]:
 
 
 def _unwrapped(split: Folder) -> Folder:
-    """Unpacking leaves train/train/, and exports have train/images/. Neither is a class."""
+    """Return the folder that holds a split's classes.
+
+    Unpacking leaves train/train/, and exports have train/images/. Neither is a class.
+    """
     name = split.folders[0].name.lower() if len(split.folders) == 1 else "/"
     wraps = name in (split.name.lower(), "data") or _NO_CLASS.fullmatch(name)
     return split.folders[0] if wraps else split

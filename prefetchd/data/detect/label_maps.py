@@ -85,7 +85,7 @@ def _holds(asked: bool, images: Folder, labels: Folder) -> bool:
 
 
 def read(plan: DataPlan, builder: Builder) -> None:
-    """Neither images nor maps are opened."""
+    """Add each image with the name of its label map. Neither file is opened."""
     builder.report(f"Indexing {plan.top.name}", 0)
     top, labels = plan.files[0]
     builder.root = root = common_folder([labels, top])

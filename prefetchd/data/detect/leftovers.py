@@ -41,7 +41,10 @@ class Leftovers:
         return self._suspects([top.parent, *named], by_name=False)
 
     def is_named_after_image(self, file: DataPath) -> bool:
-        """As a.json, a.jpg.json and gt_a.txt are after a.jpg. Ultralytics' a.npy is a cache."""
+        """Tell whether a file has the name of one of the images.
+
+        a.json, a.jpg.json and gt_a.txt have the name of a.jpg. Ultralytics' a.npy is only a cache.
+        """
         return _AFFIX.sub("", folded(file.stem)) in self._images and file.suffix != ".npy"
 
     def _suspects(self, folders: Iterable[Folder], by_name: bool) -> list[DataPath]:

@@ -11,7 +11,10 @@ from prefetchd.data.storage.path import DataPath
 
 
 def find(suffix: str, recognises: Callable[[str, str], bool], search: Search) -> DataPlan | None:
-    """A JSON file that is given by its path is COCO's, so that its reader says what is amiss."""
+    """Return the plan for the file with this suffix that lists the split's images, if any.
+
+    A JSON file that is given by its path is COCO's, so that its reader says what is amiss.
+    """
     if name := search.file:
         fits = name.lower().endswith(suffix)
         fits = fits and (suffix == ".json" or recognises(name, search.folder.head(name)))

@@ -33,7 +33,7 @@ def is_split_name(name: str) -> bool:
 
 
 def split_in(name: str) -> str:
-    """Which of "train", "val" and "test" a name such as "obj_valid_data" speaks of, or ""."""
+    """Return "train", "val" or "test" if a name such as "obj_valid_data" has one, or else ""."""
     found = (_SPLIT.fullmatch(word) for word in _BETWEEN_WORDS.split(name))
     return next((match[1].lower() for match in found if match), "")
 
@@ -44,7 +44,9 @@ def same_split(one: str, other: str) -> bool:
 
 
 def choose_split(origin: Origin, splits: Mapping[str, T]) -> T:
-    """An exact name wins; failing that, "val" also picks "valid" or "instances_val2017".
+    """Return the split that `split=` asks for, or raise an error that lists them.
+
+    An exact name wins; failing that, "val" also picks "valid" or "instances_val2017".
 
     A dataset with no splits has the one name "". Names for the same data count as one.
     """

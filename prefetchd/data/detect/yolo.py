@@ -94,7 +94,10 @@ def _splits(search: Search, config: DataPath | None, settings: YoloConfig) -> di
 
 
 def _holds(images: Folder, labels: Folder, deep: bool = False) -> bool:
-    """An empty file counts if it lies apart, or is named after an image."""
+    """Tell whether a folder holds YOLO label files for these images.
+
+    An empty file counts if it lies apart, or is named after an image.
+    """
     for folder, name, head in tree.some_heads(labels, ".txt", deep or labels is not images):
         belongs = labels is not images or stem(name) in map(stem, folder.images)
         if yolo.recognises(name, head) or (belongs and not head.strip()):
@@ -141,7 +144,10 @@ def _pair(images: Folder) -> Pair:
 def _with_declared(
     on_disk: dict[str, Split], config: YoloConfig, file: DataPath, top: Folder
 ) -> dict[str, Split]:
-    """A split that is there in part keeps its absent places, so that reading it fails."""
+    """Return the splits that data.yaml declares, and any others that are on disk.
+
+    A split that is there in part keeps its absent places, so that reading it fails.
+    """
     declared: dict[str, Split] = {}
     for name in ("train", "val", "valid", "validation", "test"):
         given = getattr(config, name)

@@ -66,7 +66,10 @@ class _Segments(Struct, gc=False):
 
 
 def recognises(name: str, head: str) -> bool:
-    """A list is a model's results. An export that broke off is taken, so that it is refused."""
+    """Tell by its first bytes whether a JSON file is COCO's.
+
+    A list is a model's results. An export that broke off is taken, so that it is refused.
+    """
     unended = not head.rstrip().endswith("}")
     cut = _USUAL_NAME.search(name) if len(head) < HEAD_BYTES // 4 else '"categories"' in head
     return (any(key in head for key in _KEYS) or bool(unended and cut)) and head.lstrip()[:1] != "["
@@ -142,7 +145,7 @@ def _is_panoptic(document: LargeJson) -> bool:
 
 
 def _has_shapes(document: LargeJson) -> bool:
-    """Not if the first annotations have only a category, as iNaturalist's do."""
+    """Tell whether annotations are objects. iNaturalist's have only a category, and are not."""
     if "annotations" not in document or _is_panoptic(document):
         return True
     first = next(document.records("annotations", Annotation))[0]
@@ -150,7 +153,10 @@ def _has_shapes(document: LargeJson) -> bool:
 
 
 def _annotations(document: LargeJson, builder: Builder) -> Iterator[tuple[list[Annotation], float]]:
-    """A panoptic file's things and stuff become ordinary records. Its PNGs are read for masks."""
+    """Yield lists of annotations, each with the fraction of the file that has been read.
+
+    A panoptic file's things and stuff become ordinary records. Its PNGs are read for masks.
+    """
     if not _is_panoptic(document):
         yield from document.records("annotations", Annotation)
         return

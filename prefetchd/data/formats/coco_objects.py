@@ -133,7 +133,7 @@ class AnnotationChunk:
         return rotation
 
     def _numbers(self, values: list[Any], field: str) -> NDArray[np.float64]:
-        """Each record has as many of `values`. Those that are absent become NaN."""
+        """Return a field's values as floats, with NaN for absent ones. Each record has as many."""
         numbers = np.empty(len(values))
         try:
             struct.pack_into(f"{len(values)}d", numbers.data, 0, *values)  # Faster than NumPy.
@@ -197,14 +197,14 @@ class AnnotationChunk:
 
 
 def written_id(value: Id) -> int | str:
-    """An id as the file has it, but for 7.0, and numbers too large for a message."""
+    """Return an id as the file has it, but 7.0 as 7, and a huge number as text."""
     if isinstance(value, str):
         return value
     return int(value) if abs(value) < 2**63 and value == int(value) else str(value)
 
 
 def id_key(value: Id) -> int | str:
-    """Tools write one id as 7, 7.0 and "7"."""
+    """Return the same key for 7, 7.0 and "7", which tools write for one id."""
     if isinstance(value, int) and abs(value) < 2**63:
         return value
     value = written_id(value)

@@ -148,7 +148,10 @@ class _ShapeReader:
             self._builder.note(Kind.NO_CLASS, file)
 
     def add(self, position: int, drawn: list[CvatShape]) -> None:
-        """Points in a group with a box are its keypoints, each in the place of its label."""
+        """Add an image's shapes as its objects.
+
+        Points in a group with a box are its keypoints, each in the place of its label.
+        """
         rows: list[Row] = []
         boxes: dict[str, int] = {}
         for shape in sorted(drawn, key=self._reading_order):

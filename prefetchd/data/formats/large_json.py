@@ -46,11 +46,11 @@ class LargeJson:
         return key in self._members and bytes(memoryview(self._members[key])[:4]) != b"null"
 
     def head(self, key: str, size: int) -> bytes:
-        """The start of a member's text."""
+        """Return the start of a member's text."""
         return bytes(memoryview(self._members[key])[:size])
 
     def records(self, key: str, kind: type[T]) -> Iterator[tuple[list[T], float]]:
-        """Lists of the array's records, each with the fraction of the array that is now read.
+        """Yield lists of an array's records, each with the fraction of the array that is read.
 
         A cut is guessed at a `},{` before the key that the first record opens with. A guess inside
         a string or a nested value leaves a piece that is not JSON, so one that decodes was right.

@@ -16,7 +16,7 @@ _ELLIPSE_POINTS = 64
 
 
 def bounds(points: Sequence[float]) -> Sequence[float]:
-    """The upright box around x, y, x, y..."""
+    """Return the upright box around x, y, x, y..."""
     if len(points) < 2 or not math.isfinite(sum(points)):
         return NO_BOX
     xs, ys = points[::2], points[1::2]
@@ -29,7 +29,7 @@ def turned(box: Sequence[float], angle: float) -> list[float]:
 
 
 def ellipse(box: Sequence[float], angle: float = 0) -> list[float]:
-    """The outline of the ellipse that fills a box, turned likewise."""
+    """Return the outline of the ellipse that fills a box, turned likewise."""
     steps = [2 * math.pi * n / _ELLIPSE_POINTS for n in range(_ELLIPSE_POINTS)]
     return _placed(box, angle, [(math.cos(step), math.sin(step)) for step in steps])
 
@@ -39,7 +39,7 @@ def oriented(label: int, corners: list[float], place: tuple[str, str], crowd: bo
 
 
 def runs_of(patch: NDArray[np.bool_], left: int, top: int, size: tuple[int, int]) -> Runs:
-    """A mask whose patch lies at (left, top) of an image of that (w, h), and may pass its edges."""
+    """Return the runs of an image of that (w, h), with a mask at (left, top) cut to its edges."""
     width, height = size
     patch = patch[max(0, -top) : max(0, height - top), max(0, -left) : max(0, width - left)]
     xs, ys = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))

@@ -91,7 +91,10 @@ class TableReader(NamedTuple):
         return row_of
 
     def meet_classes(self, chunk: TableChunk, builder: Builder) -> None:
-        """In a table of boxes, a row with no box names no class, as "No finding" does not."""
+        """Tell the builder of the classes that these rows name.
+
+        In a table of boxes, a row with no box names no class, as "No finding" does not.
+        """
         labels = chunk.of("label", "number")
         for name, number in set(compress(labels, chunk.boxed()) if self.columns.form else labels):
             builder.label_of(name)
@@ -108,7 +111,10 @@ class TableReader(NamedTuple):
         owners_of: Callable[[TableChunk], Sequence[int]],
         extras: ExtraColumns | None = None,
     ) -> None:
-        """`owners_of` gives the position of each row's image, or -1 for a row to pass over."""
+        """Read the table again, and add its boxes to their images.
+
+        `owners_of` gives the position of each row's image, or -1 for a row to pass over.
+        """
 
         def objects(noting: bool) -> Iterator[_Objects]:
             for chunk in self.chunks(builder, "Reading the boxes of"):

@@ -68,7 +68,7 @@ class TableChunk(NamedTuple):
                 raise self.wrong(cells.index(cell), f"{problem}. Write it as the other numbers")
 
     def values(self, role: str) -> NDArray[np.float64]:
-        """An empty cell is NaN."""
+        """Return a role's cells as numbers. An empty cell is NaN."""
         cells, values = self.cells.get(role, ()), np.full(len(self.numbers), np.nan)
         with contextlib.suppress(ValueError):  # To Python, "_" separates thousands.
             if cells and "_" not in "".join(cells):

@@ -30,7 +30,10 @@ class ExtraColumns:
         refuse_reserved(self._types if of_objects else (), table.name)
 
     def meet(self, chunk: TableChunk) -> None:
-        """Whole numbers become floats if one is missing, and numbers text if one is none."""
+        """Widen each column's type until it fits these rows.
+
+        Whole numbers become floats if one is missing, and numbers text if one is none.
+        """
         for role, name in zip(self.roles, self._types, strict=True):
             cells = {self._pointed(cell.strip()) for cell in set(chunk.cells[role])}
             if self._types[name] == "int" and not all(map(_INTEGER.fullmatch, cells)):

@@ -38,7 +38,10 @@ class _HeaderStream:
 
 
 def members(stream: IO[bytes], path: DataPath) -> dict[str, Span | None]:
-    """None for what has no bytes of its own here, such as a link out of the archive."""
+    """Return the offset and size of each file, by name.
+
+    A file with no bytes of its own here, such as a link out of the archive, has None.
+    """
     if not (head := stream.read(8)):
         raise DataError(f"{path} is empty.")
     if head.startswith(_COMPRESSED):

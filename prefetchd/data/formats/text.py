@@ -105,7 +105,7 @@ def local_path(written: str) -> str:
 
 
 def number(text: str) -> float:
-    """With a decimal point or a decimal comma. Raises ValueError, with the cause."""
+    """Parse a number with a decimal point or comma. Raises ValueError, with the cause."""
     if _THOUSANDS.fullmatch(text):
         raise ValueError(
             f"{text!r} could have a decimal comma or a thousands separator. Write it with a "
@@ -129,7 +129,7 @@ def with_decimal_points(column: Sequence[str]) -> Sequence[str]:
 
 
 def numbers(texts: list[str]) -> list[float]:
-    """The usual spelling is tried first, for speed."""
+    """Parse several numbers as `number` does, but faster where they are spelt as usual."""
     try:
         return list(map(number if "_" in "".join(texts) else float, texts))
     except ValueError:
@@ -137,7 +137,7 @@ def numbers(texts: list[str]) -> list[float]:
 
 
 def optional_number(given: float | str | None) -> float:
-    """A flag is 0 or 1, and a value that is left out, in any of the usual ways, is NaN."""
+    """Parse a number. A flag is 0 or 1, and a value that is left out is NaN."""
     if not isinstance(given, str):
         return math.nan if given is None else given
     word = given.strip().lower()

@@ -40,7 +40,10 @@ class _Tree(TreeBuilder):
 
 
 def recognises(name: str, head: str) -> bool:
-    """An empty file, or one with entities, is taken so that it is refused."""
+    """Tell by its first bytes whether an XML file is Pascal VOC's.
+
+    An empty file, or one with entities, is taken so that it is refused.
+    """
     return bool(re.search(r"(?i)<annotation|<!entity|\A\s*\Z", head)) and not cvat.recognises(
         name, head
     )

@@ -156,7 +156,7 @@ class _PoseSigns:
         self._apart += not holds([w], [h])
 
     def likely_shape(self) -> int:
-        """How many numbers follow the box, or 0 if these are polygons."""
+        """Return how many numbers follow the box, or 0 if these are polygons."""
         length = max(self._lengths) if len(self._lengths) == 1 else 0
         enough = length > 8 or self._rows >= 10
         posed = enough and self._holding >= 0.9 * self._rows and 2 * self._apart > self._rows

@@ -21,7 +21,7 @@ class BoxSigns:
     def add(
         self, boxes: NDArray[np.float64], sizes: NDArray[np.int32], area: ArrayLike = 0.0
     ) -> None:
-        """With each box its image's (w, h) and its stated area, or 0 where those are unknown."""
+        """Count some boxes, given each one's image's (w, h) and stated area, or 0 if unknown."""
         # At the origin, the two readings are the same.
         telling = np.isfinite(boxes).all(axis=1) & boxes[:, :2].any(axis=1)
         start, end, area = (
@@ -61,7 +61,7 @@ class BoxSigns:
             )
 
     def are_corners(self) -> bool | None:
-        """For a format that leaves it open. None if the numbers do too."""
+        """Tell whether the boxes end in a second corner. None if the numbers leave it open."""
         if 2 * max(self._area_of_corners, self._area_of_sizes) > self._count:
             return self._area_of_corners > self._area_of_sizes
         if self._not_corners > 10 * self._not_sizes or not self._count:

@@ -121,7 +121,7 @@ class Builder(DatasetFacts):
             yield item
 
     def note(self, kind: Kind, file: str | DataPath | int, detail: str = "") -> None:
-        """`file` is an image's position, or a path, which may be relative to `root`."""
+        """Record a finding. `file` is an image's position, or a path, perhaps from `root`."""
         self.counts[kind.name] += 1
         self.findings.log((kind.name, file if isinstance(file, int) else str(file), detail))
         if kind in SPELT_OUT:
@@ -133,12 +133,12 @@ class Builder(DatasetFacts):
         return [f"{k.text}: {self.counts[k.name]}{self._firsts.get(k, '')}" for k in found]
 
     def number_classes(self, count: int) -> None:
-        """For classes that have only numbers, which `classes=` may then name."""
+        """Set classes that have only numbers, which `classes=` may then name."""
         self.classes, self.category_ids = list(map(str, range(count))), list(range(count))
         self.named = False
 
     def measure(self, file: str, member: Member | None = None) -> tuple[int, int]:
-        """An image's (w, h) from its header. One that is unreadable fails when it is loaded."""
+        """Return an image's (w, h) from its header. An unreadable one fails when it is loaded."""
         path = self.root / file
         if not member:
             self.watch(path)
@@ -160,8 +160,9 @@ class Builder(DatasetFacts):
         more: Mapping[str, Any] = {},
         member: Member | None = None,
     ) -> int:
-        """Returns its position. `file` is relative to `root`. Sizes are (w, h), or 0 if unknown.
+        """Add an image and return its position. `file` starts from `root`, and sizes are (w, h).
 
+        A size that is unknown is (0, 0).
         With a `member`, `file` is its archive's path and then a name. All images have one, or none.
         """
         position = len(self._id_is_text)
@@ -182,7 +183,7 @@ class Builder(DatasetFacts):
         return position
 
     def add_rows(self, owner: int, rows: Sequence[Row]) -> None:
-        """All of one image's objects."""
+        """Add all the objects of the image at the position `owner`, without exact repeats."""
         seen: dict[tuple[float, ...], list[Row]] = {}
         for row in rows:
             alike = seen.setdefault((row.label, *row.box), [])
@@ -195,7 +196,7 @@ class Builder(DatasetFacts):
             self._flush_rows()
 
     def sizes(self) -> NDArray[np.int32]:
-        """Each image's (w, h) so far. No image can be added while this view is held."""
+        """Return each image's (w, h) so far. No image can be added while this view is held."""
         return np.frombuffer(self._sizes, np.int32).reshape(-1, 2)
 
     def add_objects(self, annotations: Annotations) -> None:
@@ -246,7 +247,10 @@ class Builder(DatasetFacts):
         return digest.hexdigest()[:16]
 
     def finish(self) -> Arrays:
-        """Image i owns objects starts[i] to starts[i + 1], in the order that they were added."""
+        """Return the index's columns.
+
+        Image i owns objects starts[i] to starts[i + 1], in the order that they were added.
+        """
         self._flush_images()
         columns: Arrays = {
             "files": self._files.data.array(),

@@ -31,7 +31,7 @@ class Cleaner:
         self.sideways: set[int] = set()
 
     def clean(self, given: Annotations, sizes: NDArray[np.int32]) -> KeptObjects:
-        """`sizes` are all images', or 0 if unknown."""
+        """Return the objects that are kept. `sizes` has each image's (w, h), or 0 if unknown."""
         owners = np.asarray(given.owners, np.int64)
         owned = owners >= 0
         limits = np.zeros((len(owners), 2), np.float32)

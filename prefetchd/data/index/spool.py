@@ -37,7 +37,7 @@ class Spool:
             self._flush()
 
     def write_each(self, strings: Sequence[bytes]) -> NDArray[np.int64]:
-        """Returns where each starts and ends."""
+        """Append the strings, and return where each starts and ends."""
         lengths = np.fromiter(map(len, strings), np.int64, len(strings))
         ends = self.bytes + lengths.cumsum()
         self.write(b"".join(strings))

@@ -36,7 +36,9 @@ class Composer:
     seed_globals: Callable[[int], None] | None = None  # For the sake of a user's functions.
 
     def compose(self, work: Work, sink: Sink) -> None:
-        """Images of different sizes are padded, right and below, to the largest.
+        """Compute one batch, and write it into the sink.
+
+        Images of different sizes are padded, right and below, to the largest.
 
         Indices beyond the seeds are only partners, for the ops that mix within a batch.
         """

@@ -26,7 +26,10 @@ class MapClasses(NamedTuple):
 
 
 def map_classes(kind: LabelMaps, names: list[str], given: bool, output: Output) -> MapClasses:
-    """`names` are the catalog's classes, and `given` says that `classes=` set those."""
+    """Return the class of each stored value, and the names of those classes.
+
+    `names` are the catalog's classes, and `given` says that `classes=` set those.
+    """
     ignore, stored = output.ignore_label, np.arange(MAX_VALUE + 1)
     table = stored.copy()
     if output.relabel == "ade20k":

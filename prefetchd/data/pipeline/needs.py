@@ -16,7 +16,7 @@ from prefetchd_client.errors import DataError
 def open_for(
     origin: Origin, recipe: Recipe, report: Report, reader: Reader | None = None
 ) -> Catalog:
-    """Where label maps are asked for and are not on file, it has outlines to draw them from."""
+    """Open a dataset. If label maps are wanted and not on file, open its outlines too."""
     wanted = {name.replace("_", " ") for name in recipe.needs}
     try:
         catalog = Catalog(origin, report, reader)
@@ -46,7 +46,7 @@ def _with(origin: Origin, **changes: bool) -> Origin:
 
 
 def _labelled(catalog: Catalog) -> int:
-    """How many objects there are, or else how many images have a class."""
+    """Return how many objects there are, or else how many images have a class."""
     return int((catalog.annotations()[1] >= 0).sum())
 
 

@@ -57,13 +57,13 @@ class Stage:
         return self.samples.kinds.move_all(scenes, keep.min_side, keep.min_visible)
 
     def look_up(self, slot: int, index: int) -> IndexedImage:
-        """Also tells the storage to expect a read, so that a batch's waits overlap."""
+        """Return an index's image, and tell the storage to expect it, so that waits overlap."""
         self.sink.note(slot)
         (entry := self.samples[index]).expect()
         return entry
 
     def open(self, slot: int, entry: IndexedImage) -> Scene:
-        """A failure of this image counts against the sample in `slot`."""
+        """Return a scene of one whole image. A failure counts against the sample in `slot`."""
 
         def blame(note: Callable[[int, str], None] = self.sink.note) -> None:
             note(slot, entry.file)

@@ -23,7 +23,10 @@ class _MapLayer(NamedTuple):
 
 
 def render(scene: Scene, ignore: int) -> Values:
-    """Padding is `ignore`. Of two images that are blended, the stronger gives the classes."""
+    """Return a scene's label map.
+
+    Padding is `ignore`. Of two images that are blended, the stronger gives the classes.
+    """
     dtype = np.uint8 if 0 <= ignore < 256 else np.int32
     out: Values = np.full((scene.height, scene.width), ignore, dtype)
     for window, matrix, shot in _layers(scene, IDENTITY, corners((0, 0, *out.shape[::-1]))):
@@ -38,7 +41,7 @@ def render(scene: Scene, ignore: int) -> Values:
 
 
 def class_areas(scene: Scene, ignore: int) -> NDArray[np.float64]:
-    """How many pixels `render` would give each class that is not ignored, in no order."""
+    """Return how many pixels `render` would give each class that is not ignored, in no order."""
     values, heights, widths = _cells(scene, ignore)
     # Along each row, a run of one class begins wherever the value changes. Runs are few.
     changes = np.ones(values.shape, bool)
@@ -53,7 +56,7 @@ def class_areas(scene: Scene, ignore: int) -> NDArray[np.float64]:
 
 
 def _cells(scene: Scene, ignore: int) -> tuple[Values, Values, Values]:
-    """The map as a grid, with the heights of its rows and the widths of its columns.
+    """Return the map as a grid, with the heights of its rows and the widths of its columns.
 
     For one upright image that is a part of the stored map, so nothing need be drawn.
     """

@@ -44,7 +44,7 @@ class LabelMap:
     _values: Values | None = None
 
     def values(self, size: tuple[int, int]) -> Values:
-        """For an image of that (w, h). Raises BadImage if the map does not suit it."""
+        """Return the classes for an image of that (w, h), or raise BadImage if they do not fit."""
         if self._values is None:
             self._values = stored = self._stored(size)
             if self.table is not None:

@@ -21,7 +21,10 @@ _FAR = 4096  # pycocotools walks the whole outline, so one that strays this far 
 
 
 def draw(outline: Outline, size: tuple[int, int], matrix: Affine, window: Polygon) -> Patch:
-    """`size` is that of the outline's image. Nothing outside `window` is set."""
+    """Return an outline's mask as it appears under `matrix`.
+
+    `size` is that of the outline's image. Nothing outside `window` is set.
+    """
     visible = geometry.pixels_in(bounds(window))
     if isinstance(outline, Runs):
         matrix = Affine.scale(size[0] / outline.width, size[1] / outline.height).then(matrix)
@@ -37,7 +40,7 @@ def draw(outline: Outline, size: tuple[int, int], matrix: Affine, window: Polygo
 
 
 def without(patch: Patch, cover: Patch) -> Patch:
-    """What `cover` leaves of a mask. It is the same object if nothing of it is covered."""
+    """Return what `cover` leaves of a mask. It is the same object if nothing of it is covered."""
     x0, y0, x1, y1 = _within(patch.box, cover.box)
     if x0 >= x1 or y0 >= y1:
         return patch
@@ -50,7 +53,7 @@ def without(patch: Patch, cover: Patch) -> Patch:
 
 
 def _filled(polygons: list[NDArray[np.float32]], matrix: Affine, visible: Box) -> Patch:
-    """By COCO's own rule for which pixels a polygon holds."""
+    """Return the mask of some polygons, by COCO's rule for which pixels they hold."""
     moved = [matrix.map(polygon.tolist()) for polygon in polygons]
     left, top, right, bottom = bounds([*chain(*moved)])
     x0, y0, x1, y1 = _within((left, top, right, bottom), visible)

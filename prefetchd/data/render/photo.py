@@ -85,7 +85,7 @@ class Photo:
         self._decode = self._read(image, reduction, self._bgr, *region)
 
     def afresh(self) -> Photo:
-        """The same file, for a rendering that cannot wait for the batch's."""
+        """Return the same file, for a rendering that cannot wait for the batch's."""
         return Photo(lambda: self.image, self._read, self.blame)
 
     def _reduction(self) -> int:

@@ -48,7 +48,7 @@ class Renderer(Struct, frozen=True):
     early: bool = False  # Whether this is painted while other samples are still to be planned.
 
     def plan(self, scene: Scene) -> Paint:
-        """For an array of the canvas's size or larger, which is padded right and below."""
+        """Return what paints a scene into an array, padding right and below if that is larger."""
         size = scene.width, scene.height
         return self._scenes([scene], _View(IDENTITY, corners((0, 0, *size)), size))
 

@@ -29,25 +29,31 @@ _LEAST_REACH = 1.03  # Of a filter that is worth applying.
 
 
 def into(out: Pixels, written: Any) -> None:
-    """OpenCV ignores a `dst` that it dislikes, which would leave an older batch there."""
+    """Copy what OpenCV returned into `out`, unless it wrote there.
+
+    OpenCV ignores a `dst` that it dislikes, which would leave an older batch there.
+    """
     if written is not out:
         out[:] = written
 
 
 def steps(back: Affine) -> tuple[float, float]:
-    """How many source pixels one output pixel spans, along the source's x and y."""
+    """Return how many source pixels one output pixel spans, along the source's x and y."""
     return math.hypot(back.a, back.b), math.hypot(back.d, back.e)
 
 
 def spans(seen: Rect, width: int, height: int) -> tuple[slice, slice]:
-    """The rows and columns of a source that showing `seen` of it takes."""
+    """Return the rows and columns of a source that showing `seen` of it takes."""
     return _span(seen[1], seen[3], height), _span(seen[0], seen[2], width)
 
 
 def resampler(
     shape: tuple[int, int], reduction: int, back: Affine, antialias: bool, cubic: bool = False
 ) -> Resample:
-    """`back` maps the output into pixels of `shape`, each a mean of `reduction`² originals."""
+    """Return the cheapest way to fill an output that keeps Pillow's quality.
+
+    `back` maps the output into pixels of `shape`, each a mean of `reduction`² originals.
+    """
     across, down = steps(back) if antialias else (1, 1)
     if min(across, down) >= 2 * OVERSAMPLING and min(shape) >= 2:
         halved = shape[0] // 2, shape[1] // 2  # Halving is far cheaper than a wide filter.

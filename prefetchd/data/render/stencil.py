@@ -11,7 +11,7 @@ from prefetchd.kernels.pixels import paste_window
 
 
 def stencil(window: Polygon, box: Box) -> NDArray[np.uint8]:
-    """1 for each pixel of `box` whose centre is inside. Windows that meet leave no gap."""
+    """Return 1 for each pixel of `box` whose centre is inside. Windows that meet leave no gap."""
     x0, y0, x1, y1 = box
     width, ys = x1 - x0, np.arange(y0, y1) + 0.5
     starts, stops = np.zeros(len(ys)), np.full(len(ys), float(width))

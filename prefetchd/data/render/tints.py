@@ -44,20 +44,20 @@ def saturation(factor: float, pixels: Pixels, bgr: bool) -> None:
 
 
 def sharpness(factor: float, pixels: Pixels, bgr: bool) -> None:
-    """The outermost pixels stay as they are, as in Pillow."""
+    """Sharpen or soften. The outermost pixels stay as they are, as in Pillow."""
     kernel = (1 - factor) * _SMOOTH
     kernel[1, 1] += factor
     pixels[1:-1, 1:-1] = cv2.filter2D(pixels, -1, kernel)[1:-1, 1:-1]
 
 
 def reorder(order: tuple[int, int, int], pixels: Pixels, bgr: bool) -> None:
-    """`order` says which of red, green and blue each of them is taken from."""
+    """Shuffle the channels. `order` says where red, green and blue are each taken from."""
     matrix = np.eye(3)[list(order)]
     _linear(matrix[::-1, ::-1] if bgr else matrix, 0, pixels)
 
 
 def erase(box: Box, value: int | None, seed: int, pixels: Pixels, bgr: bool) -> None:
-    """With no value, by noise that is standard normal after ImageNet's normalisation."""
+    """Fill a box with `value`, or with noise that ImageNet's normalisation makes standard."""
     x0, y0, x1, y1 = box
     if value is not None:
         pixels[y0:y1, x0:x1] = value

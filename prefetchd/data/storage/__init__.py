@@ -33,13 +33,13 @@ _HOST = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://[^/]*")
 
 
 def host_of(name: str) -> str:
-    """The `s3://bucket` of a URL, or "" for a local path."""
+    """Return the `s3://bucket` of a URL, or "" for a local path."""
     match = None if name.startswith("/") else _HOST.match(name)
     return match[0] if match else ""
 
 
 def storage_of(name: str) -> Storage:
-    """The storage that holds a name. Raises `DataError` for a scheme that has none."""
+    """Return the storage that holds a name. Raises `DataError` for a scheme that has none."""
     scheme = "" if name.startswith("/") else host_of(name).partition(":")[0].lower()
     if scheme not in STORAGES:
         known = ", ".join(f"{name}://" for name in STORAGES if name)
@@ -59,7 +59,10 @@ def announced(items: Iterable[T], announce: Callable[[T], None]) -> Iterator[T]:
 
 
 def join(folder: str, name: str) -> str:
-    """As `os.path.join`, but within the folder's storage: a dataset cannot name another host."""
+    """Join a folder and a name.
+
+    Unlike `os.path.join`, it stays in the folder's storage: a dataset cannot name another host.
+    """
     host = host_of(folder)
     if name.startswith("/"):
         return host + name

@@ -42,7 +42,10 @@ def scheme_of(url: str) -> str:
 
 
 def split_query(url: str) -> tuple[str, str]:
-    """A web address as a plain name, and its query. In other names, ? and % are themselves."""
+    """Return a URL without its query, and the query.
+
+    Only a web address has a query. In other names, ? and % stand for themselves.
+    """
     scheme = scheme_of(url)
     user = url.split("/")[2].rpartition("@")[0] if scheme else ""
     if ":" in user or (user and PROVIDERS.get(scheme) != _AZURE):  # Azure's is a container.
@@ -57,7 +60,7 @@ def split_query(url: str) -> tuple[str, str]:
 
 
 def variables_for(names: Iterable[str | None]) -> dict[str, str]:
-    """This process's settings for the providers of these names."""
+    """Return this process's settings for the providers of these names."""
     providers = (PROVIDERS[s] for s in sorted({scheme_of(n or "") for n in names} & {*PROVIDERS}))
     return dict(sorted(pair for one in providers for pair in one.variables(os.environ).items()))
 

@@ -43,7 +43,7 @@ def changed(name: str) -> OSError:
 
 
 def with_retries(attempt: Callable[..., T], *arguments: object) -> T:
-    """The one retry policy of all storages: up to nine tries, begun within a minute."""
+    """Call `attempt`, and again after a `PassingFault`: up to nine tries, begun in a minute."""
     deadline, waits = time.monotonic() + _PATIENCE, list(_WAITS)
     while True:
         try:
@@ -133,11 +133,11 @@ class Storage(ABC):
         """`size` bytes from `offset`, or all up to the end, with the `Stat` of the file read."""
 
     def type(self, name: str) -> FileType:
-        """As `stat`, where the rest of it would cost more."""
+        """Return only the type from `stat`, which some storages can tell more cheaply."""
         return self.stat(name).type
 
     def expect(self, name: str, offset: int = 0, size: int | None = None) -> None:  # noqa: B027
-        """A hint that this range or folder will soon be asked for, so that waits can overlap.
+        """Take note that this range or folder will soon be asked for, so that waits can overlap.
 
         A `size` of 0 stands for the `stat` alone. It returns at once and raises nothing.
         """
@@ -147,12 +147,12 @@ class Storage(ABC):
         return io.BufferedReader(RangeStream(self, name), _SMALLEST_RANGE)
 
     def map(self, name: str) -> bytes | mmap.mmap:
-        """The whole file, in memory that the kernel can reclaim."""
+        """Return the whole file, in memory that the kernel can reclaim."""
         with self.open(name) as file:
             return mapped_copy(file)
 
     def resolve(self, name: str) -> str:
-        """The name with its links followed."""
+        """Return the name with its links followed."""
         return name
 
 

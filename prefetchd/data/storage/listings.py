@@ -117,7 +117,7 @@ class Listings(Layer):
         return self._listed(_plain(name))[0] == _FOLDER
 
     def resolve(self, name: str) -> str:
-        """The disk would be asked again about every folder above."""
+        """Follow a name's links, remembering the folders above it so that each is asked once."""
         if not (self.inner.slow and isinstance(self.inner, LocalDisk)):
             return self.inner.resolve(name)
         if name not in self._resolved:

@@ -44,7 +44,7 @@ class Panicked(PassingFault):
 
 
 def status_of(error: BaseException) -> int:
-    """The reply's HTTP status, or 0 if none came."""
+    """Return the reply's HTTP status, or 0 if none came."""
     found = _STATUS.search(str(error))
     return int(found[1]) if found else getattr(error, "code", 0)
 

@@ -84,17 +84,17 @@ class DataPath:
         return (top or f"{self._host}/", *filter(None, rest))
 
     def seen_from(self, folder: DataPath) -> str:
-        """The name that, joined to `folder`, leads here: a relative one if it lies below."""
+        """Return the name that, joined to `folder`, leads here: a relative one if it lies below."""
         if self == folder:
             return "."
         return str(self).removeprefix(f"{str(folder).rstrip('/')}/")
 
     def prefix_from(self, folder: DataPath) -> str:
-        """What the names of this folder's files start with, as seen from another."""
+        """Return what the names of this folder's files start with, as seen from another."""
         return "" if self == folder else f"{self.seen_from(folder)}/"
 
     def normalised(self) -> DataPath:
-        """Without "..", whatever links it passes through."""
+        """Return the path without "..", whatever links it passes through."""
         return DataPath(self._host + posixpath.normpath(self._path), self.storages)
 
     @property
@@ -114,23 +114,23 @@ class DataPath:
             return None
 
     def is_unlisted(self) -> bool:
-        """Whether, as a folder, it is on a web server that does not list it. Files may be there."""
+        """Tell whether this is a folder that a web server does not list. Files may be there."""
         return scheme_of(self._host) in WEB and self.probe() is None
 
     def listing(self) -> Iterable[Listed]:
-        """The folder's entries, in any order."""
+        """Return the folder's entries, in any order."""
         return self.storage.list(str(self))
 
     def head(self, size: int = HEAD_BYTES) -> bytes:
-        """The file's first bytes."""
+        """Return the file's first bytes."""
         return self.storage.read(str(self), 0, size)[0]
 
     def stream(self) -> IO[bytes]:
-        """The file, to be read in parts."""
+        """Return the file, to be read in parts."""
         return self.storage.open(str(self))
 
     def map(self) -> bytes | mmap.mmap:
-        """The whole file, in memory that the kernel can reclaim."""
+        """Return the whole file, in memory that the kernel can reclaim."""
         return self.storage.map(str(self))
 
 

@@ -109,7 +109,7 @@ def _from_rows(rows: Sequence[Any], name: str) -> Any:
 
 
 def _from_columns(columns: Mapping[Any, Any], name: str, schema: Any = None) -> Any:
-    """The ordered categories of a column become its classes, in Hugging Face's metadata."""
+    """Return an Arrow table. Ordered categories become classes, in Hugging Face's metadata."""
     if stray := [
         key for key, c in columns.items() if isinstance(c, str) or not hasattr(c, "__len__")
     ]:

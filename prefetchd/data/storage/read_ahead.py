@@ -90,7 +90,7 @@ class ReadAhead(Layer):
         return super().map(name) if self._storage.flat else self._storage.map(name)
 
     def block(self, name: str, offset: int, end: int) -> tuple[bytes, Stat]:
-        """Of a stream, with those that follow on their way. No cache is filled with them."""
+        """Read one block of a stream, and start fetching the next few. No cache keeps them."""
         for later in range(offset, end, _BLOCK)[:_BLOCKS_AHEAD]:
             self._note(name, later, _BLOCK, self._listings)
         found = self._read(name, offset, _BLOCK, self._listings)

@@ -65,7 +65,7 @@ class Reader:
                 self.rest()
 
     def agrees_with(self, other: Reader) -> bool:
-        """Whether the folders that both have listed held the same versions of the same files."""
+        """Tell whether the folders that both have listed held the same versions of their files."""
         ours, theirs = self._contents, other._contents
         return all(ours[key].columns == theirs[key].columns for key in ours.keys() & theirs.keys())
 

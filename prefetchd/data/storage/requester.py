@@ -47,7 +47,7 @@ class _RequestProcess:
             )
 
     def call(self, *request: object) -> Any:
-        """The result, or the error. Raises if the child is gone."""
+        """Return the result, or the error. Raises if the child is gone."""
         try:
             link = self._idle.pop()
         except IndexError:
@@ -85,7 +85,10 @@ class Requester:
         os.register_at_fork(after_in_child=self._forked)
 
     def work_here(self) -> None:
-        """For a process that will not fork, unless it was forked from one that has used obstore."""
+        """Make requests in this process from now on.
+
+        Call it only in a process that will not fork. It does nothing if obstore was inherited.
+        """
         self._here = self._here or "obstore" not in sys.modules
         for name, value in _THREADS.items():
             os.environ.setdefault(name, value)
@@ -142,7 +145,7 @@ REQUESTER = Requester()
 
 
 def serve() -> None:
-    """The child's side."""
+    """Answer the parent's requests, until it ends or has none for a while."""
     linux.wake_with_parents_death()
     linux.set_process_name("prefetchd-fetch")
     control = socket.socket(fileno=0)

@@ -62,7 +62,7 @@ def get(url: Url, offset: int, size: int | None) -> tuple[bytes, Stat]:
 
 
 def head(url: Url) -> Stat:
-    """A file's. On the web, a folder's address leads to a page, which counts as no file."""
+    """Describe a file. On the web, a folder's address leads to a page, which is no file."""
     if not url.key:
         raise absent(url.name)
     with _naming(url):
@@ -83,7 +83,7 @@ def head(url: Url) -> Stat:
 
 
 def children(url: Url) -> list[Child]:
-    """A folder is the start of some keys, so one with none is absent."""
+    """List a folder. A folder is the start of some keys, so one with none is absent."""
     top = url.name.rstrip("/")
     if url.on_web:
         from prefetchd.data.storage.web_index import linked_from

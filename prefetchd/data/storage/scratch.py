@@ -28,13 +28,13 @@ def warn_of_no_room(error: OSError) -> None:
 
 
 def map_file(file: IO[bytes]) -> bytes | mmap.mmap:
-    """The whole file, read-only. The map outlives `file`."""
+    """Return the whole file, read-only. The map outlives `file`."""
     empty = not os.fstat(file.fileno()).st_size
     return b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def mapped_copy(file: IO[bytes]) -> bytes | mmap.mmap:
-    """The rest of a stream, mapped from a scratch file."""
+    """Return the rest of a stream, mapped from a scratch file."""
     copy = ScratchFile()
     while data := file.read(_COPIED_AT_ONCE):
         copy.write(data)

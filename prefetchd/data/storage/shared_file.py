@@ -25,7 +25,7 @@ _UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def map_shared(path: Path) -> bytes | mmap.mmap:
-    """The file's content, in a map that stays valid whoever replaces or deletes the file.
+    """Return a map of the file that stays valid whoever replaces or deletes the file.
 
     An NFS server frees a file with its last name, and maps on other nodes then give SIGBUS. But a
     client keeps a name that it unlinks while that name is open, so the map is made through a link.

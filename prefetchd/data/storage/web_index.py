@@ -28,7 +28,7 @@ class _Links(HTMLParser):
 
 
 def linked_from(folder: str, query: str) -> list[Child] | None:
-    """The entries that the folder's page links to, or None if it has no page."""
+    """Return the entries that the folder's page links to, or None if it has no page."""
     host = host_of(folder)
     address = f"{host}{quote(folder[len(host) :])}/"
     try:

@@ -123,7 +123,7 @@ def extents(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def intersections(some: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
-    """[n, m]: the area that each of some boxes shares with each of the others."""
+    """Return [n, m]: the area that each of some boxes shares with each of the others."""
     low = np.maximum(some[:, None, :2], others[:, :2])
     return np.asarray((np.minimum(some[:, None, 2:], others[:, 2:]) - low).clip(0).prod(axis=2))
 

@@ -39,7 +39,7 @@ class HeldKinds:
         return {name: own for kind in self.all for name, own in kind.load(stored).items()}
 
     def select(self, targets: Targets, keep: NDArray[np.bool_]) -> Targets:
-        """With only those objects."""
+        """Return the targets with only the objects whose flag in `keep` is set."""
         if keep.all():
             return targets
         return targets | {
@@ -55,7 +55,10 @@ class HeldKinds:
     def move_all(
         self, scenes: Sequence[Scene], min_side: float, min_visible: float
     ) -> list[Targets]:
-        """All the scenes' objects move together, since NumPy's calls cost more than its sums."""
+        """Return what each scene shows of its images' targets, without the objects too small.
+
+        All the scenes' objects move together, since NumPy's calls cost more than its sums.
+        """
         moved = [{kind.name: kind.move(scene) for kind in self._of_images} for scene in scenes]
         if not self._of_objects:
             return moved
@@ -74,7 +77,7 @@ class HeldKinds:
         return [own | part for own, part in zip(moved, parts, strict=True)]
 
     def paste(self, under: Targets, over: Targets, cover: Patch, cut: bool) -> Targets:
-        """Two samples' moved targets as one's. `cut` takes `cover` from the objects beneath."""
+        """Join two samples' moved targets. `cut` takes `cover` from the objects beneath."""
         pasted = {k.name: k.paste(under[k.name], over[k.name], cover) for k in self._of_images}
         for kind in self._of_objects if cut else ():
             under = under | kind.hide(under, cover)
@@ -84,14 +87,14 @@ class HeldKinds:
         return joined(each, each[0].keys() - self.per_image)
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
-        """All images' objects lie end to end, and `counts` says how many each has."""
+        """Return a batch's arrays. Objects lie end to end, and `counts` has each image's number."""
         arrays = {name: own for kind in self.all for name, own in kind.pack(samples, form).items()}
         if self._of_objects:
             arrays["counts"] = np.array([len(own["boxes"]) for own in samples], np.int64)
         return arrays
 
     def assemble(self, packed: Mapping[str, Any]) -> tuple[Targets, list[Targets] | None]:
-        """The batch's value of each kind for images, and each image's objects if there are any."""
+        """Return the batch's value of each kind for images, and each image's objects, if any."""
         whole = {kind.name: kind.assemble(packed)[kind.name] for kind in self._of_images}
         if not self._of_objects:
             return whole, None
@@ -115,6 +118,6 @@ class HeldKinds:
 
 
 def joined_fields(parts: Sequence[KindFields], path: str) -> KindFields:
-    """Those of a whole dataset, from those of its one or more parts, which hold the same kinds."""
+    """Return a dataset's fields for each kind, from those of its parts."""
     kinds = zip(*(HeldKinds(part).all for part in parts), strict=True)
     return {own[0].name: vars(own[0].join(own, path)) for own in kinds}

@@ -87,7 +87,7 @@ class Keypoints(ObjectKind):
         return {"keypoints": points}
 
     def restore(self, found: Mapping[str, Any], placement: Placement) -> Targets:
-        """One with a visibility of 0 is no point, and stays as it is."""
+        """Map points back. A point with a visibility of 0 is absent, and stays as it is."""
         points = as_float(found["keypoints"])
         for axis, values in enumerate(placement.back(points[..., 0], points[..., 1])):
             if points.shape[-1] > 2:
@@ -108,7 +108,7 @@ class Keypoints(ObjectKind):
 
 
 def mirror_of(names: Sequence[str]) -> list[int] | None:
-    """Each keypoint's twin, as "left_eye" has "right_eye". None unless the names show them all."""
+    """Return each keypoint's twin, as "left_eye" has "right_eye", or None if names do not say."""
     words = [tuple(word.lower() for word in _WORDS.findall(name)) for name in names]
     places = {own: place for place, own in enumerate(words)}
     twins = [places.get(tuple(_SIDES.get(word, word) for word in own), -1) for own in words]

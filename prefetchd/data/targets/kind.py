@@ -32,7 +32,7 @@ Columns = dict[str, NDArray[Any] | list[bytes]]
 
 
 def joined(each: Sequence[Targets], names: Iterable[str] | None = None) -> Targets:
-    """Several images' objects, end to end."""
+    """Return several images' objects, end to end."""
     columns = {name: [own[name] for own in each] for name in names or each[0]}
     return {
         name: list(chain(*parts)) if isinstance(parts[0], list) else np.concatenate(parts)
@@ -41,7 +41,7 @@ def joined(each: Sequence[Targets], names: Iterable[str] | None = None) -> Targe
 
 
 def split(objects: Targets, sights: Sequence[int]) -> list[Targets]:
-    """The objects from each of these sights up to the next."""
+    """Return the objects from each of these sights up to the next."""
     columns = [(name, own) for name, own in objects.items() if name != "sight"]
     spans = pairwise(objects["sight"].searchsorted(sights).tolist())
     return [{name: own[start:end] for name, own in columns} for start, end in spans]
@@ -80,27 +80,27 @@ class TargetKind:
         """Settle the fields, once the reader has been read."""
 
     def join(self, parts: Sequence[Any], path: str) -> TargetKind:
-        """This kind for the whole dataset at `path`, given it for each of the one or more parts."""
+        """Return this kind for the whole dataset at `path`, given it for each part."""
         return self
 
     def load(self, stored: Mapping[str, Any]) -> Targets:
-        """One image's targets, from its rows of what `store` gave. Bytes come as uint8 arrays."""
+        """Return an image's targets from its rows of what `store` gave. Bytes come as uint8."""
         return {self.name: stored[self.name]}
 
     def to_function(self, targets: Targets, height: int, width: int) -> Mapping[str, Any]:
-        """What a user's function is given. They are copies, since it may write to them."""
+        """Return what a user's function is given. They are copies, since it may write to them."""
         return {self.name: np.array(targets[self.name])}
 
     def from_function(self, returned: Returned) -> Targets:
-        """What that function gave back, checked."""
+        """Return what that function gave back, checked."""
         return {self.name: returned.column(self.name)}
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
-        """The arrays that carry a batch's moved targets through the ring."""
+        """Return the arrays that carry a batch's moved targets through the ring."""
         raise NotImplementedError
 
     def assemble(self, packed: Mapping[str, Any]) -> Targets:
-        """What the user sees of those arrays, which may by now be tensors on a GPU."""
+        """Return what the user sees of those arrays, which may by now be tensors on a GPU."""
         return {self.name: packed[self.name]}
 
     def restore(self, found: Mapping[str, Any], placement: Placement) -> Targets:
@@ -115,11 +115,11 @@ class ObjectKind(TargetKind):
     """A kind with a row for each object. Rows are dropped and joined along with the boxes."""
 
     def store(self, objects: KeptObjects) -> Columns:
-        """The index's columns for some objects, which may be none."""
+        """Return the index's columns for some objects, which may be none."""
         raise NotImplementedError
 
     def move(self, objects: Targets, sight: Sight) -> Targets:
-        """The columns that change when an image's objects are seen through a matrix and window.
+        """Return the columns that change when objects are seen through a matrix and a window.
 
         They keep their type and shape. The boxes have moved already, and `objects["visible"]` is
         the part of each that is left. An object whose box is given back empty is dropped.
@@ -127,7 +127,7 @@ class ObjectKind(TargetKind):
         raise NotImplementedError
 
     def move_all(self, objects: Targets, sights: Sequence[Sight]) -> Targets:
-        """The same for a whole batch's. `objects["sight"]` says which sight each one is in."""
+        """Do as `move` for a whole batch. `objects["sight"]` says which sight each is in."""
         moved = []
         for sight, own in zip(sights, split(objects, range(len(sights) + 1)), strict=True):
             if len(own["boxes"]):
@@ -136,7 +136,7 @@ class ObjectKind(TargetKind):
         return joined(moved) if moved else {}
 
     def hide(self, objects: Targets, cover: Patch) -> Targets:
-        """The columns that change when something is pasted over a sample's moved objects."""
+        """Return the columns that change when something is pasted over a sample's moved objects."""
         return {}
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
@@ -151,11 +151,11 @@ class ImageKind(TargetKind):
         raise NotImplementedError
 
     def move(self, scene: Scene) -> Any:
-        """The value for a whole sample. `scene.sights()` says where each of its images lies."""
+        """Return the value for a whole sample. `scene.sights()` says where its images lie."""
         raise NotImplementedError
 
     def paste(self, under: Any, over: Any, cover: Patch) -> Any:
-        """The value for a sample once `cover` of another is pasted on it, from their moved ones."""
+        """Return a sample's value once `cover` of another is pasted on it, from both of theirs."""
         return under
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
@@ -178,7 +178,7 @@ class Returned:
         return {k: v for k, v in self.target.items() if k not in self.given and k != "extra"}
 
     def column(self, name: str, image_sized: bool = False) -> NDArray[Any]:
-        """With the type and shape that it was given in, but for the number of objects."""
+        """Return a key's array, checked against the type and shape that it was given in."""
         shape, lead = self.given[name].shape, ""
         if name not in self.per_image:
             shape = len(self.target["boxes"]), *shape[1:]

@@ -81,7 +81,7 @@ class LabelMaps(ImageKind):
         return render(scene, self.ignore)
 
     def largest_share(self, scene: Scene) -> float:
-        """That of the commonest class, among a scene's pixels that are not ignored."""
+        """Return the commonest class's share of a scene's pixels that are not ignored."""
         from prefetchd.data.render.label_maps import class_areas
 
         areas = class_areas(scene, self.ignore)
@@ -102,7 +102,7 @@ class LabelMaps(ImageKind):
         return {self.name: returned.column(self.name, image_sized=True)}
 
     def pack(self, samples: Sequence[Targets], form: BatchForm) -> Arrays:
-        """They travel as bytes where those are enough."""
+        """Pad the maps to one size. They travel as uint8 where that is enough."""
         maps = [own[self.name] for own in samples]
         dtype = np.result_type(*{own.dtype for own in maps})
         packed = np.full((len(maps), form.height, form.width), self.ignore, dtype)

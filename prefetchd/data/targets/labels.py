@@ -50,7 +50,7 @@ class Labels(ImageKind):
         return {"labels": tuple(labels.view(PAIR).tolist()) if self.form else labels}
 
     def move(self, scene: Scene) -> Any:
-        """By the area that each class shows, and in a blend by its weight too."""
+        """Weigh each class by the area that it shows, and in a blend by its weight too."""
         picture = scene.picture
         while isinstance(picture, Tinted):
             picture = picture.scene.picture

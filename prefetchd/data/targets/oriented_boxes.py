@@ -103,14 +103,14 @@ class OrientedBoxes(ObjectKind):
 
 
 def corners_of(rows: Floats) -> Floats:
-    """[n, 4, 2], from rows of cx, cy, w, h and the angle."""
+    """Return corners [n, 4, 2], from rows of cx, cy, w, h and the angle."""
     cos, sin = np.cos(rows[:, 4]), np.sin(rows[:, 4])
     axes = np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2)
     return np.asarray(rows[:, None, :2] + (_SIGNS * rows[:, None, 2:4] / 2) @ axes)
 
 
 def rows_of(rectangles: Floats) -> NDArray[np.float32]:
-    """The inverse of `corners_of`."""
+    """Return rows of cx, cy, w, h and the angle, from corners [n, 4, 2]."""
     shapes = rectangles.astype(np.float64)
     sides = shapes[:, 1:3] - shapes[:, :2]
     lengths, angles = np.hypot(sides[..., 0], sides[..., 1]), np.arctan2(*sides.T[::-1]).T
@@ -132,7 +132,7 @@ def _axes(shapes: Floats) -> Floats:
 
 
 def _fitted(polygons: Floats, axes: Floats) -> Floats:
-    """The corners of the rectangles with those axes that bound the polygons."""
+    """Return the corners of the rectangles with those axes that bound the polygons."""
     along = polygons @ axes.transpose(0, 2, 1)
     low, high = along.min(axis=1, keepdims=True), along.max(axis=1, keepdims=True)
     return np.asarray(np.where(_SIGNS < 0, low, high) @ axes)

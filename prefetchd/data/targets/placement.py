@@ -28,7 +28,7 @@ class Placement(NamedTuple):
         return a * x + b * y, d * x + e * y
 
     def resampled(self, masks: Array) -> Array:
-        """Masks [..., H, W] at the image's own size, bilinearly. Integers are cut at a half."""
+        """Resample masks [..., H, W] to the image's size, bilinearly. Integers are cut at 0.5."""
         module, (rows, columns) = library(masks), masks.shape[-2:]
         across, down, inside = self._centres(rows, columns)
         taps = [
@@ -45,7 +45,7 @@ class Placement(NamedTuple):
         return cast(out, masks.dtype).reshape(*masks.shape[:-2], self.height, self.width)
 
     def nearest(self, maps: Array, outside: int) -> Array:
-        """Whole numbers [..., H, W] at the image's own size, and `outside` where it was cut off."""
+        """Resample integers [..., H, W] to the image's size, with `outside` where it was cut."""
         rows, columns = maps.shape[-2:]
         across, down, inside = self._centres(rows, columns)
         y, x = (like(n.clip(0, s - 1), maps, "int64") for n, s in ((down, rows), (across, columns)))
@@ -61,13 +61,13 @@ class Placement(NamedTuple):
 
 
 def _neighbours(places: NDArray[Any], size: int) -> list[tuple[NDArray[Any], NDArray[Any]]]:
-    """The two pixels beside each place along an axis, each with its weight."""
+    """Return the two pixels beside each place along an axis, each with its weight."""
     centred = (places - 0.5).clip(0, size - 1)
     low = np.floor(centred)
     return [(low, 1 - (centred - low)), (np.minimum(low + 1, size - 1), centred - low)]
 
 
 def as_float(array: Array) -> Array:
-    """A copy, in which a large image's coordinates are exact enough."""
+    """Return a copy in floats, in which a large image's coordinates are exact enough."""
     module = library(array)
     return cast(array, module.float64 if array.dtype == module.float64 else module.float32)

@@ -28,7 +28,10 @@ class RegionDecoder:
     def read(
         self, image: ImageFile, reduction: int, bgr: bool, rows: slice, columns: slice
     ) -> Decode:
-        """A large file is read only when its turn comes, so that a batch holds one at a time."""
+        """Return what decodes that region of the image.
+
+        A large file is read only when its turn comes, so that a batch holds one at a time.
+        """
         width, height = image.reduced_size(reduction)
         down, across = range(height)[rows], range(width)[columns]
         is_rectangle = down and across and down.step == across.step == 1
