@@ -21,6 +21,7 @@ from unittest import mock
 import cv2
 import numpy as np
 
+from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.images.image_file import BadImage, ImageFile, decode_jpeg
 from prefetchd.images.seek import seeker
 from prefetchd.images.seek.regions import RegionDecoder
@@ -182,7 +183,7 @@ class Fuzz:
         """Whether points were used. If so, the ordinary path must succeed, with the same pixels."""
         (self.folder / "image.jpg").write_bytes(data)
         try:
-            image = ImageFile(str(self.folder / "image.jpg"))
+            image = ImageFile(str(self.folder / "image.jpg"), LocalDisk())
         except (BadImage, OSError):
             return False
         reduction, bgr = rng.choice((1, 1, 1, 2, 4, 8)), rng.random() < 0.5

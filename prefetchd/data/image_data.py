@@ -30,7 +30,8 @@ from prefetchd.data.origin import (
     with_extra,
     with_needs,
 )
-from prefetchd.data.recipe import Function, ImageRequest, Keep, Recipe, Selection
+from prefetchd.data.recipe import Function, Keep, Recipe
+from prefetchd.data.request import ImageRequest, Selection
 from prefetchd.data.storage.access import variables_for
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd.kernels.pixels import to_floats

@@ -9,7 +9,6 @@ import contextlib
 import errno
 import hashlib
 import io
-import os
 import struct
 import warnings
 from collections.abc import Callable, Iterator
@@ -74,38 +73,27 @@ class ByteSource(Protocol):
     def open(self, name: str) -> IO[bytes]: ...
 
 
-class _LocalFiles:
-    def read(self, name: str, offset: int = 0, size: int | None = None) -> tuple[bytes, object]:
-        with self.open(name) as file:
-            found = os.fstat(file.fileno())
-            file.seek(offset)
-            return file.read(size or -1), (found.st_ino, found.st_size, found.st_ctime_ns)
-
-    def open(self, name: str) -> IO[bytes]:
-        return open(name, "rb")
-
-
 class ImageFile:
     """One image in any storage, with its header read and its pixels not yet decoded.
 
     `width` and `height` are as stored. `turn` maps that to the annotated frame, of `size`.
 
     With a `member`, `path` is only its name. `lacks_end` is known once it has been decoded.
-    `value_range` is black and white in a 16-bit image. Without a `storage`, the path is local.
+    `value_range` is black and white in a 16-bit image.
     """
 
     def __init__(
         self,
         path: str,
+        storage: ByteSource,
         annotated: tuple[int, int] | None = None,
         exif: bool = True,
         member: Member | None = None,
         value_range: tuple[int, int] | None = None,
-        storage: ByteSource | None = None,
     ) -> None:
         self.path, self.lacks_end, self.value_range = path, False, value_range
         name, offset, length = self._range = member or (path, 0, None)
-        self._storage = storage or _LocalFiles()
+        self._storage = storage
         first = HEAD_BYTES if length is None else min(length, HEAD_BYTES)
         self._head, self._stat = self._storage.read(name, offset, first)
         if not self._head:

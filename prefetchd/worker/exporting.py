@@ -124,7 +124,7 @@ class _Digester(pickle.Pickler):
 
 def _without_credentials(description: bytes) -> bytes:
     """Remove the storage settings. A remote worker uses those of its own machine."""
-    from prefetchd.data.recipe import ImageRequest
+    from prefetchd.data.request import ImageRequest
 
     request: ImageRequest = Decoder[ImageRequest](ImageRequest)(description)
     return encode(replace(request, variables={}))

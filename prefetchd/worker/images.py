@@ -10,7 +10,8 @@ import cv2
 
 from prefetchd.data.pipeline.compose import Composer
 from prefetchd.data.pipeline.samples import Samples
-from prefetchd.data.recipe import ImageRequest, Recipe
+from prefetchd.data.recipe import Recipe
+from prefetchd.data.request import ImageRequest
 from prefetchd.data.storage import access
 from prefetchd.data.storage.reader import Reader
 from prefetchd.data.storage.requester import REQUESTER

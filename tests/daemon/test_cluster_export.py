@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 
 from prefetchd import ImageData, recipes
-from prefetchd.data.recipe import ImageRequest
+from prefetchd.data.request import ImageRequest
 from prefetchd.worker.exporting import reference_of
 from prefetchd_client.protocol import layout
 from prefetchd_client.protocol.encoding import Decoder, encode

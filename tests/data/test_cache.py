@@ -6,6 +6,7 @@ import time
 import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
+from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.images.cached_reader import CachedReader
 from prefetchd.images.decoded_cache import MemoryCache
 from prefetchd.images.image_file import ImageFile, read_whole
@@ -20,7 +21,7 @@ ALL = slice(None)
 def images(tmp_path):
     for number in range(30):
         picture(200, 150, number).save(tmp_path / f"{number}.jpg")
-    return [ImageFile(str(tmp_path / f"{number}.jpg")) for number in range(30)]
+    return [ImageFile(str(tmp_path / f"{number}.jpg"), LocalDisk()) for number in range(30)]
 
 
 def new_cache(size):
@@ -46,7 +47,7 @@ def test_each_reduction_channel_order_and_content_is_its_own_entry(images):
     for form in [(1, False), (2, False), (1, True)] * 2:
         check(cache, images[:1], *form)
     picture(200, 151, 99).save(images[0].path)
-    check(cache, [ImageFile(images[0].path)])
+    check(cache, [ImageFile(images[0].path, LocalDisk())])
     assert read_counts(file)[:3] == (3, 4, 4)
     with pytest.raises(ValueError, match="read-only"):
         cache.read(images[0], 1, False, ALL, ALL)()[0] = 0

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.images.image_file import BadImage, ImageFile
 from prefetchd_client.errors import DataError
 from tests.data import writers
@@ -203,7 +204,7 @@ def test_a_damaged_image_has_its_stated_size_or_is_refused(tmp_path, format):
     @given(edits)
     def check(changes):
         with contextlib.suppress(BadImage):
-            image = ImageFile(str(write(tmp_path / "a.jpg", damaged(whole, changes))))
+            image = ImageFile(str(write(tmp_path / "a.jpg", damaged(whole, changes))), LocalDisk())
             if image.width * image.height < 10**6:
                 assert image.decode(1, False).shape == (image.height, image.width, 3)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.images.image_file import BadImage, ImageFile
 from prefetchd_client.errors import DataError
 from tests.data.datasets import read
@@ -73,9 +74,9 @@ def test_every_format_decodes_as_pillow_shows_it(shared_data):
     for file in files:
         if file.name == "testorig12.jpg":
             with pytest.raises(BadImage, match="8-bit"):
-                ImageFile(str(file))
+                ImageFile(str(file), LocalDisk())
             continue
-        image, reference = ImageFile(str(file)), Image.open(file)
+        image, reference = ImageFile(str(file), LocalDisk()), Image.open(file)
         assert image.size == ImageOps.exif_transpose(reference).size
         if reference.mode.startswith("I"):
             reference = Image.fromarray((np.asarray(reference) // 256).astype(np.uint8))

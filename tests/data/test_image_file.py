@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.images import image_file
 from prefetchd.images.image_file import BadImage, ImageFile
 from tests.data.datasets import IMAGE, boxes, coco, encoded, image, read, sheet, voc, write, yolo
@@ -25,7 +26,7 @@ def jpeg(mode, options):
 
 
 def decode(folder, data):
-    return ImageFile(str(write(folder / "a.jpg", data))).decode(1, False)
+    return ImageFile(str(write(folder / "a.jpg", data)), LocalDisk()).decode(1, False)
 
 
 @pytest.mark.parametrize(("mode", "options"), KINDS)
@@ -91,7 +92,9 @@ def test_fractions_are_of_the_frame_that_the_option_picks(tmp_path):
 
 def test_max_value_is_white_in_a_16_bit_image(tmp_path):
     Image.fromarray(np.array([[0, 2048, 4095, 9000]], np.uint16)).save(path := tmp_path / "a.png")
-    plain, scaled = (ImageFile(str(path), value_range=ends) for ends in (None, (0, 4095)))
+    plain, scaled = (
+        ImageFile(str(path), LocalDisk(), value_range=ends) for ends in (None, (0, 4095))
+    )
     assert plain.decode(1, False)[0, :, 0].tolist() == [0, 8, 15, 35]
     assert scaled.decode(1, False)[0, :, 0].tolist() == [0, 127, 255, 255]
     assert plain.key != scaled.key

@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 from prefetchd import ImageData, Output, PrefetchClient, Recipe, ops, recipes
 from prefetchd.data.ops.op import Draw
 from prefetchd.data.scene import Scene
+from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.images.image_file import BadImage, ImageFile
 from tests.support import picture
 
@@ -172,7 +173,7 @@ def test_an_absurd_size_is_refused_from_the_header(tmp_path):
     at = data.index(b"\xff\xc0") + 5
     file.write_bytes(data[:at] + b"\xf0\x00\xf0\x00" + data[at + 4 :])
     with pytest.raises(BadImage, match="61440 × 61440 pixels, and the limit"):
-        ImageFile(str(file))
+        ImageFile(str(file), LocalDisk())
 
 
 def test_the_client_normalises_as_torchvision_does(tmp_path):

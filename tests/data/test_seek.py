@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from prefetchd import ImageData, PrefetchClient, recipes
+from prefetchd.data.storage.local_disk import LocalDisk
 from prefetchd.images.image_file import ImageFile
 from prefetchd.images.seek import regions
 from prefetchd.images.seek.regions import RegionDecoder
@@ -35,7 +36,7 @@ def stored(cache):
 
 def uses_points(decoder, path, region=PART, reduction=1, bgr=False):
     """Checks the pixels too."""
-    image, calls = ImageFile(str(path)), []
+    image, calls = ImageFile(str(path), LocalDisk()), []
     whole = image.decode(reduction, bgr)
     image.decode = lambda *arguments: calls.append(arguments) or whole
     assert np.array_equal(decoder.read(image, reduction, bgr, *region)(), whole[tuple(region)])
@@ -58,7 +59,7 @@ def test_every_real_jpeg_is_the_same_with_seek_points(cache, shared_data):
     for number, file in enumerate(files):
         if file.name == "testorig12.jpg":  # Twelve bits, which neither path reads.
             continue
-        image = ImageFile(str(file))
+        image = ImageFile(str(file), LocalDisk())
         reduction = (1, 2, 1, 4, 1, 8)[number % 6] if image.is_ordinary_jpeg else 1
         rows, columns = random_region(rng, image.width, image.height, reduction)
         region = slice(rows.start, (rows.start + rows.stop + 1) // 2), columns
@@ -121,7 +122,7 @@ def test_plain_c_leaves_whole_images_to_libjpeg_and_splices_the_rest(cache, tmp_
 def test_an_opencv_with_other_pixels_does_all_the_decoding(cache, tmp_path, monkeypatch):
     theirs = regions.decode_jpeg
     monkeypatch.setattr(regions, "decode_jpeg", lambda *arguments: theirs(*arguments) ^ 1)
-    image = ImageFile(str(write(tmp_path, by_pillow())))
+    image = ImageFile(str(write(tmp_path, by_pillow())), LocalDisk())
     part = RegionDecoder().read(image, 1, False, *PART)()
     assert np.array_equal(part, image.decode(1, False)[PART] ^ 1)
 

@@ -66,7 +66,7 @@ class IndexedImage(Struct, frozen=True):
 
     def open(self) -> ImageFile:
         storage = self.storages(self.file)
-        return ImageFile(self.file, self.size, self.exif, self.member, self.value_range, storage)
+        return ImageFile(self.file, storage, self.size, self.exif, self.member, self.value_range)
 
 
 class Part:

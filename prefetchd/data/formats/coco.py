@@ -177,9 +177,7 @@ def _annotations(document: LargeJson, builder: Builder) -> Iterator[tuple[list[A
 
 def _outline_segments(segments: list[_Segment], file: DataPath) -> None:
     try:
-        ids = ImageFile(str(file), storage=file.storage).decode(1, False) @ np.array(
-            [1, 2**8, 2**16]
-        )
+        ids = ImageFile(str(file), file.storage).decode(1, False) @ np.array([1, 2**8, 2**16])
     except BadImage as error:
         raise DataError(f"Cannot read panoptic segments from {file}: {error}") from None
     for segment in segments:

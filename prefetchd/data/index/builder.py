@@ -143,7 +143,7 @@ class Builder(DatasetFacts):
         if not member:
             self.watch(path)
         try:
-            return ImageFile(str(path), None, self.origin.exif, member, storage=path.storage).size
+            return ImageFile(str(path), path.storage, None, self.origin.exif, member).size
         except (OSError, BadImage) as error:
             # An object's version would not change when an outage ends, or a key is renewed.
             if host_of(str(path)) and isinstance(error, Unreachable | PermissionError):
@@ -299,7 +299,7 @@ class Builder(DatasetFacts):
             name = names[ends[at] : ends[at + 1]].tobytes().decode(errors="surrogatepass")
             path = self.root / on_disk(name)
             with contextlib.suppress(OSError, BadImage):
-                image = ImageFile(str(path), storage=path.storage)
+                image = ImageFile(str(path), path.storage)
                 if image.size != (image.width, image.height):
                     raise DataError(
                         f"EXIF turns {path}, and a box of it fits only with its width and height "

@@ -14,8 +14,9 @@ from prefetchd.data.ops import CopyPaste, CutMix, Flip, MixUpOrCutMix, Overlay
 from prefetchd.data.origin import Origin
 from prefetchd.data.pipeline.map_classes import map_classes
 from prefetchd.data.pipeline.needs import open_for
-from prefetchd.data.recipe import Keep, Recipe, Selection
+from prefetchd.data.recipe import Keep, Recipe
 from prefetchd.data.render.map_sources import DrawnMap, Values
+from prefetchd.data.request import Selection
 from prefetchd.data.storage.reader import Reader
 from prefetchd.data.targets.held import HeldKinds
 from prefetchd.data.targets.label_maps import LabelMaps
