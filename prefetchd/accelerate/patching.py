@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import gc
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Function = Callable[..., Any]
 Undo = Callable[[], None]
 
-_type_modified = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))
-_HOLD_NO_DECODER = sys.stdlib_module_names | {"numpy", "pandas", "scipy", "sympy", "torch"}
+
+def _c_api(name: str, result: Any, *arguments: Any) -> Function:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+_OBJECT, _ADDRESS = ctypes.py_object, ctypes.c_void_p
+_type_modified = _c_api("PyType_Modified", None, _OBJECT)
+_next_item = _c_api("PyDict_Next", ctypes.c_int, _OBJECT, _ADDRESS, _ADDRESS, _ADDRESS)
+_namespace_of = _c_api("PyModule_GetDict", _ADDRESS, _ADDRESS)
+_look_up = _c_api("PyDict_GetItem", _ADDRESS, _ADDRESS, _OBJECT)
 
 
 def replace(owner: Any, attribute: str, wrap: Callable[[Function], Function]) -> Undo | None:
@@ -72,13 +81,7 @@ def _rebind(owner: Any, attribute: str, found: Function, answer: Function) -> Un
     """Replace a function that is written in C, also in the modules that imported it by name."""
     functools.update_wrapper(answer, found, updated=())
     answer.__module__, answer.__qualname__ = owner.__name__, attribute  # So that it pickles.
-    holders = [vars(owner)]
-    imported = sys.modules.items() if isinstance(found, types.BuiltinFunctionType) else ()
-    for name, module in list(imported):
-        if name.partition(".")[0] in _HOLD_NO_DECODER or type(module) is not types.ModuleType:
-            continue  # Looking would copy their pages out of the rank's.
-        if vars(module).get(attribute) is found:
-            holders.append(vars(module))
+    holders = [vars(owner), *_namespaces_with(attribute, found)]
 
     def bind(function: Function) -> None:
         for names in holders:
@@ -86,3 +89,16 @@ def _rebind(owner: Any, attribute: str, found: Function, answer: Function) -> Un
 
     bind(answer)
     return lambda: bind(found)
+
+
+def _namespaces_with(name: str, value: object) -> Iterator[Any]:
+    """Yield the namespace of each module that has this value under this name.
+
+    It goes by addresses. A reference to each module would copy 9 MiB of pages out of the rank's.
+    """
+    position, module = ctypes.c_ssize_t(), _ADDRESS()
+    while _next_item(sys.modules, ctypes.byref(position), None, ctypes.byref(module)):
+        with contextlib.suppress(SystemError):  # Any object may stand in `sys.modules`.
+            namespace = _namespace_of(module)
+            if _look_up(namespace, name) == id(value):
+                yield ctypes.cast(namespace, _OBJECT).value
