@@ -45,7 +45,7 @@ class Producer(Protocol):
     def fresh(self) -> bool:
         """Whether loading it again would give the same dataset."""
 
-    def start_worker(self, number: int, count: int) -> None:
+    def start_worker(self) -> None:
         """Called in each new worker, before its first batch."""
 
     def produce(self, work: Work, sink: TaskSink) -> Outcome | None:

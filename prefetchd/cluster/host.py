@@ -37,7 +37,7 @@ class DatasetHost(layout.HeapBlock):
                 self._load_images(first)
             else:
                 self._load_dataset(first, unpickler)
-        self._producer.start_worker(0, 1)
+        self._producer.start_worker()
 
     def answer(self, question: Question) -> Answer:
         if question.marks:

@@ -63,7 +63,6 @@ class BudgetEnforcer:
         templates: Templates,
         clients: ClientSockets,
     ) -> None:
-        self._announce = clients.announce
         self.due = 0.0
         self.bridge_memory: Callable[[], int] = lambda: 0  # Of a cluster's bridge process.
         self._settings, self._scheduler = settings, scheduler
@@ -91,7 +90,7 @@ class BudgetEnforcer:
                 f"This kernel, like gVisor, gives no {' or '.join(missing)}, so memory readings "
                 "are coarser: --memory does not see the pages that workers copy from a dataset."
             )
-            self._announce("readings", text, every=math.inf)
+            self._clients.announce("readings", text, every=math.inf)
 
     def could_not_start(self, reason: str, living: int, now: float) -> None:
         self.capacity.could_not_start(reason, living, now)
@@ -222,7 +221,7 @@ class BudgetEnforcer:
 
     def _size_of(self, template: Template) -> int:
         """Return a template's memory. A rank's fork owns only its page tables."""
-        if template.rank:
+        if template.rank_pid:
             return page_tables(rss_anon(template.pid))
         return rss_unreclaimable(template.pid)
 
@@ -266,7 +265,7 @@ class BudgetEnforcer:
     def _read_exactly(self, worker: int) -> None:
         gauge, template = self._meters[worker].gauge, self._pool.processes[worker].template
         forks = sum(process.template is template for process in self._pool.processes.values())
-        gauge.read_exactly(forks + bool(template and template.rank))
+        gauge.read_exactly(forks + bool(template and template.rank_pid))
         self._budget.read(worker, gauge.size, gauge.copied)
 
     def _read_if_affordable(self, worker: int, now: float, purpose: str) -> None:

@@ -26,16 +26,16 @@ class OldPageMeter:
         by_rank: dict[int, int] = {}
         for template, size in self._sizes.items():
             if not template.link.closed:
-                by_rank[template.rank] = max(size, by_rank.get(template.rank, 0))
+                by_rank[template.rank_pid] = max(size, by_rank.get(template.rank_pid, 0))
         return sum(by_rank.values())
 
     def review(self, templates: Collection[Template], now: float) -> None:
         if now < self._due:
             return
         self._due = now + _LOOK_EVERY
-        forked = [template for template in templates if template.rank and template.pid]
+        forked = [template for template in templates if template.rank_pid and template.pid]
         self._sizes = {t: size for t, size in self._sizes.items() if t in forked}
         if template := next(iter(self._sizes), None):
             del self._sizes[template]
-            self._sizes[template] = (template.pages.unshared(template.rank) or (0, 0))[0]
+            self._sizes[template] = (template.pages.unshared(template.rank_pid) or (0, 0))[0]
         self._sizes |= {template: 0 for template in forked if template not in self._sizes}

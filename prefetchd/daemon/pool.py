@@ -50,7 +50,7 @@ class WorkerProcess:
 
 def stuck_advice(process: WorkerProcess) -> str:
     advice = " Mend what the stack shows, or allow more time with --sample-timeout."
-    if process.template and process.template.rank and process.template.pid:
+    if process.template and process.template.rank_pid and process.template.pid:
         advice += (
             " If it waits for a lock or a thread, note that no thread of the rank survives a fork: "
             'pass multiprocessing_context="spawn", or start that thread in worker_init_fn.'

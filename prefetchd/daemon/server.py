@@ -18,8 +18,9 @@ from prefetchd.daemon.enforcer import BudgetEnforcer
 from prefetchd.daemon.loop import EventLoop
 from prefetchd.daemon.pool import WorkerPool
 from prefetchd.daemon.settings import Endpoint, Settings
+from prefetchd.daemon.telemetry.lateness import explain
 from prefetchd.daemon.telemetry.monitor import ActivityMonitor
-from prefetchd.daemon.telemetry.reports import StatusReporter, explain
+from prefetchd.daemon.telemetry.reports import StatusReporter
 from prefetchd.daemon.telemetry.web import HttpServer
 from prefetchd.daemon.templates import PendingOpen, Template, Templates
 from prefetchd.scheduling import effects as fx
@@ -174,7 +175,7 @@ class Daemon:
         self._enforcer.review(self._now)
 
     def _forget_dataset(self, template: Template) -> None:
-        self._scheduler.forget_dataset(template.id, gently=bool(template.rank))
+        self._scheduler.forget_dataset(template.id, gently=bool(template.rank_pid))
         self._enforcer.forget_dataset(template.id)
         if self._remote:
             self._remote.forget_dataset(template.id)

@@ -55,7 +55,7 @@ class Template:
     name: str
     executable: str
     built_in: bool
-    rank: int = 0  # The pid of the rank that provides it, if one does.
+    rank_pid: int = 0  # Of the rank that provides it, if one does.
     pid: int = 0  # It stays 0 for a rank that spawns workers itself.
     link: LoopChannel = field(init=False)
     started: bool = False  # Whether its Python got as far as our code.
@@ -169,7 +169,7 @@ class Templates:
             self._clients.tell(opening.session, m.NotOpened(opening.message.handle, failure))
         for session in users:
             self._clients.dismiss(
-                session, m.Reset(failure.message, failure if template.rank else None)
+                session, m.Reset(failure.message, failure if template.rank_pid else None)
             )
 
     def check_deadlines(self, now: float, timeout: float) -> None:
@@ -213,7 +213,7 @@ class Templates:
         if spec.from_rank:
             if len(files) != 1 or not opening.session.pid:
                 raise ProtocolError("a rank's dataset without its socket")
-            template.rank, sock = opening.session.pid, socket.socket(fileno=os.dup(files.pop()))
+            template.rank_pid, sock = opening.session.pid, socket.socket(fileno=os.dup(files.pop()))
             opening.files.pop().close()
         else:
             command = [runtime.executable, "-m", "prefetchd.worker.template", str(os.getpid())]
@@ -242,7 +242,7 @@ class Templates:
         match message:
             case m.Started(pid):
                 template.started = True
-                if template.rank:
+                if template.rank_pid:
                     template.pid = pid
                     self._children.watch(pid, lambda status: self._exited(template, status))
             case m.Printed():
@@ -319,7 +319,7 @@ class Templates:
             self._unlist(template)
             template.link.close()
             # One that a rank forked is its snapshot, and may serve another connection.
-            if template.rank and template.info is not None:
+            if template.rank_pid and template.info is not None:
                 self._children.forget(template.pid)
             else:
                 self._children.kill(template.pid)

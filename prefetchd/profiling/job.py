@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from prefetchd.profiling.advice import Verdict, WaitCase
+from prefetchd.profiling.phrases import counted, describe_sample, place
 from prefetchd.profiling.recording import RankLoader
 from prefetchd.profiling.report import (
     LoaderSummary,
-    RankedSample,
     RankSummary,
     group_loaders,
     summarise_loader,
@@ -133,25 +132,3 @@ def _worker_ends(loader: LoaderSummary) -> str:
         ("lost {} to a crash, a kill or a hang", loader.lost_workers),
     )
     return ", and ".join(text.format(counted(count, "time")) for text, count in ends if count)
-
-
-def describe_sample(sample: RankedSample) -> str:
-    file = f" ({one_line('/'.join(sample.file.split('/')[-2:]))})" if sample.file else " took"
-    return (
-        f"sample {one_line(sample.index)}{file} {duration(sample.seconds)}, "
-        f"{sample.times_median:,.0f}× the median"
-    )
-
-
-def place(file: str, line: int) -> str:
-    return f"{one_line(os.path.basename(file))}:{line}" if file else ""
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:,.1f} s"
-    return f"{1000 * seconds:.{0 if seconds >= 0.01 else 1 if seconds >= 0.0001 else 3}f} ms"
-
-
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"

@@ -7,7 +7,8 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from prefetchd.profiling.job import ClusterUse, JobReport, counted, describe_sample, duration, place
+from prefetchd.profiling.job import ClusterUse, JobReport
+from prefetchd.profiling.phrases import counted, describe_sample, duration, place
 from prefetchd.profiling.report import LoaderSummary
 from prefetchd_client.protocol.figures import FED
 from prefetchd_client.text import format_size, one_line

@@ -109,17 +109,13 @@ class MemoryGauge:
     def __init__(self, pid: int, inherited: int) -> None:
         self._pid, self._at_fork = pid, inherited
         self._statm, self._stat = ProcFile(pid, "statm"), ProcFile(pid, "stat")
-        self._faults, self._resident, self._inherited = 0, inherited, inherited
+        self._faults, self._resident = 0, inherited
+        self.inherited = inherited  # What it still shares with its template, as far as is known.
         self.size = self.doubt = self.copied = 0
         self._earlier_doubt = 0  # From before the faults that are being counted.
         self.subprocesses: dict[int, int] = {}  # Their start times,
         self._shared: dict[int, int] = {}  # and what each shares with others.
         self._looked_at = 0.0
-
-    @property
-    def inherited(self) -> int:
-        """The bytes that the worker still shares with its template, as far as is known."""
-        return self._inherited
 
     def _beside(self, resident: int) -> int:
         return page_tables(resident) + self._of_subprocesses()
@@ -134,11 +130,11 @@ class MemoryGauge:
 
     def read(self) -> None:
         resident = _rss_anon(self._pid, self._statm.read())
-        self.size = max(0, resident - self._inherited) + self._beside(resident)
+        self.size = max(0, resident - self.inherited) + self._beside(resident)
         if not missing_readings():
             faulted = (page_faults(self._stat.read()) - self._faults) * PAGE
             unexplained = faulted - max(0, resident - self._resident)
-            self.doubt = min(self._earlier_doubt + max(0, unexplained), self._inherited)
+            self.doubt = min(self._earlier_doubt + max(0, unexplained), self.inherited)
 
     def bound_copies(self, most: int) -> None:
         """Lower the doubt, given that it has copied at most this much since its fork."""
@@ -159,7 +155,7 @@ class MemoryGauge:
         self.size = max(
             0, self.size, fields.get(b"Private_Dirty", 0) - fields.get(b"Pss_Shmem", pss)
         )
-        self._inherited = self._resident - self.size
+        self.inherited = self._resident - self.size
         self.doubt = self._earlier_doubt = 0
-        self.copied = max(0, self._at_fork - self._inherited)
+        self.copied = max(0, self._at_fork - self.inherited)
         self.size += self._beside(self._resident)

@@ -65,7 +65,7 @@ class ImageProducer:
             fresh = self._samples.catalog.fresh(now) and now.agrees_with(self._reader)
         return fresh and (not self._inputs or self._inputs.unchanged())
 
-    def start_worker(self, number: int, count: int) -> None:
+    def start_worker(self) -> None:
         REQUESTER.work_here()
 
     def produce(self, work: Work, sink: Sink) -> None:

@@ -87,7 +87,7 @@ class _InProcessWorker(layout.HeapBlock):
                 self.note(None)
                 if self._kept is None:
                     if isinstance(self._producer, UserProducer):  # A rank must stay fit to fork.
-                        self._producer.start_worker(0, 1)
+                        self._producer.start_worker()
                 else:
                     self._generators.restore(self._kept[0])
                     torch_worker._worker_info = self._kept[1]

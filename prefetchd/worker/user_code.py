@@ -70,7 +70,7 @@ class UserProducer:
         if self.code.accelerate:
             self._accelerator = Accelerator(cache)
 
-    def start_worker(self, number: int, count: int) -> None:
+    def start_worker(self) -> None:
         """Limit libraries to one thread: a pool that was used before the fork would hang."""
         torch.set_num_threads(1)
         if cv2 := sys.modules.get("cv2"):
@@ -92,7 +92,7 @@ class UserProducer:
         raise NotImplementedError
 
     def run_sample(
-        self, sink: TaskSink, slot: int | None, get: Callable[..., Any], *index: Any
+        self, sink: TaskSink, slot: int | None, get: Callable[[Any], Any], index: Any
     ) -> Any:
         """Run the user's code for one sample, or with no `slot` for a whole batch.
 
@@ -101,8 +101,8 @@ class UserProducer:
         """
         sink.note(slot)
         if slot is not None and get is not next:
-            self._indices[slot] = index[0]
-        return get(*index)
+            self._indices[slot] = index
+        return get(index)
 
     def index_at(self, slot: int) -> Any:
         """Return the index of a sample of the last batch. A stream's is its position."""

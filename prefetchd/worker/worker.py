@@ -66,7 +66,7 @@ class Worker:
         self.order = fork
         with contextlib.suppress(EOFError):
             self._uplink.send(m.Started(os.getpid(), inherited))
-            self._producer.start_worker(fork.number, fork.count)
+            self._producer.start_worker()
             self._take_tasks()
         if isinstance(self._producer, Closing):
             self._producer.close()

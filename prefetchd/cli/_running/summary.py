@@ -11,7 +11,8 @@ import msgspec
 
 from prefetchd.accelerate.summary import describe
 from prefetchd.integrations.reporting import LoaderReport
-from prefetchd.profiling.job import counted, report_on
+from prefetchd.profiling.job import report_on
+from prefetchd.profiling.phrases import counted
 from prefetchd.profiling.recording import RankLoader
 from prefetchd.profiling.wording import profile_lines, show, summary_lines
 from prefetchd_client.protocol.figures import no_figures

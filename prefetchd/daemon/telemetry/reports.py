@@ -1,4 +1,4 @@
-"""Answers to questions about the daemon: how it is doing, and why a batch is late."""
+"""Gathers the daemon's status from its parts."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from prefetchd.daemon.templates import Templates
 from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.system.cache_counts import CacheCounts, read_counts
 from prefetchd.system.limits import usable_cpus
-from prefetchd.system.worker_status import read_worker_status
 from prefetchd_client.protocol.figures import NodeUse
 from prefetchd_client.protocol.messages import Status
 from prefetchd_client.protocol.ring import touched_bytes
@@ -141,33 +140,3 @@ class StatusReporter:
             client.held,
             self.pool.accounts.figures_of(session).for_loggers(),
         )
-
-
-def explain(
-    scheduler: Scheduler, pool: WorkerPool, client: int, job: int | None, now: float
-) -> str:
-    """Say why a client's batch is not ready, or with no `job` why its dataset is not open."""
-    if job is None:
-        return "the daemon is still loading it."
-    waited = scheduler.clients[client].jobs.get(job)
-    if waited is None:
-        return "the daemon has no request for them yet."
-    deaths = (
-        f" Workers that have died on this batch: {len(waited.deaths)}." if waited.deaths else ""
-    )
-    for worker in scheduler.workers.values():
-        if worker.job is waited and (process := pool.processes.get(worker.id)):
-            entry = read_worker_status(process.status_file)
-            what = (
-                "the batch as a whole" if entry.slot is None else f"sample {entry.slot + 1} of them"
-            )
-            what += f" ({entry.file})" if entry.file else ""
-            return (
-                f"worker {process.pid} has been on {what} for {now - process.since:.0f} s.{deaths}"
-            )
-    busy = scheduler.staffing.busy
-    if busy >= scheduler.slots:
-        return f"all {busy} workers are busy with other batches.{deaths}"
-    if scheduler.dispatcher.must_yield(waited.client):
-        return f"{busy} workers are busy, and the rest are kept for quicker batches.{deaths}"
-    return f"there is no room for the batch until others are released.{deaths}"
