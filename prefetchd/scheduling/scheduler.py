@@ -174,6 +174,7 @@ class Scheduler:
                     self.release(client.id, job.id)
         self.staffing.limits.pop(dataset, None)
         self.dispatcher.far_ahead.discard(dataset)
+        self.placer.pages.forget_peak()
         retire = self.staffing.retire_when_idle if gently else self.staffing.retire
         for worker in self.workers.values():
             if worker.dataset == dataset:

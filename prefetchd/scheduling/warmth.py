@@ -51,6 +51,10 @@ class WarmPages:
         self.in_use -= block.size
         self.unused += block.size
 
+    def forget_peak(self) -> None:
+        """Stop keeping pages for as many batches as there lately were."""
+        self._peak = self._earlier_peak = 0
+
     def cool(self, now: float, after: float = COOLING) -> None:
         """Give back what has been unused for longer than `after`."""
         self._now = now

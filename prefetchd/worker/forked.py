@@ -73,7 +73,7 @@ def _serve(code: UserCode, codec: ObjectCodec, control: Channel) -> None:
     uplink = Uplink(control)
     uplink.divert_warnings()
     producer: UserProducer | None = None
-    sees_rank = inheritance.shares_memory() or "multiprocessing.managers" in sys.modules
+    shares = inheritance.shares_memory() or "multiprocessing.managers" in sys.modules
     while True:
         _, (file,) = control.receive()
         with file:
@@ -88,6 +88,7 @@ def _serve(code: UserCode, codec: ObjectCodec, control: Channel) -> None:
                 except Exception as error:
                     uplink.send(m.Failed(Failure.of(error, "data")))
                     continue
+                sees_rank = shares and producer.may_reach_shared_memory
                 uplink.send(m.Loaded(producer.info, {}, producer.most_workers, sees_rank))
                 linux.trim_heap()  # Or workers would copy the rank's free pages to overwrite them.
                 WorkerForker(producer, uplink, control).serve(ring, LEAVING_TAKES)

@@ -59,7 +59,7 @@ class WorkerSpawner:
         with theirs:
             process = self._context.Process(target=_work, args=(self._code, theirs), daemon=True)
             process.start()
-        self._processes.append(process)
+        self._processes = [*filter(BaseProcess.is_alive, self._processes), process]
         return Channel(ours, m.from_child)
 
     def _serve(self, daemon: Channel) -> None:

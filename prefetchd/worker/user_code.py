@@ -56,6 +56,9 @@ class UserProducer:
     most_workers = 0
     """How many workers may live at once, or 0 for any number."""
 
+    may_reach_shared_memory = True
+    """False once the code is known to use no memory that another process can change."""
+
     def __init__(
         self, code: UserCode, codec: ObjectCodec, fresh: Callable[[], bool] = lambda: True
     ) -> None:

@@ -7,6 +7,7 @@ import io
 import mmap
 import os
 import select
+import time
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
@@ -27,8 +28,8 @@ from prefetchd_client.protocol.encoding import Message
 from prefetchd_client.protocol.ring import map_memory
 from prefetchd_client.system import flush_output
 
-_IDLE_AFTER_MS = 250
-"""A worker that waits so long for a task gives its heap back, as it has time to refill it."""
+_IDLE_AFTER = 0.25
+"""A worker that waits these seconds for a task gives its heap back, as it has time to refill it."""
 
 
 class _Dropped(BaseException):
@@ -60,6 +61,9 @@ class Worker:
         self._meter = BatchMeter(producer)
         self._space: layout.Bytes | None = None
         self._size = 0
+        self._was_idle = False
+        self._arrivals = select.poll()
+        self._arrivals.register(self._channel.fileno(), select.POLLIN)
 
     def serve(self, fork: m.Fork, inherited: int) -> None:
         """Compute tasks until the daemon hangs up. `inherited` is what it shares with others."""
@@ -72,12 +76,8 @@ class Worker:
             self._producer.close()
 
     def _take_tasks(self) -> None:
-        arrivals = select.poll()
-        arrivals.register(self._channel.fileno(), select.POLLIN)
         while True:
-            if not (arrived := self._channel.take()) and not arrivals.poll(_IDLE_AFTER_MS):
-                linux.trim_heap()
-            task, files = arrived or self._channel.receive()
+            task, files = self._next_task()
             assert isinstance(task, m.Task)
             self.task, self._is_dropped = task, False
             self._space = self._map(task.space, files) if task.space else None
@@ -99,6 +99,15 @@ class Worker:
             self._status.rest()
             if result and not self._is_dropped:
                 self._uplink.send(result)
+
+    def _next_task(self) -> tuple[Message, Files]:
+        """Wait for a task. After one long wait, the heap goes back before the next begins."""
+        begun, patience = time.monotonic(), 0 if self._was_idle else 1000 * _IDLE_AFTER
+        if not (arrived := self._channel.take()) and not self._arrivals.poll(patience):
+            linux.trim_heap()
+        arrived = arrived or self._channel.receive()
+        self._was_idle = time.monotonic() - begun > _IDLE_AFTER
+        return arrived
 
     def note(self, slot: int | None, file: str | None = None) -> None:
         self._status.note(slot, file)

@@ -258,14 +258,17 @@ class DaemonSession:
         deadline: float,
     ) -> bool:
         self._watchdog = watchdog
-        while owed.answer is None:
-            self._check_open()
-            begun = time.monotonic()
-            if begun >= deadline:
-                return False
-            self._listen(connection, min(deadline - begun, _POLL))
-            watchdog.waited(min(time.monotonic() - begun, 2 * _POLL), connection)
-        return True
+        try:
+            while owed.answer is None:
+                self._check_open()
+                begun = time.monotonic()
+                if begun >= deadline:
+                    return False
+                self._listen(connection, min(deadline - begun, _POLL))
+                watchdog.waited(min(time.monotonic() - begun, 2 * _POLL), connection)
+            return True
+        finally:
+            self._watchdog = None  # It refers to the dataset, which must go when its epoch does.
 
     def _check_open(self) -> None:
         if self._closed:

@@ -23,7 +23,7 @@ from prefetchd.worker.gathering import gather
 from prefetchd.worker.lanes.fingerprint import fingerprint
 from prefetchd.worker.lanes.producer import LaneProducer
 from prefetchd.worker.seeding import get_state, global_generators, set_state
-from prefetchd.worker.sharing.audit import Audit, Doubt
+from prefetchd.worker.sharing.audit import Audit, Doubt, UnwatchedData
 from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.lanes import (
     IndexedNote,
@@ -64,8 +64,9 @@ class IndexedLaneProducer(LaneProducer):
         try:
             if self.code.spawned:
                 raise Doubt("its workers are spawned")
-            self._audit = Audit(self.code.roots())
+            self._audit, self.may_reach_shared_memory = Audit(self.code.roots()), False
         except Exception as error:  # Looking at a user's objects can raise anything.
+            self.may_reach_shared_memory = not isinstance(error, UnwatchedData)
             self._doubt = (
                 str(error) if isinstance(error, Doubt) else f"looking at it raised {error!r}"
             )

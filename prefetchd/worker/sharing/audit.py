@@ -55,6 +55,10 @@ class Doubt(Exception):
     """Says why it cannot be shown that lanes may share a process."""
 
 
+class UnwatchedData(Doubt):
+    """All that the code can reach is known, and private to the process, but too large to watch."""
+
+
 class Audit:
     """The generators that a loader's code holds, and a watch on all its other state.
 
@@ -80,7 +84,10 @@ class Audit:
             while self._todo:
                 self._visit(*self._todo.popleft())
             self._follow_names()
-        self._watch_what_code_may_write()
+        try:
+            self._watch_what_code_may_write()
+        except Doubt as doubt:
+            raise UnwatchedData(*doubt.args) from None
         if any(isinstance(generator, np.random.BitGenerator) for generator in self.generators):
             for name in sorted(self._use.names & _USES_SEED_SEQUENCE):
                 raise Doubt(f"it may use a NumPy generator's {name}, whose state cannot be moved")
