@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 
 import prefetchd
 from prefetchd import ImageData, PrefetchClient, Recipe, recipes
-from prefetchd.cli import app
+from prefetchd.cli._app import build_app
 from prefetchd.data.detect.layouts import LAYOUTS, file_for_each
 from prefetchd.data.ops.op import Draw
 from prefetchd.data.scene import Scene, Shot
@@ -133,7 +133,7 @@ def test_the_docstrings_examples_run(names):
 
 
 def test_the_commands_shown_take_those_options():
-    top = typer.main.get_command(app)
+    top = typer.main.get_command(build_app())
     shown = re.compile(r"(?:^|^\$ |`)prefetchd ([^`#&\n]*)", re.MULTILINE)
     lines = [line for page in PAGES for line in shown.findall(page.read_text())]
     assert len(lines) > 20
@@ -154,7 +154,7 @@ def test_one_table_has_every_option_and_variable():
         for command in commands.split(", ")
         for name in re.findall(r"`(.*?)`", names)
     }
-    top = typer.main.get_command(app)
+    top = typer.main.get_command(build_app())
     options = [
         (name, option)
         for name, command in {"daemon": top, **top.commands}.items()

@@ -4,7 +4,6 @@ The daemon and `run` stay in memory for a whole job, so this module imports no a
 """
 
 import sys
-from typing import Any
 
 from prefetchd.cli._lean import resume_call
 from prefetchd_client.errors import PrefetchError
@@ -18,12 +17,3 @@ def main() -> None:
             build_app(needed_commands(sys.argv[1:]))(prog_name="prefetchd")
     except PrefetchError as error:
         sys.exit(f"prefetchd: {error}")
-
-
-def __getattr__(name: str) -> Any:
-    """Make `app`, which has every command, when it is first asked for."""
-    if name != "app":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from prefetchd.cli._app import build_app
-
-    return build_app()

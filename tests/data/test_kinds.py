@@ -80,9 +80,10 @@ finally:
 print(batch.targets[0]["tips"].tolist(), batch.sun.tolist())
 print(found["tips"].tolist(), list(map(float, found["sun"])), "cv2" in sys.modules)
 
-from prefetchd.cli import app
+from prefetchd.cli._app import build_app
 from PIL import Image
-app(["preview", "a.arrows", "--recipe", "letterbox", "--cell", "640"], standalone_mode=False)
+words = ["preview", "a.arrows", "--recipe", "letterbox", "--cell", "640"]
+build_app()(words, standalone_mode=False)
 print(Image.open("sheet.png").getpixel((4 + 30 * 16, 4 + 25 * 16)))
 """
 

@@ -18,7 +18,7 @@ from torch.utils import data
 
 import prefetchd
 from prefetchd import ImageData, PrefetchClient, recipes
-from prefetchd.cli import app
+from prefetchd.cli._app import build_app
 from tests.support import make_coco
 from tests.toys import Noisy, NoisyStream
 
@@ -54,7 +54,7 @@ def interface():
         return keyword + parameter.name + (f"={default!r}" if plain else "")
 
     found = {name: list(map(spelled, parameters(v))) for name, v in public_objects().items()}
-    top = typer.main.get_command(app)
+    top = typer.main.get_command(build_app())
     for name, command in {"": top, **top.commands}.items():
         found[f"prefetchd {name}"] = [f"*{flag}" for p in command.params for flag in p.opts]
     return found
