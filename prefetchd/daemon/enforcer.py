@@ -52,6 +52,11 @@ class _Meter:
     before_slot: int = 0  # and the size at the last reading before it.
 
 
+def _few(gauge: MemoryGauge) -> int:
+    """Return the copied bytes that are not worth an exact reading, unless the budget is tight."""
+    return max(MIN_NEED, gauge.inherited // 64)
+
+
 class BudgetEnforcer:
     """Keeps the service within its budget, by replacing and killing workers and refusing loads."""
 
@@ -110,7 +115,7 @@ class BudgetEnforcer:
         if usage.settled is None or now - meter.read_at > _FRESH_FOR:
             self._read(worker, now)
             unseen, slots = meter.gauge.doubt, self._scheduler.slots
-            if unseen > MIN_NEED and (
+            if unseen > _few(meter.gauge) and (
                 usage.settled is None or self._budget.is_overgrown(worker, slots, unseen=unseen)
             ):
                 self._read_if_affordable(worker, now, "budget")
@@ -148,14 +153,14 @@ class BudgetEnforcer:
             spilling = job and isinstance(job.place, Spill) and job.size
             budget.spilling(worker, spilling or 0)
         for worker, meter in self._most_doubted_first()[:1]:
-            if meter.gauge.doubt > MIN_NEED:
+            if meter.gauge.doubt > _few(meter.gauge):
                 self._read_if_affordable(worker, now, "budget")
         # What is free already leaves out whatever the workers have copied unseen.
         is_ample = self._free and self._follow_free_memory(self._free.read(), now)
         doubt = 0 if is_ample else self._settle_doubts()
         while verdict := budget.relieve(loading, now):
             if isinstance(verdict, Evict):
-                self._evict(self._pool.processes[verdict.worker], verdict.alone)
+                self._evict(self._pool.processes[verdict.worker], verdict.alone, now)
             elif isinstance(verdict, TooManyLanes):
                 self._refuse_lanes(verdict)
             else:
@@ -273,14 +278,16 @@ class BudgetEnforcer:
             return
         gauge = self._meters[worker].gauge
         begun, copied = time.thread_time(), gauge.copied
-        self._read_exactly(worker)
-        if gauge.copied - copied < max(MIN_NEED, gauge.inherited // 64):
+        self._sample(worker)
+        if gauge.doubt > _few(gauge) or purpose == "status":
+            self._read_exactly(worker)
+        if gauge.copied - copied < _few(gauge):
             earliest = max(due, now - _EXACT_BURST / _EXACT_DUTY)
             self._exact_due[purpose] = earliest + (time.thread_time() - begun) / _EXACT_DUTY
 
-    def _evict(self, process: WorkerProcess, alone: bool) -> None:
+    def _evict(self, process: WorkerProcess, alone: bool, now: float) -> None:
         meter = self._meters.pop(process.id, None)
-        self._pool.accounts.count_end(process.id, "evicted workers", process.since)
+        self._pool.accounts.count_end(process.id, "evicted workers", now)
         failure = None
         if alone and meter:
             entry, size = read_worker_status(process.status_file), meter.gauge.size

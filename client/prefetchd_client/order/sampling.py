@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import copy
+import operator
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -43,7 +44,7 @@ class SamplerReader:
     @property
     def epoch(self) -> int | None:
         epochs = (getattr(sampler, "epoch", None) for sampler in self.chain())
-        return next((epoch for epoch in epochs if type(epoch) is int), None)
+        return next((epoch for epoch in map(_whole_number, epochs) if epoch is not None), None)
 
     @property
     def sequential(self) -> bool:
@@ -99,7 +100,7 @@ class SamplerReader:
         if start.epoch is not None:
             self.set_epoch(start.epoch)
             for sampler in self.chain():
-                if type(getattr(sampler, "__dict__", {}).get("epoch")) is int:
+                if _whole_number(getattr(sampler, "__dict__", {}).get("epoch")) is not None:
                     sampler.epoch = start.epoch
         if start.generator and (held := self._held_generator()) is not None:
             _restore(held, start.generator)
@@ -173,6 +174,13 @@ def copy_draw(given: Any, batched: bool) -> _Draw:
     if type(given) is list or isinstance(given, Iterator):
         return list(given), None
     return list(given), copy.copy(given) if isinstance(given, list) else given
+
+
+def _whole_number(value: Any) -> int | None:
+    """Return an integer of Python's, NumPy's or torch's as an `int`, and anything else as None."""
+    with contextlib.suppress(TypeError):
+        return operator.index(value)
+    return None
 
 
 def _inner(sampler: Any) -> Any:

@@ -8,7 +8,7 @@ import msgspec
 
 from prefetchd.data.formats.large_json import LargeJson
 from prefetchd.data.index.builder import Builder
-from prefetchd.data.targets.extras import needs_float64, refuse_reserved
+from prefetchd.data.targets.extras import LARGEST_EXACT, needs_float64, refuse_reserved
 from prefetchd_client.errors import DataError
 from prefetchd_client.text import brief
 
@@ -58,6 +58,8 @@ def _settle(values: list[Any]) -> str:
     if types <= {int, bool}:
         return "int"
     if not types <= {int, bool, float, type(None)}:
+        return "text"
+    if any(type(value) is int and abs(value) > LARGEST_EXACT for value in values):
         return "text"
     values[:] = [math.nan if value is None else float(value) for value in values]
     return "double" if needs_float64(values) else "float"

@@ -8,7 +8,7 @@ from typing import Any
 
 from prefetchd.data.formats.table_chunks import TableChunk
 from prefetchd.data.formats.table_rows import RowSource
-from prefetchd.data.targets.extras import needs_float64, refuse_reserved
+from prefetchd.data.targets.extras import LARGEST_EXACT, needs_float64, refuse_reserved
 
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")  # An id such as 007 is text.
 _DECIMAL = re.compile(
@@ -26,20 +26,28 @@ class ExtraColumns:
         self._typed = bool(table.types)
         self._commas = table.has_decimal_commas
         self._types = {names[at]: table.types[at] if table.types else "int" for at in places}
+        self._whole = {name for name, stated in self._types.items() if stated == "int"}  # At first.
         self._large: set[str] = set()
+        self._inexact: set[str] = set()  # Those with a whole number that no float holds.
         refuse_reserved(self._types if of_objects else (), table.name)
 
     def meet(self, chunk: TableChunk) -> None:
         """Widen each column's type until it fits these rows.
 
-        Whole numbers become floats if one is missing, and numbers text if one is none.
+        Whole numbers become floats if one is missing, unless that would round one. Then they
+        become text, as do numbers if one is none.
         """
         for role, name in zip(self.roles, self._types, strict=True):
             cells = {self._pointed(cell.strip()) for cell in set(chunk.cells[role])}
-            if self._types[name] == "int" and not all(map(_INTEGER.fullmatch, cells)):
+            whole = [int(cell) for cell in cells if _INTEGER.fullmatch(cell)]
+            if name in self._whole and max(map(abs, whole), default=0) > LARGEST_EXACT:
+                self._inexact.add(name)
+            if self._types[name] == "int" and len(whole) < len(cells):
                 self._types[name] = "text" if self._typed and "" not in cells else "float"
             guessed = self._types[name] == "float" and not self._typed
             if guessed and not all(map(_DECIMAL.fullmatch, cells)):
+                self._types[name] = "text"
+            if self._types[name] == "float" and name in self._inexact:
                 self._types[name] = "text"
             if self._types[name] in ("int", "float") and needs_float64(map(_float, cells)):
                 self._large.add(name)

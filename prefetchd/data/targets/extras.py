@@ -39,6 +39,8 @@ RESERVED = (
     "label_maps",
 )
 """The keys of a target that have a meaning of their own."""
+LARGEST_EXACT = 2**53
+"""A float would round a whole number beyond this, such as an id."""
 _DTYPES = {"int": np.int64, "float": np.float32, "double": np.float64}  # The narrowest first.
 
 
