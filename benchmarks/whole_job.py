@@ -38,11 +38,11 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "yolox": Row("YOLOX's loaders, batch 8"),
+    "yolox": Row("YOLOX's loaders, batch 8", steps=16),
     "ultralytics": Row("Ultralytics' loaders, batch 32", steps=16),
     "timm": Row("timm's loaders, batch 64"),
     "detr": Row("DETR's padding collate, batch 4", steps=16),
-    "rtdetr": Row("RT-DETR's multi-scale collate, batch 8"),
+    "rtdetr": Row("RT-DETR's multi-scale collate, batch 8", steps=16),
     "large": Row("Batches of 300 MiB", steps=6),
     "shared": Row("4 ranks × 8 workers, lanes that share", 4, 8, 1, 12, 500),
     "pinned": Row("4 ranks × 8 workers, lanes that cannot", 4, 8, 1, 12, 500),

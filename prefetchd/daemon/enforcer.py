@@ -33,7 +33,7 @@ from prefetchd_client.protocol.failure import Failure
 from prefetchd_client.protocol.messages import Reset
 from prefetchd_client.text import format_size
 
-_LONGEST_WAIT = 0.25
+_LONGEST_WAIT, _SHORTEST_REST = 1.0, 0.25  # Between reviews. It rests while no worker computes.
 _FRESH_FOR = 0.02  # Quick batches share one reading.
 _EXACT_DUTY, _EXACT_BURST = 0.003, 0.05
 """Exact readings of each purpose that find few copies may take this part of the daemon's time, and
@@ -167,9 +167,8 @@ class BudgetEnforcer:
                 self._refuse(verdict.dataset, loading.pop(verdict.dataset))
         self.capacity.resize(now)
         growing = len(loading) + sum(usage.busy for usage in budget.workers.values())
-        self.due = now + min(
-            _LONGEST_WAIT, budget.patience(growing, doubt) if growing else _LONGEST_WAIT
-        )
+        wait = budget.patience(max(1, growing), doubt)
+        self.due = now + min(_LONGEST_WAIT, wait if growing else max(wait, _SHORTEST_REST))
 
     def _follow_free_memory(self, free: int, now: float) -> bool:
         """Make the budget what the service holds and what is free, less a margin for the ranks.

@@ -134,7 +134,7 @@ class Daemon:
         log.info("Metrics are at http://%s/metrics", server.endpoint)
 
     def _turn(self) -> None:
-        until_due = min(self._enforcer.due, self._monitor.due) - self._now
+        until_due = min(self._enforcer.due, self._monitor.due, self._deadlines_due) - self._now
         if self._children.dying:
             until_due = min(until_due, _LOOK_AT_DYING)
         self._loop.poll(0 if self._clients.has_mail() else max(0.0, until_due), self._tick)

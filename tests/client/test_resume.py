@@ -156,6 +156,16 @@ def test_an_epoch_of_any_integer_type_means_the_same(epoch):
     assert_same(list(told), list(plain))
 
 
+@pytest.mark.parametrize("epoch", [np.int64(3), torch.tensor(3)])
+def test_a_samplers_own_epoch_of_any_integer_type_is_in_the_state(epoch):
+    def state(epoch):
+        sampler = torch.utils.data.DistributedSampler(range(20), 1, 0)
+        sampler.set_epoch(epoch)
+        return saved(PrefetchClient(range(20), 4, sampler=sampler, seed=0, in_process=True))
+
+    assert state(epoch) == state(3) != state(0)
+
+
 @pytest.mark.parametrize("steps", [2, 4])
 def test_the_usual_distributed_sampler_loop_resumes_without_a_repeat(noisy, steps):
     def make():

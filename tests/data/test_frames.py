@@ -177,6 +177,14 @@ def test_large_extras_keep_their_units_and_the_name_that_was_asked_for(source):
     assert (whole(data).extra["time"].tolist(), data.classes) == (times, ["a", "b"])
 
 
+@pytest.mark.parametrize("source", [dict, as_csv])
+def test_a_missing_value_does_not_round_long_ids(source):
+    ids = [2**53 + 1, 2**53 + 3, None, 7]
+    cells = ids if source is dict else [str(number or "") for number in ids]  # Pandas would round.
+    data = opened(source(table(label=["a"] * 4, post=cells)), extra="post")
+    assert whole(data).extra["post"] == [str(number or "") for number in ids]
+
+
 def test_a_repeated_line_does_not_hinder_a_split_by_a_column():
     lines = {"path": ["0.png", "0.png", "1.png", "2.png"], "label": ["None"] * 4}
     data = opened(as_csv(lines | {"Patient": ["p", "p", "q ", "q"]}))
@@ -189,8 +197,10 @@ def test_coco_has_extras_too(tmp_path):
     box = {"image_id": 1, "category_id": 1, "bbox": [1, 1, 5, 5]}
     boxes = [box | {"track_id": 8}, box | {"attributes": {"track_id": 9}}]
     content = {"images": images, "annotations": boxes, "categories": [{"id": 1}]}
+    images[0]["post"] = 2**53 + 1
     (tmp_path / "a.json").write_text(json.dumps(content))
-    batch = whole(opened("a.json", extra=["track_id", "video"]))
+    batch = whole(opened("a.json", extra=["track_id", "video", "post"]))
+    assert batch.extra["post"] == [2**53 + 1, None, None, None]
     assert batch.targets[1]["track_id"].tolist() == [8, 9]
     assert batch.extra["video"].tolist() == [0, 0, 1, 1]
     assert opened("a.json").random_split(0.5, groups="video")[0].image_ids in ([0, 1], [2, 3])

@@ -7,6 +7,7 @@ import re
 import textwrap
 import threading
 import time
+import weakref
 
 import numpy as np
 import psutil
@@ -16,6 +17,7 @@ from torch.utils.data import DataLoader, get_worker_info
 import prefetchd
 from benchmarks.failures.watcher import SimulatedCgroup
 from prefetchd import BudgetError, PrefetchError, SampleError
+from prefetchd_client.datasets import forked
 from prefetchd_client.iteration import lanes
 from tests.lanes import kinds
 from tests.lanes.kinds import with_and_without
@@ -43,6 +45,16 @@ def test_a_file_that_workers_locked_is_free_as_soon_as_the_epoch_is_over(tmp_pat
         held.pop().close()
         with path.open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_the_rank_lets_go_of_an_epochs_template_with_its_iterator():
+    """Letting go after the next fork would copy the page of every class."""
+    prefetchd.install(strict=True)
+    loader, earlier = DataLoader(Listed([0, 1, 2]), num_workers=1), set(forked._templates)
+    next(batches := iter(loader))
+    (template,) = map(weakref.ref, set(forked._templates) - earlier)
+    del batches
+    assert template() is None
 
 
 def test_every_worker_starts_and_runs_what_multiprocessing_runs_at_its_end(tmp_path):

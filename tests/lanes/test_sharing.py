@@ -20,7 +20,7 @@ from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
 import prefetchd
-from prefetchd.worker.sharing.audit import Audit, Doubt
+from prefetchd.worker.sharing.audit import Audit, Doubt, UnwatchedData
 from tests.lanes import kinds
 from tests.lanes.kinds import with_and_without
 from tests.support import make_folders
@@ -156,5 +156,6 @@ def sets_affinity(worker):
     ],
 )
 def test_what_cannot_be_watched_is_named(part, why):
-    with pytest.raises(Doubt, match=why):
+    with pytest.raises(Doubt, match=why) as doubt:
         Audit({"dataset": part})
+    assert (doubt.type is UnwatchedData) == isinstance(part, kinds.WritesToManyRecords)

@@ -1,7 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+import pytest
+
 from prefetchd.scheduling.allocator import Allocator, Block
+from prefetchd.scheduling.warmth import WarmPages
 
 PAGE = 2**16
 
@@ -24,3 +27,16 @@ def test_freeing_everything_in_any_order_leaves_one_hole(sizes, rng):
     for block in blocks:
         ring.free(block)
     assert ring.holes == [Block(0, 256 * PAGE)]
+
+
+@pytest.mark.parametrize(("forgets", "kept"), [(False, 3), (True, 0)])
+def test_pages_stay_warm_for_the_recent_peak_until_it_is_forgotten(forgets, kept):
+    size, pages = 2**25, WarmPages(lambda effect: None)
+    blocks = [Block(number * size, size) for number in range(4)]
+    for step in (pages.taken, pages.left):
+        for block in blocks:
+            step(block)
+    if forgets:
+        pages.forget_peak()
+    pages.taken(blocks[0])
+    assert pages.unused == kept * size

@@ -30,7 +30,7 @@ from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.protocol.encoding import ProtocolError, Record, encode
 from prefetchd_client.protocol.images import ImageInfo
 
-VERSION = 11
+VERSION = 12
 """Part of the file's name: raise it when the layout or a cleaning rule changes."""
 
 
