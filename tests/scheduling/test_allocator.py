@@ -1,7 +1,6 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-import pytest
 
 from prefetchd.scheduling.allocator import Allocator, Block
 from prefetchd.scheduling.warmth import WarmPages
