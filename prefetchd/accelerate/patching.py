@@ -100,5 +100,5 @@ def _namespaces_with(name: str, value: object) -> Iterator[Any]:
     while _next_item(sys.modules, ctypes.byref(position), None, ctypes.byref(module)):
         with contextlib.suppress(SystemError):  # Any object may stand in `sys.modules`.
             namespace = _namespace_of(module)
-            if _look_up(namespace, name) == id(value):
+            if namespace and _look_up(namespace, name) == id(value):
                 yield ctypes.cast(namespace, _OBJECT).value

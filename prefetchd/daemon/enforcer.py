@@ -162,7 +162,7 @@ class BudgetEnforcer:
             if isinstance(verdict, Evict):
                 self._evict(self._pool.processes[verdict.worker], verdict.alone, now)
             elif isinstance(verdict, TooManyLanes):
-                self._refuse_lanes(verdict)
+                self._refuse_lanes(verdict, now)
             else:
                 self._refuse(verdict.dataset, loading.pop(verdict.dataset))
         self.capacity.resize(now)
@@ -315,14 +315,14 @@ class BudgetEnforcer:
         )
         self._templates.refuse(template, Failure("budget", message))
 
-    def _refuse_lanes(self, verdict: TooManyLanes) -> None:
+    def _refuse_lanes(self, verdict: TooManyLanes, now: float) -> None:
         lane = self._scheduler.workers[verdict.worker].lane
         message = (
             f"Each lane of a stream takes {format_size(verdict.each)} or more, so at most "
             f"{verdict.fit} on this node would fit in the {format_size(self.budget)} "
             "budget. Lower num_workers, or give prefetchd more memory."
         )
-        self._evict(self._pool.processes[verdict.worker], alone=False)
+        self._evict(self._pool.processes[verdict.worker], alone=False, now=now)
         owners = (c.id for c in self._scheduler.clients.values() if lane in c.lanes.values())
         if session := self._clients.sessions.get(next(owners, -1)):
             self._clients.dismiss(session, Reset(message, Failure("budget", message)))

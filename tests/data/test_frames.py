@@ -178,8 +178,9 @@ def test_large_extras_keep_their_units_and_the_name_that_was_asked_for(source):
 
 
 @pytest.mark.parametrize("source", [dict, as_csv])
-def test_a_missing_value_does_not_round_long_ids(source):
-    ids = [2**53 + 1, 2**53 + 3, None, 7]
+@pytest.mark.parametrize("long", [2**53, 2**62])
+def test_a_missing_value_does_not_round_long_ids(source, long):
+    ids = [long + 1, long + 3, None, 7]
     cells = ids if source is dict else [str(number or "") for number in ids]  # Pandas would round.
     data = opened(source(table(label=["a"] * 4, post=cells)), extra="post")
     assert whole(data).extra["post"] == [str(number or "") for number in ids]

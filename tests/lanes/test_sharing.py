@@ -129,6 +129,12 @@ def test_each_kind_of_state_is_doubted_or_seen_to_change(kind, monkeypatch):
     assert is_shared == (kind in kinds.SHARING)
 
 
+def test_a_mapped_array_may_be_changed_by_the_rank(tmp_path):
+    np.save(path := tmp_path / "weights.npy", np.zeros(8))
+    assert Audit({"dataset": Listed(np.load(path, mmap_mode="r"))}).maps_memory
+    assert not Audit({"dataset": Listed(np.load(path))}).maps_memory
+
+
 def test_a_warning_is_no_change_of_state():
     dataset = Computed(1, lambda _: warnings.warn("odd", stacklevel=1))
     watch = Audit({"dataset": dataset}).watch

@@ -100,7 +100,8 @@ class SamplerReader:
         if start.epoch is not None:
             self.set_epoch(start.epoch)
             for sampler in self.chain():
-                if _whole_number(getattr(sampler, "__dict__", {}).get("epoch")) is not None:
+                own = _whole_number(getattr(sampler, "__dict__", {}).get("epoch"))
+                if own not in (None, start.epoch):
                     sampler.epoch = start.epoch
         if start.generator and (held := self._held_generator()) is not None:
             _restore(held, start.generator)

@@ -11,6 +11,7 @@ from prefetchd.data.formats.table_rows import RowSource
 from prefetchd.data.targets.extras import LARGEST_EXACT, needs_float64, refuse_reserved
 
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")  # An id such as 007 is text.
+_LONG_INTEGER = re.compile(r"-?\d{16,20}")
 _DECIMAL = re.compile(
     r"|#?N/?A|nan|-?inf|-?(0|[1-9]\d{0,14}|(?=\.\d))(\.\d*)?([eE][-+]?\d{1,2})?", re.I
 )
@@ -39,10 +40,10 @@ class ExtraColumns:
         """
         for role, name in zip(self.roles, self._types, strict=True):
             cells = {self._pointed(cell.strip()) for cell in set(chunk.cells[role])}
-            whole = [int(cell) for cell in cells if _INTEGER.fullmatch(cell)]
-            if name in self._whole and max(map(abs, whole), default=0) > LARGEST_EXACT:
+            long = (abs(int(cell)) for cell in cells if _LONG_INTEGER.fullmatch(cell))
+            if name in self._whole and max(long, default=0) > LARGEST_EXACT:
                 self._inexact.add(name)
-            if self._types[name] == "int" and len(whole) < len(cells):
+            if self._types[name] == "int" and not all(map(_INTEGER.fullmatch, cells)):
                 self._types[name] = "text" if self._typed and "" not in cells else "float"
             guessed = self._types[name] == "float" and not self._typed
             if guessed and not all(map(_DECIMAL.fullmatch, cells)):

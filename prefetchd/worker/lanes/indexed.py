@@ -64,7 +64,8 @@ class IndexedLaneProducer(LaneProducer):
         try:
             if self.code.spawned:
                 raise Doubt("its workers are spawned")
-            self._audit, self.may_reach_shared_memory = Audit(self.code.roots()), False
+            self._audit = Audit(self.code.roots())
+            self.may_reach_shared_memory = self._audit.maps_memory
         except Exception as error:  # Looking at a user's objects can raise anything.
             self.may_reach_shared_memory = not isinstance(error, UnwatchedData)
             self._doubt = (

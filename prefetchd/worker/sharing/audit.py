@@ -69,6 +69,7 @@ class Audit:
     def __init__(self, roots: Mapping[str, object]) -> None:
         self.generators: list[Any] = list(global_generators().values())
         self.watch = StateWatch()
+        self.maps_memory = False  # Whether it reads an array that another process may write to.
         self._use = CodeUse()  # Of all untrusted code together.
         self._called_by_libraries: set[str] = set()
         self._todo = collections.deque(roots.items())
@@ -87,7 +88,7 @@ class Audit:
         try:
             self._watch_what_code_may_write()
         except Doubt as doubt:
-            raise UnwatchedData(*doubt.args) from None
+            raise doubt if self.maps_memory else UnwatchedData(*doubt.args) from None
         if any(isinstance(generator, np.random.BitGenerator) for generator in self.generators):
             for name in sorted(self._use.names & _USES_SEED_SEQUENCE):
                 raise Doubt(f"it may use a NumPy generator's {name}, whose state cannot be moved")
@@ -303,6 +304,7 @@ class Audit:
             while isinstance(owner.base, np.ndarray):
                 owner = owner.base
             if not owner.flags.writeable and not owner.dtype.hasobject:
+                self.maps_memory |= not owner.flags.owndata
                 return
             if isinstance(owner.base, torch.Tensor):
                 self._add(path, owner.base)
