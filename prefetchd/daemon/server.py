@@ -341,7 +341,8 @@ class Daemon:
     def _warn_if_cramped(self, size: int) -> None:
         """Warn if a client's share cannot hold the two batches that a loop has, and one more."""
         placer = self._scheduler.placer
-        if 3 * size > (share := placer.share) and placer.affordable >= placer.ring.size // 2:
+        is_ring_the_limit = placer.affordable >= placer.ring.size
+        if is_ring_the_limit and 3 * size > (share := placer.share):
             self._clients.announce(
                 "cramped",
                 f"Batches take {format_size(size)}, and each client's share of the ring is "

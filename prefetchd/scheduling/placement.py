@@ -41,8 +41,10 @@ class BatchPlacer:
     @property
     def share(self) -> int:
         """The bytes that one client's prefetch may fill."""
-        left = min(self.ring.size, self.affordable) - self._held_by_idle
-        return int(left * PREFETCH_PART / self._active)
+        return self.share_of(min(self.ring.size, self.affordable))
+
+    def share_of(self, size: int) -> int:
+        return int((size - self._held_by_idle) * PREFETCH_PART / self._active)
 
     def divide(self, active: int, idle: Collection[ClientState]) -> None:
         self._active, self._held_by_idle = max(1, active), sum(client.held for client in idle)
@@ -65,8 +67,16 @@ class BatchPlacer:
         return self.place(job, max(size, claim), is_promised=size <= claim * 5 // 4)
 
     def _is_entitled(self, job: Job, size: int) -> bool:
-        """Prefetch stays within its client's share. A job that is waited for takes any room."""
-        return job.waited_since is not None or job.client.held + size <= self.share
+        """Prefetch stays within its client's share. A job that is waited for takes any room.
+
+        A rank's next batch would take its memory a step later in any case, so that one may use
+        whatever memory is free.
+        """
+        held = job.client.held + size
+        if job.waited_since is not None or held <= self.share:
+            return True
+        is_affordable = self.pages.in_use + self._claimed + size <= self.affordable
+        return is_affordable and held <= self.share_of(self.ring.size) and job.client.is_next(job)
 
     def place(self, job: Job, size: int, is_promised: bool = False) -> bool:
         waited = job.waited_since is not None

@@ -121,6 +121,10 @@ class ClientState:
         window = self._kept + (not returns_at_once) + max(1, ahead)
         return window < len(self.jobs) and job not in islice(self.jobs.values(), window)
 
+    def is_next(self, job: Job) -> bool:
+        """Return whether only the batches that the rank keeps come before this one."""
+        return job in islice(self.jobs.values(), self._kept + 1)
+
     def waits_for(self, job: Job) -> None:
         self.awaited = job
         earlier = takewhile(lambda other: other is not job, self.jobs.values())

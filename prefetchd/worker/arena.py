@@ -30,7 +30,10 @@ SAMPLES = "samples"
 
 _LEAST_HEAD_ROOM = 64 * 2**10
 _MOST_COPIED = 16 * 2**20
-"""A batch that copies more from the heap would take that twice, so the ring keeps no pages."""
+"""A batch that copies more from the heap would take that twice, so the ring keeps no pages for it.
+
+One that was mostly made in the ring keeps them, since getting them back would cost more.
+"""
 
 
 class Arena:
@@ -89,7 +92,8 @@ class Arena:
         self._wasted |= set(purposes) - {purposes[number] for number in packing.used_regions}
         if any(part.address in self.sample_addresses for part in packing.copied):
             self._wasted.discard(SAMPLES)
-        self.is_transient = sum(part.size for part in packing.copied) > _MOST_COPIED
+        in_place = sum(self._regions[number][2] for number in packing.used_regions)
+        self.is_transient = sum(part.size for part in packing.copied) > max(_MOST_COPIED, in_place)
         if self.is_transient:
             linux.trim_heap()  # The samples have gone, and the block is yet to be written.
         packing.write(reserve)

@@ -135,3 +135,19 @@ def test_a_batch_that_is_copied_from_the_heap_leaves_no_pages_behind(start_daemo
     assert daemon.status().memory["ring"] >= batch.nbytes == 64 * MIB
     del batch
     assert daemon.status().memory["ring"] < MIB
+
+
+def test_a_batch_that_is_mostly_made_in_the_ring_keeps_its_pages(start_daemon, monkeypatch):
+    def collate(samples):
+        return torch.stack(samples), np.ones(20 * MIB, np.uint8)
+
+    daemon = start_daemon("--memory", "1G")
+    monkeypatch.setenv("PREFETCHD_SOCKET", str(daemon.directory))
+    prefetchd.install(strict=True)
+    dataset = Computed(16, lambda _: torch.ones(MIB))
+    batches = iter(DataLoader(dataset, 8, num_workers=1, collate_fn=collate))
+    next(batches)  # It teaches the daemon how large they are.
+    images, masks = next(batches)
+    size = images.nbytes + masks.nbytes
+    del images, masks
+    assert daemon.status().memory["ring"] >= size

@@ -181,3 +181,14 @@ def test_a_lanes_jobs_run_in_order_on_one_worker_however_few_may_run():
     assert sorted(order, key=lambda job: job % 6) == sorted(range(18), key=lambda job: job % 6)
     scheduler.end_lane(0, 3)
     assert scheduler.step(1000) == [fx.Kill(workers[3])]
+
+
+@pytest.mark.parametrize(("affordable", "is_prefetched"), [(540, True), (280, False)])
+def test_the_next_batch_may_use_free_memory_beyond_its_clients_share(affordable, is_prefetched):
+    world = World(0, 4, 4096 * MIB, 0, cost=lambda: 0.5)
+    world.scheduler.placer.affordable = affordable * MIB
+    for number in range(4):
+        SimulatedClient(world, number, 0, 40, lambda: 64 * MIB, pause=lambda: 1)
+    world.run()
+    assert world.scheduler.placer.share < 2 * 64 * MIB
+    assert (world.now < 42) == is_prefetched
