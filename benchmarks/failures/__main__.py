@@ -7,6 +7,7 @@ import argparse
 import importlib
 import os
 import re
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from benchmarks.failures.watcher import watch
 COMMAND = "python -m benchmarks.failures"
 CPUS, TIMED_BATCHES = 2, 3
 FINISHED, KILLED, HUNG, NAMED = "Finished", "out of memory", "silent for", "SampleError"
+SAME = "DataLoader's own batches"
 
 
 @dataclass(frozen=True)
@@ -47,37 +49,44 @@ CASES = {
         2048,
         "--ranks 4 --steps 10",
         [Job("--workers 1", KILLED), Job("--workers 0", FINISHED)],
-        [Job("--workers 1", FINISHED), Job("--recipe", FINISHED)],
+        [Job("--workers 1", SAME), Job("--recipe", FINISHED)],
         step=2,
     ),
     "yolox": Case(
         1024,
         "--workers 4 --steps 4",
         [Job("--ranks 1", FINISHED), Job("--ranks 2", KILLED)],
-        [Job("--ranks 2", FINISHED)],
+        [Job("--ranks 2", SAME)],
         step=8,  # Long enough for every worker to fill its queue.
     ),
     "efficientdet": Case(
         2816,
         "--workers 6 --steps 24",
         [Job("--ranks 3", KILLED), Job("--ranks 3 --workers 1", FINISHED)],
-        [Job("--ranks 3", FINISHED), Job("--ranks 3 --recipe", FINISHED)],
+        [Job("--ranks 3", SAME), Job("--ranks 3 --recipe", FINISHED)],
         step=0.5,
         saving=40,
     ),
-    "detectron": Case(1536, "--workers 4 --steps 1000", [Job("", KILLED)], [Job("", FINISHED)]),
+    "detectron": Case(1536, "--workers 4 --steps 1000", [Job("", KILLED)], [Job("", SAME)]),
     "simpledet": Case(
         1024,
         "--workers 2 --steps 20",
         [Job("--once", HUNG)],
-        [Job("--once", FINISHED), Job("", NAMED)],
+        [Job("--once", SAME), Job("", NAMED)],
         daemon_flags="--sample-timeout 5",
         patience=40,
     ),
 }
 
 
-def account(outcome):
+def has_same_batches(outcome, command):
+    """Return whether DataLoader, with no limit, pause or fault, gives the job's batches."""
+    plain = [*command, "--gpu-seconds=0", "--saving-seconds=0", "--sound"]
+    printed = subprocess.run(plain, capture_output=True, text=True, check=True).stdout
+    return re.search(r"^Digests: .+$", printed, re.MULTILINE)[0] in outcome.output
+
+
+def account(outcome, is_same):
     """What the job did, in a sentence or two."""
     where = f"after {outcome.progress[0]}" if outcome.progress else "before its first step"
     if outcome.killed:
@@ -87,7 +96,8 @@ def account(outcome):
         end = f"Failed {where}, with `{errors[0] if errors else outcome.status}`"
     else:
         busy = re.findall(r"^GPU busy: ([1-9]\d*%)", outcome.output, re.MULTILINE)
-        end = "".join([FINISHED, *(f", with the GPU {share} busy" for share in busy)])
+        facts = [SAME] * is_same + [f"the GPU {share} busy" for share in busy]
+        end = f"{FINISHED}, with {' and '.join(facts)}" if facts else FINISHED
     if len(outcome.peaks) == 1:
         return f"{end}. Peak: {max(outcome.peaks.values())} MiB"
     peaks = (f"{size} in epoch {epoch}" for epoch, size in outcome.peaks.items())
@@ -119,8 +129,10 @@ def enact(name, paths, verbose):
     for before, jobs in ([], case.theirs), (run, case.ours):
         lines = []
         for job in jobs:
-            outcome = watch([*before, *program, *job.flags.split()], case.limit, case.patience)
-            lines.append(f"`{job.flags}`: " * bool(job.flags) + account(outcome))
+            command = [*program, *job.flags.split()]
+            outcome = watch([*before, *command], case.limit, case.patience)
+            is_same = job.expected == SAME and has_same_batches(outcome, command)
+            lines.append(f"`{job.flags}`: " * bool(job.flags) + account(outcome, is_same))
             print(f"{name}, {'prefetchd' if before else 'DataLoader'}:", lines[-1], file=sys.stderr)
             as_expected &= job.expected in lines[-1]
             if verbose or job.expected not in lines[-1]:

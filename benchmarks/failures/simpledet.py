@@ -1,6 +1,7 @@
 """An epoch in which the read of one late image never returns: its file is a silent pipe.
 
 With `--once`, the real file is back for any later read, as when storage loses one request.
+With `--sound`, every read returns, which shows what the batches should be.
 """
 
 import os
@@ -33,6 +34,8 @@ def lay_out(folder, options):
     images = CocoImages(options.annotations, options.pictures)
     for index in range(IMAGES):
         cv2.imwrite(str(folder / f"{index}.jpg"), images.image(index))
+    if options.sound:
+        return
     stuck, real = folder / f"{STUCK}.jpg", folder / "real.jpg"
     stuck.rename(real)
     os.mkfifo(stuck)

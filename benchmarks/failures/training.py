@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import hashlib
 import io
 import itertools
 import time
@@ -13,6 +14,7 @@ from pycocotools.coco import COCO
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, default_collate
 
 from benchmarks.ranks import run_ranks
+from prefetchd.cli.bench.job.digest import digest
 
 LENGTH = 4096
 
@@ -28,6 +30,7 @@ def arguments(words=None):
     parser.add_argument("--saving-seconds", type=float, default=0.0, help="after the last step")
     parser.add_argument("--recipe", action="store_true", help="use prefetchd's, not the Dataset")
     parser.add_argument("--once", action="store_true", help="see simpledet.py")
+    parser.add_argument("--sound", action="store_true", help="see simpledet.py")
     return parser.parse_args(words)
 
 
@@ -87,18 +90,22 @@ def train(make_loader, options, epochs=1):
     The ranks are forks, made before any data is read, so they share only their imports.
     """
     set_up()
-    run_ranks(options.ranks, _train_rank, make_loader, options, epochs)
+    digests = run_ranks(options.ranks, _train_rank, make_loader, options, epochs)
+    print("Digests:", *digests)
 
 
 def _train_rank(rank, _world, meet, make_loader, options, epochs):
+    """Return a digest of all the rank's batches. Reading a batch is part of its step."""
     torch.manual_seed(rank)
-    loader, ends = make_loader(rank, options), []
+    loader, ends, seen = make_loader(rank, options), [], hashlib.sha256()
     for epoch in range(epochs):
         if hasattr(loader.sampler, "set_epoch"):
             loader.sampler.set_epoch(epoch)
         steps = min(options.steps, len(loader))
-        for step, _batch in enumerate(itertools.islice(loader, steps)):
-            time.sleep(options.gpu_seconds)
+        for step, batch in enumerate(itertools.islice(loader, steps)):
+            due = time.perf_counter() + options.gpu_seconds
+            seen.update(digest(batch))
+            time.sleep(max(0, due - time.perf_counter()))
             meet.wait()
             ends.append(time.perf_counter())
             if rank == 0:
@@ -107,3 +114,4 @@ def _train_rank(rank, _world, meet, make_loader, options, epochs):
                 time.sleep(options.saving_seconds)  # The workers go on, and fill their queues.
     if rank == 0:
         print(f"GPU busy: {options.gpu_seconds * (len(ends) - 1) / (ends[-1] - ends[0]):.0%}")
+    return seen.hexdigest()
