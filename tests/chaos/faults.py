@@ -216,9 +216,9 @@ class Faults:
             jobs = sorted({rank.job for rank in node.ranks})
             node.visit(self._rng.choice(jobs), self._rng.randint(1, 6))
             return True
-        strike = Strike(
-            (harm, kind), {"remote"} if kind == "bucket" else BUILT_IN, time.monotonic()
-        )
+        # A template that has yet to import torch cannot, on a full disk: dill probes /tmp.
+        reach = {"remote"} if kind == "bucket" else {*BUILT_IN, *LOADED_BY_THE_DAEMON}
+        strike = Strike((harm, kind), reach, time.monotonic())
         node.excuses.strikes.append(strike)
         if kind == "bucket":
             node.bucket.trouble = harm
