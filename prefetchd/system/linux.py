@@ -59,6 +59,16 @@ def wake_with_parents_death() -> None:
     _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGCONT))
 
 
+def wake_at_hangup(pid: int, descriptor: int) -> None:
+    """Continue a process, if it is stopped, when this socket of its own has data or is hung up.
+
+    A parent can arrange this for a child that is still starting, and cannot yet do so itself.
+    """
+    fcntl.fcntl(descriptor, fcntl.F_SETOWN, pid)
+    fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGCONT)
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
+
+
 def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 

@@ -8,6 +8,7 @@ import re
 import signal
 import ssl
 import subprocess
+import sys
 import threading
 from unittest import mock
 
@@ -21,7 +22,7 @@ from prefetchd.data.storage.requester import REQUESTER
 from tests.data.datasets import coco as one_image
 from tests.data.datasets import read, write, yolo
 from tests.data.test_storage import CASES, coco_download, everything, shards
-from tests.support import digest, make_coco, python
+from tests.support import digest, is_gone, make_coco, python, wait_until
 
 SIGNED = "Signature=c2VjcmV0%3D"
 
@@ -177,6 +178,23 @@ def test_a_stopped_requester_is_woken(web, tmp_path):
     storage.read(name)
     REQUESTER._child._process.send_signal(signal.SIGSTOP)
     assert storage.read(name)[0] == b"a"
+
+
+@pytest.mark.parametrize("age", [0, 3])
+def test_a_stopped_requester_ends_with_its_parent_however_young_it_is(age):
+    code = f"""if True:
+        import os, signal, time
+        from prefetchd.data.storage.requester import REQUESTER
+        child = REQUESTER._running()._process
+        time.sleep({age})
+        child.send_signal(signal.SIGSTOP)
+        os.waitpid(child.pid, os.WUNTRACED)
+        print(child.pid, flush=True)
+        os._exit(0)
+    """
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
+        pid = int(parent.stdout.readline())
+    wait_until(lambda: is_gone(pid))
 
 
 @pytest.mark.parametrize("where", ["worker", "requester"])

@@ -45,6 +45,7 @@ class _RequestProcess:
                 env=_THREADS | child_environment(),
                 start_new_session=True,
             )
+            linux.wake_at_hangup(self._process.pid, theirs.fileno())
 
     def call(self, *request: object) -> Any:
         """Return the result, or the error. Raises if the child is gone."""
@@ -146,7 +147,6 @@ REQUESTER = Requester()
 
 def serve() -> None:
     """Answer the parent's requests, until it ends or has none for a while."""
-    linux.wake_with_parents_death()
     linux.set_process_name("prefetchd-fetch")
     control = socket.socket(fileno=0)
     control.settimeout(1)
