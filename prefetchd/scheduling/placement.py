@@ -41,9 +41,9 @@ class BatchPlacer:
     @property
     def share(self) -> int:
         """The bytes that one client's prefetch may fill."""
-        return self.share_of(min(self.ring.size, self.affordable))
+        return self._share_of(min(self.ring.size, self.affordable))
 
-    def share_of(self, size: int) -> int:
+    def _share_of(self, size: int) -> int:
         return int((size - self._held_by_idle) * PREFETCH_PART / self._active)
 
     def divide(self, active: int, idle: Collection[ClientState]) -> None:
@@ -76,7 +76,7 @@ class BatchPlacer:
         if job.waited_since is not None or held <= self.share:
             return True
         is_affordable = self.pages.in_use + self._claimed + size <= self.affordable
-        return is_affordable and held <= self.share_of(self.ring.size) and job.client.is_next(job)
+        return is_affordable and held <= self._share_of(self.ring.size) and job.client.is_next(job)
 
     def place(self, job: Job, size: int, is_promised: bool = False) -> bool:
         waited = job.waited_since is not None

@@ -13,7 +13,7 @@ import psutil
 from prefetchd.system.processes import parent_of
 from tests.chaos.bucket import TROUBLES
 from tests.chaos.excuses import Strike
-from tests.chaos.jobs import BUILT_IN, JOBS, LOADED_BY_THE_DAEMON
+from tests.chaos.jobs import JOBS, LOADED_BY_THE_DAEMON
 from tests.chaos.node import HANG
 from tests.support import is_gone
 
@@ -217,7 +217,7 @@ class Faults:
             node.visit(self._rng.choice(jobs), self._rng.randint(1, 6))
             return True
         # A template that has yet to import torch cannot, on a full disk: dill probes /tmp.
-        reach = {"remote"} if kind == "bucket" else {*BUILT_IN, *LOADED_BY_THE_DAEMON}
+        reach = {"remote"} if kind == "bucket" else LOADED_BY_THE_DAEMON
         strike = Strike((harm, kind), reach, time.monotonic())
         node.excuses.strikes.append(strike)
         if kind == "bucket":

@@ -72,8 +72,7 @@ JOBS = UNDER_RUN | {
     "stream": lambda _: PrefetchClient(NoisyStream(_noisy()), BATCH, num_workers=2, seed=0),
     "leaky": lambda _: PrefetchClient(Lazy(Leaky, _SAMPLES, 2**20), BATCH, True, seed=0),
 }
-BUILT_IN = {"local", "remote", "parquet"}
-LOADED_BY_THE_DAEMON = BUILT_IN | {"pickled", "leaky"}
+LOADED_BY_THE_DAEMON = {"local", "remote", "parquet", "pickled", "leaky"}
 
 
 def fingerprint(batch):
