@@ -1,5 +1,6 @@
 """Slow storages are read concurrently, within bounds, and give what a quick one gives."""
 
+import contextlib
 import os
 import threading
 import time
@@ -69,6 +70,39 @@ def test_indexing_and_reopening_wait_for_no_file_in_turn(mount, tmp_path, make):
         assert read(tmp_path).sizes().tolist() == [[100, 80]] * 300
     assert len([name for name in mount.in_turn if name.endswith((".jpg", ".txt", ".xml"))]) < 10
     assert threading.active_count() <= threads
+
+
+def test_a_quick_folder_of_links_to_a_slow_mount_is_not_followed_in_turn(tmp_path, monkeypatch):
+    class Link:
+        """Like `os.DirEntry`, it asks the mount once."""
+
+        def __init__(self, entry):
+            self.entry, self.followed = entry, False
+
+        def __getattr__(self, name):
+            if name in ("is_dir", "is_file") and not self.followed:
+                self.followed = True
+                threads.append(threading.current_thread())
+                time.sleep(0.003)
+            return getattr(self.entry, name)
+
+    @contextlib.contextmanager
+    def scandir(folder, real=os.scandir):
+        with real(folder) as scan:
+            yield (Link(entry) if entry.is_symlink() else entry for entry in scan)
+
+    for number in range(300):
+        yolo(tmp_path / "set", name=str(number))
+    for image in sorted((tmp_path / "set/images").iterdir()):
+        image.symlink_to(image.rename(tmp_path / image.name))
+    for _ in ("indexing", "reopening"):
+        threads = []
+        with monkeypatch.context() as patch:
+            patch.setitem(STORAGES, "", LocalDisk())
+            patch.setattr(os, "scandir", scandir)
+            assert read(tmp_path / "set").sizes().tolist() == [[100, 80]] * 300
+        assert len(threads) >= 300
+        assert threads.count(threading.main_thread()) < 30
 
 
 def test_an_annotation_that_changes_after_it_was_read_ahead_is_noticed(mount, tmp_path):

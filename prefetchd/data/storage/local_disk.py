@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import mmap
 import os
@@ -36,8 +37,15 @@ class LocalDisk(Storage):
         self._switches = 0, 0
 
     def list(self, folder: str) -> Iterator[Listed]:
+        """Follow links until they prove slow, since even a quick folder's may lead to a mount."""
         with os.scandir(folder) as scan:
-            yield from scan
+            for entry in scan:
+                if not self.slow and entry.is_symlink():
+                    begun = time.monotonic()
+                    with contextlib.suppress(OSError):
+                        entry.is_file()  # The entry remembers the answer.
+                    self._timed(begun)
+                yield entry
 
     def stat(self, name: str) -> Stat:
         begun = time.monotonic()
