@@ -16,7 +16,7 @@ import typer
 from prefetchd.cli import _options as shared
 from prefetchd.system.disk_caches import DiskCaches
 from prefetchd_client.errors import PrefetchError
-from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.directories import cache_directory
 from prefetchd_client.text import format_size, one_line
 
 

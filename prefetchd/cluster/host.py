@@ -15,7 +15,7 @@ from typing import Any
 
 from prefetchd.cluster.tasks import IDLE_FOR, Answer, Question
 from prefetchd.system import linux
-from prefetchd.worker.exporting import NotPortable, code_marks, digest_of, is_whole
+from prefetchd.worker.digests import NotPortable, code_marks, digest_of, is_whole
 from prefetchd_client.pickling.canonical import CanonicalUnpickler
 from prefetchd_client.protocol import layout
 from prefetchd_client.protocol.datasets import Surroundings

@@ -19,12 +19,9 @@ from prefetchd.daemon.loop import EventLoop, LoopChannel
 from prefetchd.system.limits import file_limit, free_files
 from prefetchd_client.errors import DaemonUnavailable
 from prefetchd_client.protocol import messages as m
-from prefetchd_client.protocol.address import (
-    Address,
-    default_directory,
-    make_private_directory,
-)
+from prefetchd_client.protocol.address import Address
 from prefetchd_client.protocol.channel import Channel, Files
+from prefetchd_client.protocol.directories import default_directory, make_private_directory
 from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, Message, ProtocolError, encode
 from prefetchd_client.protocol.sides import release
 from prefetchd_client.system import peer_uid

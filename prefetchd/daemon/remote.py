@@ -26,7 +26,7 @@ from prefetchd.scheduling.scheduler import Scheduler
 from prefetchd.scheduling.state import Job, WorkerState
 from prefetchd.system.memory import rss_anon
 from prefetchd_client.protocol import messages as m
-from prefetchd_client.protocol.address import cache_directory, child_environment
+from prefetchd_client.protocol.directories import cache_directory, child_environment
 from prefetchd_client.protocol.encoding import Message
 from prefetchd_client.protocol.messages import bridge
 from prefetchd_client.protocol.status import ClusterStatus

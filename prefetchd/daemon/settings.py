@@ -9,7 +9,7 @@ from pathlib import Path
 from prefetchd.system.disk_caches import DiskCaches
 from prefetchd.system.limits import address_space, memory_limit
 from prefetchd_client.errors import BudgetError
-from prefetchd_client.protocol.address import default_directory
+from prefetchd_client.protocol.directories import default_directory
 from prefetchd_client.text import brief, format_size, size_flag
 
 OVERDUE_AFTER = 120.0

@@ -21,8 +21,8 @@ from prefetchd.system.cpus import ONE_THREAD
 from prefetchd.system.page_sample import PageSample
 from prefetchd.system.processes import cpu_seconds
 from prefetchd_client.protocol import messages as m
-from prefetchd_client.protocol.address import DAEMONS_CACHE, cache_directory, child_environment
 from prefetchd_client.protocol.channel import Files
+from prefetchd_client.protocol.directories import DAEMONS_CACHE, cache_directory, child_environment
 from prefetchd_client.protocol.encoding import Message, ProtocolError, encode
 from prefetchd_client.protocol.failure import Failure
 

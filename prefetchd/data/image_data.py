@@ -37,8 +37,8 @@ from prefetchd.data.targets.held import HeldKinds
 from prefetchd.kernels.pixels import to_floats
 from prefetchd_client.batches.batch import Batch
 from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, log_notes
-from prefetchd_client.protocol.datasets import beneath_subsets
 from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.inspecting import beneath_subsets
 from prefetchd_client.protocol.messages import Spec, Work
 from prefetchd_client.protocol.ordering import Asked, Ordering
 from prefetchd_client.text import brief

@@ -23,8 +23,8 @@ from prefetchd_client.iteration.parts import LoaderParts
 from prefetchd_client.order.borrowed import BorrowedOrder, BorrowedStreamOrder, LanePlan
 from prefetchd_client.order.protocol import Order
 from prefetchd_client.order.streamed import lane_setup
-from prefetchd_client.protocol.datasets import beneath_subsets
 from prefetchd_client.protocol.failure import summary_of
+from prefetchd_client.protocol.inspecting import beneath_subsets
 
 # A loader keeps its session and its counts from one iterator to the next.
 _loaders: weakref.WeakKeyDictionary[Any, tuple[SessionOwner, LoaderReporter]] = (

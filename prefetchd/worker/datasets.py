@@ -13,7 +13,7 @@ from prefetchd.worker.gathering import gather
 from prefetchd.worker.statefulness import CounterWatch, WatchedWorkerInfo
 from prefetchd.worker.user_code import UserProducer
 from prefetchd_client.pickling.walk import names_in, users_functions
-from prefetchd_client.protocol.datasets import checksum
+from prefetchd_client.protocol.inspecting import checksum
 from prefetchd_client.protocol.messages import Work
 from prefetchd_client.protocol.seeds import seeds_at
 

@@ -9,7 +9,8 @@ from prefetchd.worker.lanes.indexed import IndexedLaneProducer
 from prefetchd.worker.lanes.stream import StreamProducer
 from prefetchd.worker.user_code import UserProducer
 from prefetchd_client.pickling.objects import ObjectCodec
-from prefetchd_client.protocol.datasets import UserCode, is_stream
+from prefetchd_client.protocol.datasets import UserCode
+from prefetchd_client.protocol.inspecting import is_stream
 
 
 def producer_for(

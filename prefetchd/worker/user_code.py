@@ -18,16 +18,15 @@ from prefetchd.producer import Outcome, TaskSink
 from prefetchd.worker import collate
 from prefetchd.worker.seeding import Generators, seed_all
 from prefetchd_client.pickling.objects import ObjectCodec
-from prefetchd_client.protocol.datasets import (
-    DatasetInfo,
-    UserCode,
+from prefetchd_client.protocol.datasets import DatasetInfo, UserCode
+from prefetchd_client.protocol.encoding import encode
+from prefetchd_client.protocol.inspecting import (
     beneath_subsets,
     check_is_dataset,
     identity_of,
     is_stream,
     size_of,
 )
-from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.messages import Work
 
 

@@ -13,8 +13,8 @@ import pytest
 from prefetchd import DaemonUnavailable, ImageData, PrefetchClient, PrefetchError
 from prefetchd.daemon.clients import MAX_CLIENTS
 from prefetchd_client.protocol import messages as m
-from prefetchd_client.protocol.address import make_private_directory
 from prefetchd_client.protocol.channel import Channel
+from prefetchd_client.protocol.directories import make_private_directory
 from prefetchd_client.protocol.encoding import MAX_MESSAGE_BYTES, encode
 from prefetchd_client.session.connection import Connection
 from prefetchd_client.session.launch import Target

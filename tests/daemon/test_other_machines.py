@@ -8,7 +8,7 @@ import pytest
 
 from prefetchd import ImageData, PrefetchClient, recipes
 from prefetchd.system import memory
-from prefetchd_client.protocol.address import default_directory
+from prefetchd_client.protocol.directories import default_directory
 from prefetchd_client.system import PrivateCopy
 from tests.daemon.machines import simulate
 from tests.support import digest, python, watched

@@ -10,7 +10,7 @@ import pytest
 from torch.utils.data import Dataset
 
 from prefetchd import PrefetchClient
-from prefetchd_client.protocol.address import default_directory
+from prefetchd_client.protocol.directories import default_directory
 from prefetchd_client.session.status import read_status
 from tests.support import RunningDaemon, is_gone, wait_until
 

@@ -16,9 +16,9 @@ from prefetchd_client.batches.batch import Batch, TargetKinds
 from prefetchd_client.batches.output import Output
 from prefetchd_client.errors import SampleError
 from prefetchd_client.order.ranks import current_world
-from prefetchd_client.protocol.datasets import beneath_subsets
 from prefetchd_client.protocol.encoding import Decoder
 from prefetchd_client.protocol.images import ImageInfo, KindFields
+from prefetchd_client.protocol.inspecting import beneath_subsets
 from prefetchd_client.protocol.layout import Parts
 from prefetchd_client.protocol.messages import Spec
 from prefetchd_client.protocol.ordering import Asked, Ordering

@@ -18,9 +18,8 @@ from prefetchd_client.datasets.builtin import BuiltIn, BuiltInDataset, describe,
 from prefetchd_client.datasets.lazy import Lazy
 from prefetchd_client.datasets.served import OpenDataset, Served
 from prefetchd_client.datasets.ways import serve_code
-from prefetchd_client.protocol.datasets import (
-    DatasetInfo,
-    UserCode,
+from prefetchd_client.protocol.datasets import DatasetInfo, UserCode
+from prefetchd_client.protocol.inspecting import (
     beneath_subsets,
     check_is_dataset,
     identity_of,

@@ -6,8 +6,8 @@ import os
 import re
 import sys
 
-from prefetchd_client.protocol.address import child_environment
 from prefetchd_client.protocol.datasets import Surroundings
+from prefetchd_client.protocol.directories import child_environment
 from prefetchd_client.protocol.messages import Runtime
 from prefetchd_client.protocol.sides import python_version
 

@@ -19,8 +19,8 @@ from prefetchd_client.errors import DataError
 from prefetchd_client.pickling.canonical import CanonicalPickler
 from prefetchd_client.pickling.settings import collect_settings
 from prefetchd_client.pickling.walk import path_to
-from prefetchd_client.protocol.address import cache_directory
 from prefetchd_client.protocol.datasets import Payload, UserCode
+from prefetchd_client.protocol.directories import cache_directory
 from prefetchd_client.protocol.encoding import encode
 from prefetchd_client.protocol.messages import Spec
 

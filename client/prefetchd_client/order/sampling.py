@@ -14,7 +14,7 @@ from typing import Any
 
 from prefetchd_client.errors import DataError
 from prefetchd_client.order.steps import PARTNERS, Cursor, Step, shared_key
-from prefetchd_client.protocol.datasets import checksum
+from prefetchd_client.protocol.inspecting import checksum
 from prefetchd_client.protocol.seeds import hash_of, seeds_at
 
 _END = object()

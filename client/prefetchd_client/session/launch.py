@@ -13,8 +13,9 @@ from typing import Generic, TypeVar
 
 from prefetchd_client.errors import DaemonUnavailable
 from prefetchd_client.protocol import messages as m
-from prefetchd_client.protocol.address import Address, default_directory, make_private_directory
+from prefetchd_client.protocol.address import Address
 from prefetchd_client.protocol.channel import Channel, Files
+from prefetchd_client.protocol.directories import default_directory, make_private_directory
 from prefetchd_client.protocol.encoding import Message, ProtocolError
 from prefetchd_client.protocol.sides import release
 from prefetchd_client.session import limits

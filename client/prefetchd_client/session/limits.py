@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from prefetchd_client.protocol.address import default_directory
+from prefetchd_client.protocol.directories import default_directory
 from prefetchd_client.protocol.sides import release
 from prefetchd_client.text import parse_size, printable
 

@@ -9,7 +9,8 @@ import threading
 from pathlib import Path
 
 from prefetchd_client.errors import DaemonUnavailable
-from prefetchd_client.protocol.address import EXIT_ALREADY_SERVING, Address, child_environment
+from prefetchd_client.protocol.address import EXIT_ALREADY_SERVING, Address
+from prefetchd_client.protocol.directories import child_environment
 from prefetchd_client.session import limits
 
 _STORAGE_SETTINGS = "AWS_", "GOOGLE_", "AZURE_"  # Each job sends its own with its dataset.

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from prefetchd_client.protocol import messages as m
-from prefetchd_client.protocol.address import default_directory, other_steps_directories
+from prefetchd_client.protocol.directories import default_directory, other_steps_directories
 from prefetchd_client.protocol.sides import release
 from prefetchd_client.protocol.status import COUNTERS
 from prefetchd_client.session.launch import Target, reach

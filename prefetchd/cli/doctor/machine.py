@@ -24,7 +24,7 @@ from prefetchd.system import disks, linux
 from prefetchd.system.cache_counts import COUNTS_BYTES
 from prefetchd.system.limits import FreeMemory, memory_limit, usable_cpus
 from prefetchd.system.memory import missing_readings
-from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.directories import cache_directory
 from prefetchd_client.protocol.sides import release
 from prefetchd_client.text import format_size, means_off
 

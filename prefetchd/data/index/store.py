@@ -26,7 +26,7 @@ from prefetchd.data.storage.stamps import stamp
 from prefetchd.producer import Report
 from prefetchd_client.errors import DataError
 from prefetchd_client.protocol import layout
-from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.directories import cache_directory
 from prefetchd_client.protocol.encoding import ProtocolError, Record, encode
 from prefetchd_client.protocol.images import ImageInfo
 

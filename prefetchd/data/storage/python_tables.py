@@ -20,7 +20,7 @@ from typing import IO, Any
 from prefetchd.data.storage.arrow import arrow
 from prefetchd.data.storage.shared_file import delete_unused
 from prefetchd_client.errors import DataError
-from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.directories import cache_directory
 from prefetchd_client.text import brief
 
 REFUSALS = b"prefetchd.refusals"

@@ -25,7 +25,7 @@ from prefetchd.data.storage.object_errors import NO_FILES, Panicked
 from prefetchd.data.storage.requests import Url
 from prefetchd.system import linux
 from prefetchd.system.processes import is_stopped
-from prefetchd_client.protocol.address import child_environment
+from prefetchd_client.protocol.directories import child_environment
 
 T = TypeVar("T")
 

@@ -33,7 +33,7 @@ from prefetchd.data.storage.interface import Layer, Stat, Storage, changed
 from prefetchd.data.storage.scratch import warn_of_no_room
 from prefetchd.data.storage.stamps import stamp
 from prefetchd_client.errors import DataError
-from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.directories import cache_directory
 from prefetchd_client.protocol.encoding import Decoder, Record
 
 WINDOW_BYTES, FEWEST_MIXED, MOST_MIXED = 2**28, 4, 32

@@ -11,7 +11,7 @@ import tempfile
 from typing import IO
 
 from prefetchd_client.errors import PrefetchError
-from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.directories import cache_directory
 
 _COPIED_AT_ONCE = 2**23
 _ADVICE = "Set XDG_CACHE_HOME, for the daemon, to a writable folder with free space."

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from prefetchd.images.disk_cache import DiskCache
 from prefetchd.system import disks
-from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.directories import cache_directory
 from prefetchd_client.text import parse_size
 
 VERSION = 3

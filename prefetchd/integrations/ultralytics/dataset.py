@@ -21,7 +21,7 @@ from prefetchd.data.ops.op import Partners
 from prefetchd.data.storage.path import DataPath
 from prefetchd.integrations.ultralytics.settings import MIXING, recipe_for
 from prefetchd_client.errors import DataError
-from prefetchd_client.protocol.address import cache_directory
+from prefetchd_client.protocol.directories import cache_directory
 
 
 class TrainingSet:

@@ -35,8 +35,8 @@ from prefetchd.cli.bench.job.messages import (
 )
 from prefetchd.cli.bench.job.seeding import rewinder, seed_everything
 from prefetchd_client.protocol.address import Address
-from prefetchd_client.protocol.datasets import beneath_subsets, size_of
 from prefetchd_client.protocol.failure import TRACE_HEADING
+from prefetchd_client.protocol.inspecting import beneath_subsets, size_of
 
 _JOBS_BATCHES = 8  # Enough for a framework's sanity check.
 _LEAST_ROUNDS = 4  # Of one batch for each worker.
