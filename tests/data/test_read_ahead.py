@@ -81,6 +81,7 @@ def test_a_quick_folder_of_links_to_a_slow_mount_is_not_followed_in_turn(tmp_pat
 
         def __getattr__(self, name):
             if name in ("is_dir", "is_file") and not self.followed:
+                assert self.entry.name != ".hung"
                 self.followed = True
                 threads.append(threading.current_thread())
                 time.sleep(0.003)
@@ -95,6 +96,7 @@ def test_a_quick_folder_of_links_to_a_slow_mount_is_not_followed_in_turn(tmp_pat
         yolo(tmp_path / "set", name=str(number))
     for image in sorted((tmp_path / "set/images").iterdir()):
         image.symlink_to(image.rename(tmp_path / image.name))
+    (tmp_path / "set/images/.hung").symlink_to(tmp_path)
     for _ in ("indexing", "reopening"):
         threads = []
         with monkeypatch.context() as patch:

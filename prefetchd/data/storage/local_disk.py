@@ -40,10 +40,9 @@ class LocalDisk(Storage):
         """Follow links until they prove slow, since even a quick folder's may lead to a mount."""
         with os.scandir(folder) as scan:
             for entry in scan:
-                if not self.slow and entry.is_symlink():
+                if not self.slow and is_visible_link(entry):
                     begun = time.monotonic()
-                    with contextlib.suppress(OSError):
-                        entry.is_file()  # The entry remembers the answer.
+                    follow(entry)
                     self._timed(begun)
                 yield entry
 
@@ -103,6 +102,17 @@ class LocalDisk(Storage):
         usage = resource.getrusage(resource.RUSAGE_THREAD)
         (slept, lost), self._switches = self._switches, (usage.ru_nvcsw, usage.ru_nivcsw)
         return usage.ru_nvcsw == slept and usage.ru_nivcsw > lost
+
+
+def is_visible_link(entry: Listed) -> bool:
+    """Tell whether an entry is a link that a dataset may use. A hidden one is never followed."""
+    return getattr(entry, "is_symlink", bool)() and not entry.name.startswith(".")
+
+
+def follow(link: Listed) -> None:
+    """Have an entry learn what it links to, which it then remembers."""
+    with contextlib.suppress(OSError):
+        link.is_file()
 
 
 def _described(found: os.stat_result) -> Stat:

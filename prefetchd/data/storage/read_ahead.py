@@ -14,6 +14,7 @@ from typing import IO
 from prefetchd.data.storage.interface import Layer, Listed, Stat, Storage, Unreachable, changed
 from prefetchd.data.storage.kept_files import FIRST_BYTES
 from prefetchd.data.storage.listings import Listings
+from prefetchd.data.storage.local_disk import follow, is_visible_link
 from prefetchd.images import HEAD_BYTES
 
 MOST_HELD = 24 * 2**20
@@ -62,10 +63,9 @@ class ReadAhead(Layer):
         with contextlib.suppress(OSError):
             self._fetched(folder, 0)
         found = [*self.inner.list(folder)]
-        if self._storage.slow and not self._storage.flat:  # An entry remembers what it links to.
-            links = (entry for entry in found if getattr(entry, "is_symlink", bool)())
-            with contextlib.suppress(OSError, RuntimeError):
-                deque(self._threads.map(lambda link: link.is_file(), links), 0)
+        if self._storage.slow and not self._storage.flat:
+            with contextlib.suppress(RuntimeError):  # No thread can be started.
+                deque(self._threads.map(follow, filter(is_visible_link, found)), 0)
         return found
 
     def stat(self, name: str) -> Stat:
